@@ -1,0 +1,1 @@
+"""Events as arrays: examples, hourly grids, scaling, splits and the audit."""

@@ -1,0 +1,149 @@
+"""The cohort: stays, their events at exact times, and the examples to learn from or score.
+
+It is NumPy alone, so a prepared cohort trains where no table library is installed. Hourly grids are made
+from it block by block (`hourly.py`), so memory follows the number of events.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+
+from icucast.cohort.audit import Audit
+from icucast.stored import read, stored, write
+
+
+@stored
+@dataclass(frozen=True)
+class Variable:
+    """One thing that is recorded. A name may occur twice: once static, once timed."""
+
+    name: str
+    unit: str | None = None
+    static: bool = False
+    summary: Literal["mean", "sum"] = "mean"  # of the values within one step
+    levels: tuple[str, ...] = ()  # of a text variable, whose events hold an index into these
+    concept: str | None = None  # its name in the catalogue; its values are then in the catalogue's unit
+    low: float = -np.inf  # values outside low..high are dropped as implausible
+    high: float = np.inf
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """Its columns in a grid: itself, or a 0/1 column for each level."""
+        return tuple(f"{self.name}={level}" for level in self.levels) or (self.name,)
+
+
+@stored
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    binary: bool = True
+    recognition: bool = False  # it may have happened inside the input window, so it is not a prediction
+
+
+@stored
+@dataclass(frozen=True)
+class Stays:
+    """A row for each stay, sorted by id."""
+
+    id: np.ndarray  # text, dtype object
+    patient: np.ndarray  # text, dtype object; the stay's id where no patient is given
+    start: np.ndarray  # int64 microseconds since 1970; NO_START where times were given as hours
+    end: np.ndarray  # float64 hours since the start; NaN where unknown
+    split: np.ndarray  # text, dtype object: the source's own split, such as "held_out", or ""
+
+
+NO_START = np.iinfo(np.int64).min
+
+
+@stored
+@dataclass(frozen=True)
+class Events:
+    """Sorted by stay, then time (static facts first), variable and value, so row order changes nothing."""
+
+    offsets: np.ndarray  # int64: stay s has the events offsets[s]:offsets[s + 1]
+    time: np.ndarray  # float64 hours since the start, at least 0; -inf for a static fact
+    variable: np.ndarray  # int16 index into the cohort's variables
+    value: np.ndarray  # float32, finite
+
+
+@stored
+@dataclass(frozen=True)
+class Examples:
+    """(stay, prediction time) pairs, unique, sorted by stay and time. Unlabelled ones serve pretraining."""
+
+    stay: np.ndarray  # int64 index into the cohort's stays
+    time: np.ndarray  # float64 hours since the start
+    labels: np.ndarray  # float32 [example, outcome]; NaN where unknown
+    weight: np.ndarray  # float32 sampling weight
+    onset: np.ndarray  # float32 [example, outcome]: the hour at which the outcome began; NaN where unknown
+
+    def __len__(self) -> int:
+        return len(self.stay)
+
+    def __getitem__(self, chosen: np.ndarray) -> Self:
+        return type(self)(*(getattr(self, column.name)[chosen] for column in fields(self)))
+
+    @classmethod
+    def unlabelled(cls, stay: np.ndarray, time: np.ndarray, outcomes: int = 0) -> Self:
+        unknown = np.full((len(stay), outcomes), np.nan, np.float32)
+        return cls(stay, time, unknown, np.ones(len(stay), np.float32), unknown)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Which examples have a label for any outcome."""
+        return ~np.isnan(self.labels).all(axis=1)
+
+
+@stored
+@dataclass(frozen=True)
+class Cohort:
+    """Subsets share their stays and events; only the examples say who is in them."""
+
+    variables: tuple[Variable, ...]
+    outcomes: tuple[Outcome, ...]
+    stays: Stays
+    events: Events
+    examples: Examples
+    step: float = 1.0  # hours; step k covers ((k - 1) * step, k * step], and hour 0 belongs to step 1
+    hours: float | None = 48.0  # the prediction time where labels give none; None scores every step
+    horizon: float = np.inf  # events after this hour were not kept
+    source: str = "table"  # the format it was read from
+    audit: Audit = field(default_factory=Audit)
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The columns of the timed variables."""
+        return tuple(name for variable in self.variables if not variable.static for name in variable.channels)
+
+    @property
+    def facts(self) -> tuple[str, ...]:
+        """The columns of the static variables."""
+        return tuple(name for variable in self.variables if variable.static for name in variable.channels)
+
+    @property
+    def patients(self) -> np.ndarray:
+        """The patient of each example."""
+        return self.stays.patient[self.examples.stay]
+
+    def subset(self, chosen: np.ndarray) -> Self:
+        """The cohort of some examples, given as a mask or as rising indices."""
+        return replace(self, examples=self.examples[chosen])
+
+    def with_outcomes(self, chosen: list[int]) -> Self:
+        """The same examples with only some outcomes; `[]` hides every label."""
+        examples = replace(
+            self.examples, labels=self.examples.labels[:, chosen], onset=self.examples.onset[:, chosen]
+        )
+        return replace(self, outcomes=tuple(self.outcomes[index] for index in chosen), examples=examples)
+
+    def with_labels(self, labels: np.ndarray) -> Self:
+        return replace(self, examples=replace(self.examples, labels=labels))
+
+    def save(self, folder: Path) -> None:
+        write(self, folder / "cohort.json", folder / "cohort.safetensors", "cohort")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return read(folder / "cohort.json", folder / "cohort.safetensors", "cohort")

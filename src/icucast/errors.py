@@ -1,0 +1,14 @@
+"""The one error that users can mend."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A mistake in the data or options. The message says where, what, and how to mend it."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Names for a message, cut short when there are many."""
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

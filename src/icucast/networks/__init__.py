@@ -1,0 +1,1 @@
+"""The mathematics of each network, and nothing about tables or training."""

@@ -1,0 +1,1 @@
+"""A file or database layout in, `Records` out."""

@@ -1,0 +1,120 @@
+"""Dataclasses of arrays as a JSON outline beside a safetensors file: the form of cohorts and models.
+
+Only classes marked `@stored` can be read back, and reading runs none of their code. A class's name and
+fields are part of the format: changing one needs a new `VERSION` and a migration.
+"""
+
+import dataclasses
+import json
+from enum import Enum
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from icucast.errors import InputError
+
+VERSION = 1
+_CLASSES: dict[str, type] = {}
+T = TypeVar("T", bound=type)
+
+
+def stored(cls: T) -> T:
+    """Allow a dataclass (Equinox modules are dataclasses) or an enum in stored files."""
+    if _CLASSES.setdefault(cls.__name__, cls).__module__ != cls.__module__:
+        raise TypeError(f"Two stored classes are named {cls.__name__}.")
+    return cls
+
+
+def write(content: Any, outline: Path, arrays: Path, kind: str, **header: Any) -> None:
+    """Store `content`. `header` is plain JSON for readers outside icucast."""
+    found: dict[str, np.ndarray] = {}
+    document = {"format": f"icucast {kind}", "version": VERSION, **header, "content": outlined(content, found)}
+    save_file(found, arrays)
+    outline.write_text(json.dumps(document, allow_nan=False, ensure_ascii=False), encoding="utf-8")
+    arrays.chmod(outline.stat().st_mode)  # safetensors ignores the umask
+
+
+def read_header(outline: Path, kind: str) -> dict[str, Any]:
+    """The JSON document, once it is known to be of this kind and no newer than this release."""
+    if not outline.is_file():
+        raise InputError(f"{outline.parent} is not an icucast {kind}: that is a folder holding {outline.name}. "
+                         "Other formats, pickles included, are never loaded.")  # fmt: skip
+    try:
+        document = json.loads(outline.read_text(encoding="utf-8"))
+        known, newer = document["format"] == f"icucast {kind}", document["version"] > VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{outline} is damaged or not icucast's ({error}). Copy it again.") from error
+    if not known:
+        raise InputError(f"{outline} is not an icucast {kind}.")
+    if newer:
+        raise InputError(f"{outline} has format version {document['version']}, and this release reads up to "
+                         f"{VERSION}. Upgrade icucast.")  # fmt: skip
+    return document
+
+
+def read(outline: Path, arrays: Path, kind: str) -> Any:
+    """What `write` stored, with NumPy arrays for leaves."""
+    document = read_header(outline, kind)
+    try:
+        return _rebuilt(document["content"], load_file(arrays))
+    except (SafetensorError, FileNotFoundError) as error:
+        raise InputError(f"{arrays} is missing, cut short or not safetensors ({error}). Copy it again.") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{outline} does not match {arrays.name} ({error!r}). Copy both again.") from error
+
+
+def outlined(node: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
+    """`node` as JSON, with its arrays moved to `arrays` under their paths."""
+    if isinstance(node, Enum):
+        return {"enum": type(node).__name__, "value": node.value}
+    if isinstance(node, np.generic):
+        node = node.item()
+    if isinstance(node, float) and not np.isfinite(node):
+        return {"float": str(node)}
+    if node is None or isinstance(node, bool | int | float | str):
+        return node
+    if isinstance(node, tuple | list):
+        items = [outlined(item, arrays, f"{path}/{place}") for place, item in enumerate(node)]
+        return items if isinstance(node, tuple) else {"list": items}
+    if isinstance(node, dict):
+        return {"dict": {key: outlined(item, arrays, f"{path}/{key}") for key, item in node.items()}}
+    if dataclasses.is_dataclass(node):
+        if type(node).__name__ not in _CLASSES:
+            raise TypeError(f"{type(node).__name__} is not marked @stored.")
+        names = [field.name for field in dataclasses.fields(node)]
+        fields = {name: outlined(getattr(node, name), arrays, f"{path}/{name}") for name in names}
+        return {"class": type(node).__name__, "fields": fields}
+    array = np.asarray(node, order="C")
+    if array.dtype.kind in "OUT":
+        return {"texts": array.tolist()}
+    arrays[path] = array
+    return {"array": path, "shape": list(array.shape)}
+
+
+def _rebuilt(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    match node:
+        case list():
+            return tuple(_rebuilt(item, arrays) for item in node)
+        case {"list": items}:
+            return [_rebuilt(item, arrays) for item in items]
+        case {"dict": items}:
+            return {key: _rebuilt(item, arrays) for key, item in items.items()}
+        case {"float": text}:
+            return float(text)
+        case {"texts": texts}:
+            return np.array(texts, dtype=object)
+        case {"array": path, "shape": shape}:
+            if list(arrays[path].shape) != shape:
+                raise ValueError(f"{path} has another shape")
+            return arrays[path]
+        case {"enum": name, "value": value}:
+            return _CLASSES[name](value)
+        case {"class": name, "fields": fields}:
+            instance: Any = object.__new__(_CLASSES[name])
+            for field in dataclasses.fields(instance):
+                object.__setattr__(instance, field.name, _rebuilt(fields[field.name], arrays))
+            return instance
+    return node
