@@ -1,0 +1,18 @@
+"""The Typer application that the commands join."""
+
+import typer
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,  # plain help is quicker to print
+    pretty_exceptions_enable=False,  # they would print local variables, which hold patient data
+)
+
+
+@app.callback()
+def icucast() -> None:
+    """Predict clinical outcomes from ICU time series when labels are scarce.
+
+    Research software, not a medical device.
+    """
