@@ -27,6 +27,7 @@ _ENTRY_KEYS = {
     "items": (list[int], "a list of MIMIC item ids"),
     "items_in": (dict[str, list[int]], "lists of item ids by unit, such as { F = [678] }"),
     "occurrence": (bool, "true or false"),
+    "laboratory": (bool, "true or false"),
 }
 
 
@@ -44,6 +45,7 @@ class Entry:
     fallback_unit: str | None = None  # of a value that is impossible in `unit`; the two cannot be confused
     items: dict[int, str | None] = field(default_factory=dict)  # MIMIC item ids, each with its true unit
     occurrence: bool = False  # any MIMIC row of its items is a 1, whatever the row's value
+    laboratory: bool = False  # its result comes some time after the sample, also where it is charted
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,7 @@ def _entry(name: str, table: dict[str, Any], where: str) -> Entry:
         table.get("fallback_unit"),
         items | {item: other for other, ids in others.items() for item in ids},
         table.get("occurrence", False),
+        table.get("laboratory", False),
     )
     if low >= high:
         raise InputError(f"{where}: range is [{low}, {high}]. Give [lowest, highest].")

@@ -26,8 +26,9 @@ _SIZES: dict[str, dict[str, float]] = {
     "length": {"m": 1, "cm": 0.01, "mm": 1e-3, "in inch inches": 0.0254, "ft": 0.3048},
     "area": {"m2": 1},
     "time": {
-        "ms": 1e-3, "s sec secs second seconds": 1, "min mins minute minutes": 60, "h hr hrs hour hours": 3600,
-        "d day days": 86400, "mo month months": 2629800, "y yr yrs year years": 31557600,
+        "ms": 1e-3, "s sec secs second seconds": 1, "min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600, "d day days": 86400, "mo month months": 2629800,
+        "y yr yrs year years": 31557600,
     },
     "pressure": {"mmhg torr": 1, "kpa": 7.500617, "cmh2o cmh20": 0.735559, "mbar hpa": 0.7500617},
     "share": {"fraction frac ratio": 1, "% percent pct": 0.01},
