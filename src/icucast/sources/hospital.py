@@ -1,0 +1,91 @@
+"""What the hospital databases, MIMIC and MEDS, share: ages, times within a stay, and findings."""
+
+from typing import Any
+
+import polars as pl
+
+from icucast.cohort.audit import KEPT, Audit
+from icucast.cohort.catalogue import Catalogue
+from icucast.cohort.cohort import Outcome
+from icucast.sources.records import EVENTS, FINDINGS, Records
+
+OLDEST = 90  # databases hide ages over 89: MIMIC-III as about 300, MIMIC-IV as 91
+_HOUR = 3_600_000_000
+
+
+def hours_since_start(time: pl.Expr) -> pl.Expr:
+    return (time - pl.col("start")).dt.total_microseconds() / _HOUR
+
+
+def end_of_day(date: pl.Expr) -> pl.Expr:
+    return date + pl.duration(days=1)
+
+
+def age_at(birth: pl.Expr) -> pl.Expr:
+    """Whole years at the stay's start."""
+    start = pl.col("start")
+    before_birthday = start.dt.strftime("%m%d") < birth.dt.strftime("%m%d")
+    return start.dt.year() - birth.dt.year() - before_birthday.cast(pl.Int32)
+
+
+def capped_age(ages: pl.Series, audit: Audit) -> pl.Series:
+    audit.change(f"age capped at {OLDEST}", int((ages > OLDEST).sum()))
+    return ages.clip(upper_bound=OLDEST)
+
+
+def item_table(catalogue: Catalogue | None) -> pl.DataFrame:
+    """What the catalogue says of each MIMIC item; no rows without one."""
+    return pl.DataFrame(
+        [
+            (item, entry.name, entry.items[item], entry.summary, entry.occurrence, entry.laboratory)
+            for item, entry in (catalogue.items if catalogue else {}).items()
+        ],
+        schema={
+            "itemid": pl.Int64,
+            **dict.fromkeys(("variable", "unit", "summary"), pl.Categorical),
+            **dict.fromkeys(("occurrence", "laboratory"), pl.Boolean),
+        },
+        orient="row",
+    )
+
+
+def drop_faults(rows: pl.DataFrame, faults: dict[str, pl.Expr], table: str, audit: Audit) -> pl.DataFrame:
+    """The rows without a fault. Each other row is counted under the first fault that it has."""
+    first = pl.coalesce(pl.when(fault).then(index) for index, fault in enumerate(faults.values()))
+    found = rows.select(first).to_series()
+    for index, fate in enumerate(faults):
+        audit.count(table, fate, int((found == index).sum()))
+    audit.count(table, KEPT, found.null_count())
+    return rows.filter(found.is_null())
+
+
+def as_events(rows: pl.DataFrame, **columns: Any) -> pl.DataFrame:
+    return _conform(rows, EVENTS, columns)
+
+
+def finding(rows: pl.DataFrame, name: str | pl.Expr, **columns: Any) -> pl.DataFrame:
+    return _conform(rows, FINDINGS, {"finding": name, **columns})
+
+
+def diagnosis(rows: pl.DataFrame, version: pl.Expr, code: pl.Expr) -> pl.DataFrame:
+    """Codes carry their version, since ICD-9's E and V codes mean other things in ICD-10."""
+    return finding(rows, "diagnosis", value=1, text=pl.format("ICD{}:{}", version, code))
+
+
+def with_mortality(records: Records) -> Records:
+    """Label the stays with death in hospital, for users who give neither labels nor tasks."""
+    deaths = records.findings.filter(finding="in_hospital_death")
+    if not deaths.is_empty():
+        records.labels = deaths.select("stay", "time", mortality=pl.col("value").cast(pl.Float32))
+        records.outcomes = (Outcome("mortality"),)
+    return records
+
+
+def _conform(rows: pl.DataFrame, schema: pl.Schema, columns: dict[str, Any]) -> pl.DataFrame:
+    """The rows' `stay` and the given expressions or constants, in a schema; its other columns are null."""
+    columns = {"stay": pl.col("stay"), **columns}
+    values = {name: columns.get(name) for name in schema}
+    return rows.select(
+        (value if isinstance(value, pl.Expr) else pl.lit(value)).cast(schema[name]).alias(name)
+        for name, value in values.items()
+    )
