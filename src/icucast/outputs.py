@@ -76,7 +76,9 @@ def new_file(out: Path) -> Iterator[Path]:
 
 def write_json(path: Path, content: Any) -> None:
     """Write strict JSON, with null for a figure that could not be estimated."""
-    plain = json.loads(json.dumps(content, default=lambda array: array.tolist()), parse_constant=lambda _: None)
+    plain = json.loads(
+        json.dumps(content, default=lambda array: array.tolist()), parse_constant=lambda _: None
+    )
     path.write_text(json.dumps(plain, indent=1, ensure_ascii=False), encoding="utf-8")
 
 

@@ -31,7 +31,12 @@ def stored(cls: T) -> T:
 def write(content: Any, outline: Path, arrays: Path, kind: str, **header: Any) -> None:
     """Store `content`. `header` is plain JSON for readers outside icucast."""
     found: dict[str, np.ndarray] = {}
-    document = {"format": f"icucast {kind}", "version": VERSION, **header, "content": outlined(content, found)}
+    document = {
+        "format": f"icucast {kind}",
+        "version": VERSION,
+        **header,
+        "content": outlined(content, found),
+    }
     save_file(found, arrays)
     outline.write_text(json.dumps(document, allow_nan=False, ensure_ascii=False), encoding="utf-8")
     arrays.chmod(outline.stat().st_mode)  # safetensors ignores the umask
@@ -61,7 +66,9 @@ def read(outline: Path, arrays: Path, kind: str) -> Any:
     try:
         return _rebuilt(document["content"], load_file(arrays))
     except (SafetensorError, FileNotFoundError) as error:
-        raise InputError(f"{arrays} is missing, cut short or not safetensors ({error}). Copy it again.") from error
+        raise InputError(
+            f"{arrays} is missing, cut short or not safetensors ({error}). Copy it again."
+        ) from error
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{outline} does not match {arrays.name} ({error!r}). Copy both again.") from error
 

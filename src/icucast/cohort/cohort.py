@@ -131,6 +131,15 @@ class Cohort:
         """The cohort of some examples, given as a mask or as rising indices."""
         return replace(self, examples=self.examples[chosen])
 
+    def latest(self) -> Self:
+        """The last example of each stay, whose series holds all that the stay's examples see."""
+        return self.subset(np.diff(self.examples.stay, append=-1) != 0)
+
+    def after(self, rule: str) -> Self:
+        """The same cohort, with a line in its audit for the rule that left these stays."""
+        flow = [*self.audit.flow, (rule, len(self.latest().examples))]
+        return replace(self, audit=replace(self.audit, flow=flow))
+
     def with_outcomes(self, chosen: list[int]) -> Self:
         """The same examples with only some outcomes; `[]` hides every label."""
         examples = replace(

@@ -1,0 +1,105 @@
+"""Choosing patients. Every choice follows a hash of the id and the seed, so row order changes nothing."""
+
+from hashlib import blake2b
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+
+
+def shuffled(ids: np.ndarray, seed: object) -> np.ndarray:
+    """A number for each id that puts the ids in a random order, whatever other ids there are."""
+    digests = b"".join(blake2b(f"{seed}/{name}".encode(), digest_size=8).digest() for name in ids)
+    return np.frombuffer(digests, "<u8")
+
+
+def patient_index(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
+    """The ids of the patients who have examples, and each example's place among them."""
+    stays, stay_of = np.unique(cohort.examples.stay, return_inverse=True)
+    patients, patient_of = np.unique(cohort.stays.patient[stays].astype(str), return_inverse=True)
+    return patients, patient_of[stay_of]
+
+
+def folds(cohort: Cohort, count: int, seed: object) -> np.ndarray:
+    """Each example's fold. Patients are ordered by class, then by hash, and dealt out.
+
+    With several outcomes, the class is the pattern of labels, led by the outcome with the fewest events.
+    """
+    patients, patient_of = patient_index(cohort)
+    classes = _classes(cohort, patient_of, len(patients))
+    rarest_last = np.argsort(-_minority(classes), kind="stable")
+    order = np.lexsort((shuffled(patients, seed), *classes.T[rarest_last]))
+    return (np.argsort(order) % count)[patient_of]
+
+
+def sampled(cohort: Cohort, most: int, seed: object) -> Cohort:
+    """The examples of at most `most` stays, drawn without regard to labels."""
+    stays = np.unique(cohort.examples.stay)
+    if len(stays) <= most:
+        return cohort
+    chosen = stays[np.argsort(shuffled(cohort.stays.id[stays], seed))[:most]]
+    return cohort.subset(np.isin(cohort.examples.stay, chosen))
+
+
+def thinning(cohort: Cohort, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `most` of the labelled examples, rare labels first, and weights that make them stand for all."""
+    labelled = np.flatnonzero(cohort.examples.labelled)
+    examples = cohort.examples[labelled]
+    if len(examples) <= most:
+        return labelled, examples.weight
+    rarity = np.zeros(len(examples))  # 1 / the size of the smallest group of like labels that it is in
+    for outcome, labels in zip(cohort.outcomes, examples.labels.T, strict=True):
+        for group in (labels == 0, labels == 1) if outcome.binary else (~np.isnan(labels),):
+            rarity[group] = np.maximum(rarity[group], 1 / max(group.sum(), 1))
+    chance = rarity
+    for _ in range(20):  # each pass hands what a group kept whole cannot use to the others
+        chance = np.minimum(chance * most / chance.sum(), 1)
+    kept = np.random.default_rng(seed).random(len(chance)) < chance
+    return labelled[kept], (examples.weight / chance)[kept]
+
+
+def with_budget(cohort: Cohort, budget: int, seed: object) -> Cohort:
+    """The cohort with the labels of all but `budget` patients hidden, keeping the mix of classes.
+
+    For one seed, a smaller budget's patients are among a larger one's.
+    """
+    patients, patient_of = patient_index(cohort)
+    classes = _classes(cohort, patient_of, len(patients))
+    _, group, sizes = np.unique(classes, axis=0, return_inverse=True, return_counts=True)
+    hashes = shuffled(patients, f"budget/{seed}")
+    place = np.argsort(np.lexsort((hashes, group))) - (np.cumsum(sizes) - sizes)[group]
+    turn = np.where((classes == _UNKNOWN).all(axis=1), np.inf, (place + 0.5) / sizes[group])
+    kept = np.argsort(np.lexsort((hashes, turn))) < budget
+    return cohort.with_labels(np.where(kept[patient_of, None], cohort.examples.labels, np.float32("nan")))
+
+
+def independent_weights(
+    labels: np.ndarray, weight: np.ndarray, patient: np.ndarray, binary: bool
+) -> np.ndarray:
+    """Sampling weights scaled so that each patient of the rarer class counts once, however many hours they have."""
+    rare = labels == (labels.mean() < 0.5) if binary and 0 < labels.mean() < 1 else np.ones(len(labels), bool)
+    return weight.astype(np.float64) * len(np.unique(patient[rare])) / weight[rare].sum(dtype=np.float64)
+
+
+def class_counts(cohort: Cohort) -> np.ndarray:
+    """[outcome, 2]: patients with only negative labels, and with a positive one (any label, if numeric)."""
+    patients, patient_of = patient_index(cohort)
+    classes = _classes(cohort, patient_of, len(patients))
+    return np.stack([(classes == 0).sum(axis=0), (classes == 1).sum(axis=0)], axis=1)
+
+
+_UNKNOWN = -1
+
+
+def _classes(cohort: Cohort, patient_of: np.ndarray, patients: int) -> np.ndarray:
+    labels = cohort.examples.labels
+    binary = np.array([outcome.binary for outcome in cohort.outcomes], bool)
+    marks = np.where(np.isnan(labels), _UNKNOWN, np.where(binary, labels, 1)).astype(np.int8)
+    classes = np.full((patients, len(binary)), _UNKNOWN, np.int8)
+    np.maximum.at(classes, patient_of, marks)
+    return classes
+
+
+def _minority(classes: np.ndarray) -> np.ndarray:
+    negative, positive = (classes == 0).sum(axis=0), (classes == 1).sum(axis=0)
+    return np.where(negative > 0, np.minimum(negative, positive), positive)

@@ -1,0 +1,140 @@
+"""A fitted model, and the one path from a cohort to predictions."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from icucast import stored
+from icucast.cohort.cohort import Cohort, Outcome, Variable
+from icucast.cohort.hourly import Hourly, blocks
+from icucast.cohort.splits import independent_weights, patient_index
+from icucast.cohort.times import Times
+from icucast.errors import InputError
+from icucast.recipes import registry  # noqa: F401  (makes every method's stored classes known)
+from icucast.recipes.memory import Memory
+from icucast.recipes.method import Method, Predictor
+from icucast.recipes.pretraining import Pretrained
+from icucast.scoring.calibration import Calibration
+from icucast.training.curve import Curve
+from icucast.workers import each
+
+if TYPE_CHECKING:
+    from icucast.live.follower import Follower
+
+
+class Predictions(NamedTuple):
+    """[example, outcome] arrays, NaN where the method has none."""
+
+    prediction: np.ndarray  # a risk, or a numeric outcome's value
+    low: np.ndarray  # 90%
+    high: np.ndarray
+    epistemic: np.ndarray  # variances of the logit, or of the value
+    aleatoric: np.ndarray
+
+    @classmethod
+    def empty(cls, examples: int, outcomes: int) -> "Predictions":
+        return cls(*np.full((len(cls._fields), examples, outcomes), np.nan))
+
+    def put(self, examples: np.ndarray, part: "Predictions") -> None:
+        for whole, values in zip(self, part, strict=True):
+            whole[examples] = values
+
+
+@stored.stored
+@dataclass(frozen=True)
+class Model:
+    name: str  # of the method
+    method: Method
+    source: str
+    outcomes: tuple[Outcome, ...]
+    times: Times
+    pretrained: Pretrained
+    predictor: Predictor | None = None  # none in a run made without labels
+    calibrations: tuple[Calibration, ...] = ()
+    curves: tuple[Curve, ...] = ()
+    forecast_weights: np.ndarray | None = None  # [outcome, channel]
+
+    @classmethod
+    def fit(cls, name: str, method: Method, cohort: Cohort, pretrained: Pretrained, seed: int) -> Self:
+        """Fit the method on the cohort's labels, and calibrate it on the scores that it held out."""
+        examples = cohort.examples
+        if not cohort.outcomes:
+            return cls(name, method, cohort.source, (), Times.of(examples.time, cohort.step), pretrained)
+        numeric = [not outcome.binary for outcome in cohort.outcomes]
+        mean = np.where(numeric, np.nanmean(examples.labels, axis=0, dtype=np.float64), 0)
+        spread = np.where(numeric, np.maximum(np.nanstd(examples.labels, axis=0, dtype=np.float64), 1e-12), 1)
+        labels = ((examples.labels - mean) / spread).astype(np.float32)
+        fit = method.fit(cohort.with_labels(labels), pretrained, seed)
+
+        patient, calibrations = patient_index(cohort)[1], []
+        for index, outcome in enumerate(cohort.outcomes):
+            held = ~np.isnan(fit.held_out[:, index] + labels[:, index])
+            truth, weight = labels[held, index], (examples.weight if fit.weight is None else fit.weight)[held]
+            weight = (
+                independent_weights(truth, weight, patient[held], outcome.binary) if held.any() else weight
+            )
+            line = Calibration.fit(fit.held_out[held, index], truth, weight, outcome.binary)
+            calibrations.append(line.rescaled(mean[index], spread[index]))
+        times = Times.of(examples.time[examples.labelled], cohort.step)
+        learned = (fit.predictor, tuple(calibrations), pretrained.curves + fit.curves, fit.forecast_weights)
+        return cls(name, method, cohort.source, cohort.outcomes, times, pretrained, *learned)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.pretrained.variables
+
+    @property
+    def step(self) -> float:
+        return self.pretrained.scaling.step
+
+    @property
+    def hours(self) -> float | None:
+        """The prediction time, if there is just one."""
+        return self.times.first if self.times.first == self.times.last else None
+
+    def score(self, cohort: Cohort) -> Predictions:
+        """Every example of a cohort that has this model's variables, whatever its time."""
+        found = Predictions.empty(len(cohort.examples), len(self.outcomes))
+        each(
+            lambda hourly: found.put(hourly.example, self.score_block(hourly)),
+            blocks(cohort, self.method.abilities.causal),
+        )
+        return found
+
+    def score_block(self, hourly: Hourly, memory: Memory | None = None) -> Predictions:
+        if self.predictor is None:
+            raise InputError(
+                "This run was trained without labels, so it predicts nothing. Use it with `train --from`."
+            )
+        score, epistemic, aleatoric = self.predictor.estimates(hourly, self.pretrained, memory)
+        variance = np.where(np.isnan(aleatoric), epistemic, np.nan_to_num(epistemic) + aleatoric)
+        found = Predictions.empty(*score.shape)
+        for index, line in enumerate(self.calibrations):
+            parts = (
+                *line(score[:, index], variance[:, index]),
+                line.slope**2 * epistemic[:, index],
+                line.slope**2 * aleatoric[:, index],
+            )
+            for whole, part in zip(found, parts, strict=True):
+                whole[:, index] = part
+        return found
+
+    def follow(self) -> "Follower":
+        """Start following one live stay."""
+        from icucast.live.follower import Follower
+
+        return Follower(self)
+
+    def save(self, folder: Path) -> None:
+        summary = {"method": self.name, "outcomes": [outcome.name for outcome in self.outcomes]}
+        stored.write(self, folder / "model.json", folder / "weights.safetensors", "run", **summary)
+
+
+def load(run: str | PathLike[str] | Model) -> Model:
+    """The model of a run folder."""
+    if isinstance(run, Model):
+        return run
+    return stored.read(Path(run) / "model.json", Path(run) / "weights.safetensors", "run")

@@ -1,0 +1,52 @@
+"""From an encoder's states to outcomes, and the loss on labels."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from icucast.networks.forecaster import Inputs, Lengths
+from icucast.networks.layers import LSTM, Linear, dropout, mean_so_far
+from icucast.stored import stored
+
+Scores = Float[Array, "hour stay outcome"]  # a logit, or the standardised value of a numeric outcome
+
+
+class OutcomeNetwork(eqx.Module):
+    """Scores each outcome at each hour. Unless `causal`, only the score at a stay's last hour is valid."""
+
+    causal: ClassVar[bool] = True
+
+    @abstractmethod
+    def __call__(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Scores:
+        """No key means no dropout and no sampling."""
+
+    def objective(self, losses: Float[Array, " outcome"]) -> Float[Array, ""]:
+        """What training minimises, given each outcome's mean loss."""
+        return losses.sum()
+
+
+@stored
+class Classifier(OutcomeNetwork):
+    """An encoder with a linear head on its latest state and the mean of its states."""
+
+    encoder: LSTM
+    head: Linear
+    dropout: float = eqx.field(static=True)
+
+    def __init__(self, encoder: LSTM, outcomes: int, dropout: float, key: PRNGKeyArray) -> None:
+        self.encoder, self.dropout = encoder, dropout
+        self.head = Linear(2 * encoder.width, outcomes, key, gain=0.1)
+
+    def __call__(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Scores:
+        states = self.encoder(inputs)
+        pooled = jnp.concatenate([states, mean_so_far(states)], axis=-1)
+        return self.head(dropout(pooled, self.dropout, key, (1, *pooled.shape[1:])))
+
+
+def label_losses(scores: Scores, labels: Scores, binary: Bool[Array, " outcome"]) -> Scores:
+    """Cross-entropy, or half the squared error of a numeric outcome."""
+    return jnp.where(binary, jax.nn.softplus(scores) - labels * scores, (scores - labels) ** 2 / 2)

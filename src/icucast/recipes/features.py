@@ -1,0 +1,114 @@
+"""The columns that readouts and trees see, standardised without labels."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.hourly import Hourly, blocks
+from icucast.cohort.scaling import Scale, Scaling, running
+from icucast.cohort.splits import sampled
+from icucast.networks.forecaster import DenseForecaster, Forecaster
+from icucast.networks.layers import Carry
+from icucast.recipes.memory import Memory
+from icucast.recipes.summaries import table, table_owners
+from icucast.stored import stored
+from icucast.training.batches import apply, apply_to_stays
+
+SAMPLE = 2000  # examples that the columns' scales are taken from
+RECENT = 12  # steps
+
+
+class Columns(NamedTuple):
+    """[example, column] arrays."""
+
+    table: np.ndarray  # summaries in their own units, with NaN: for trees
+    standard: np.ndarray  # their Gaussian ranks, then forecasts and pooled states: for linear readouts
+
+
+@stored
+@dataclass(frozen=True)
+class Features:
+    scaling: Scaling
+    forecasters: tuple[Forecaster, ...]
+    terms: tuple[str, ...]  # what a score is split into: channels, facts, time, and the pooled states
+    owner: np.ndarray  # [standard column] its term
+    ranks: Scale
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def fit(cls, cohort: Cohort, scaling: Scaling, forecasters: tuple[Forecaster, ...]) -> Self:
+        sample = sampled(cohort, SAMPLE, "features")
+        sample = sample.subset(np.sort(np.random.default_rng(0).permutation(len(sample.examples))[:SAMPLE]))
+        grids = list(blocks(sample))
+        ranks = Scale.fit(np.concatenate([table(hourly, cohort.step) for hourly in grids]))
+        terms = (*cohort.channels, *cohort.facts, "hours since admission", "all variables together")
+        owner = table_owners(len(cohort.channels), len(cohort.facts))
+        if forecasters:
+            forecasts = sum(
+                len(one.readout.bias) for one in forecasters[:1] if isinstance(one, DenseForecaster)
+            )
+            pooled = np.full(3 * sum(one.encoder.width for one in forecasters), len(terms) - 1)
+            owner = np.concatenate([owner, np.arange(forecasts) % scaling.channels, pooled])
+        raw = cls(scaling, forecasters, terms, owner, ranks, np.zeros(1, np.float32), np.ones(1, np.float32))
+        columns = np.concatenate([raw.columns(hourly).standard for hourly in grids])
+        return replace(raw, centre=columns.mean(axis=0), spread=np.maximum(columns.std(axis=0), 0.05))
+
+    def columns(self, hourly: Hourly, memory: Memory | None = None) -> Columns:
+        summaries = table(hourly, self.scaling.step)
+        parts = [np.nan_to_num(self.ranks(summaries))]
+        if self.forecasters:
+            states = self.states(hourly, memory)
+            now, totals = (hourly.last, hourly.series), running(np.add, states)
+            hours, before = hourly.last[:, None].astype(np.float32) + 1, hourly.last - RECENT
+            earlier = totals[np.maximum(before, 0), hourly.series] * (before >= 0)[:, None]
+            parts += [self.forecasts(states[now]), states[now], totals[now] / hours]
+            parts.append((totals[now] - earlier) / np.minimum(hours, RECENT))
+        return Columns(summaries, (np.concatenate(parts, axis=1) - self.centre) / self.spread)
+
+    def of(self, cohort: Cohort) -> Columns:
+        """The columns of every example."""
+        found = Columns(*(np.empty((len(cohort.examples), width), np.float32) for width in self.widths))
+        for hourly in blocks(cohort):
+            found.table[hourly.example], found.standard[hourly.example] = self.columns(hourly)
+        return found
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return len(self.ranks.knots), len(self.owner)
+
+    def states(self, hourly: Hourly, memory: Memory | None = None) -> np.ndarray:
+        """[hour, series, width]: the encoders' states side by side."""
+        inputs = self.scaling.inputs(hourly)
+        if memory is None:
+            return apply_to_stays(_encode, self.forecasters, inputs, hourly.length)
+        rest = [(np.zeros((1, one.encoder.width), np.float32),) * 2 for one in self.forecasters]
+        hours = memory.states(
+            lambda last, row, _: apply(_advance, self.forecasters, row, last[1]), (None, rest), inputs
+        )
+        return np.stack([state for state, _ in hours])
+
+    def forecasts(self, states: np.ndarray) -> np.ndarray:
+        """[..., forecast]: the dense forecasters' mean output, laid out as (value or chance, horizon, channel)."""
+        dense = [one.readout for one in self.forecasters if isinstance(one, DenseForecaster)]
+        if not dense:
+            return states[..., :0]
+        weight = np.concatenate([readout.weight for readout in dense])
+        return (states @ weight + sum(readout.bias for readout in dense)) / np.float32(len(dense))
+
+
+def _encode(forecasters: tuple[Forecaster, ...], inputs: jax.Array, _: jax.Array) -> jax.Array:
+    return jnp.concatenate([one.encoder(inputs) for one in forecasters], axis=-1)
+
+
+def _advance(
+    forecasters: tuple[Forecaster, ...], row: jax.Array, carries: list[Carry]
+) -> tuple[jax.Array, list]:
+    runs = [one.encoder.run(row[None], carry) for one, carry in zip(forecasters, carries, strict=True)]
+    return jnp.concatenate([state[0] for state, _ in runs], axis=-1), [
+        (state[0], cell[0]) for state, cell in runs
+    ]

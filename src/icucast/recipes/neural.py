@@ -1,0 +1,126 @@
+"""Methods that train a network on labels. All choose their checkpoint by the same rule: the lowest loss on
+a fifth of the labelled patients, who also serve for calibration."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.hourly import Hourly, blocks, step_of
+from icucast.cohort.scaling import Scaling
+from icucast.cohort.splits import folds, patient_index, sampled
+from icucast.networks.heads import Classifier, OutcomeNetwork
+from icucast.networks.layers import LSTM
+from icucast.recipes.memory import Memory
+from icucast.recipes.method import Estimates, Fit, Method, Predictor
+from icucast.recipes.pretraining import Pretrained
+from icucast.recipes.settings import setting
+from icucast.stored import stored
+from icucast.training.batches import Labelled, apply_to_stays
+from icucast.training.curve import Curve
+from icucast.training.loop import AdamW, Learner, train
+from icucast.training.rounds import OnLabels, begin
+
+LABELLED_CELLS = 400_000_000  # the most input cells held for training; a larger cohort is sampled
+
+
+@stored
+@dataclass(frozen=True)
+class NetworkPredictor(Predictor):
+    network: OutcomeNetwork
+
+    def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: Memory | None = None) -> Estimates:
+        scores = apply_to_stays(_scores, self.network, pretrained.scaling.inputs(hourly), hourly.length)
+        return Estimates.certain(scores[hourly.last, hourly.series])
+
+
+def _scores(network: OutcomeNetwork, inputs: jax.Array, length: jax.Array) -> jax.Array:
+    return network(inputs, length, None)
+
+
+class Split(NamedTuple):
+    """The labels in two parts, by patient."""
+
+    fitting: Labelled
+    validation: Labelled
+    held: np.ndarray  # [example] which are in `validation`
+
+
+@dataclass(frozen=True)
+class Neural(Method):
+    steps: int = setting(2000, 1)  # on labels, at most
+    interval: int = setting(20, 1)  # steps between checkpoints
+    patience: int = setting(10, 1)  # checkpoints without a better one before it stops
+    batch: int = setting(64, 1, 4096)
+    rate: float = setting(2e-3, 1e-9, 1e3)
+    decay: float = setting(0.05, 0, 100)
+    dropout: float = setting(0.3, 0, 0.95)
+    validation: float = setting(0.2, 0.02, 0.5)  # the share of labelled patients
+
+    @abstractmethod
+    def network(self, inputs: int, outcomes: int, key: jax.Array) -> OutcomeNetwork:
+        """An untrained one."""
+
+    def predictor(self, network: Any, seed: int) -> Predictor:
+        return NetworkPredictor(network)
+
+    def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
+        key = jax.random.key(seed)
+        learner = begin(self.network, pretrained.scaling.width, len(cohort.outcomes), key)
+        split = self.split(cohort, pretrained.scaling, seed)
+        network, curve = self.trained(learner, split, key)
+        return self.finished(network, cohort, pretrained, split, seed)._replace(curves=(curve,))
+
+    def split(self, cohort: Cohort, scaling: Scaling, seed: int) -> Split:
+        """Patients whose stays carry the source's own split "validation" are those held out, if there are any."""
+        labelled = cohort.examples.labelled
+        held = labelled & (cohort.stays.split[cohort.examples.stay] == "validation")
+        if not held.any() or (held == labelled).all():
+            held = labelled.copy()
+            held[labelled] = (
+                folds(cohort.subset(labelled), round(1 / self.validation), f"validation/{seed}") == 0
+            )
+        patient = patient_index(cohort)[1]
+        held = labelled & np.isin(patient, patient[held])
+
+        def on_device(chosen: np.ndarray) -> Labelled:
+            part, causal = cohort.subset(chosen), self.abilities.causal
+            hours = step_of((part.latest() if causal else part).examples.time, cohort.step).sum()
+            most = int(len(part.latest().examples) * LABELLED_CELLS / (hours * scaling.width))
+            return Labelled.of(sampled(part, max(most, 1), seed), scaling, causal)
+
+        return Split(on_device(labelled & ~held), on_device(held), held)
+
+    def trained(
+        self, learner: Learner, split: Split, key: jax.Array, stage: str = "training"
+    ) -> tuple[Any, Curve]:
+        """The network at its best checkpoint."""
+        steps = min(self.interval, self.steps)
+        round = OnLabels(AdamW(self.rate, self.decay), steps, self.batch)
+        data = (split.fitting, split.validation)
+        learner, curve = train(round, learner, data, key, -(-self.steps // steps), stage, self.patience)
+        return jax.device_get(learner.network), curve
+
+    def finished(self, network: Any, cohort: Cohort, pretrained: Pretrained, split: Split, seed: int) -> Fit:
+        """The predictor, and its scores for the held-out patients."""
+        predictor, held_out = self.predictor(network, seed), np.full(cohort.examples.labels.shape, np.nan)
+        for hourly in blocks(cohort.subset(split.held), self.abilities.causal):
+            held_out[np.flatnonzero(split.held)[hourly.example]] = predictor.estimates(
+                hourly, pretrained
+            ).score
+        return Fit(predictor, held_out)
+
+
+@stored
+@dataclass(frozen=True)
+class Supervised(Neural):
+    """An LSTM trained on the labels alone."""
+
+    width: int = setting(70, 2, 512)
+
+    def network(self, inputs: int, outcomes: int, key: jax.Array) -> OutcomeNetwork:
+        encoder_key, head_key = jax.random.split(key)
+        return Classifier(LSTM(inputs, self.width, encoder_key), outcomes, self.dropout, head_key)

@@ -1,0 +1,84 @@
+"""All that is learned without labels: the scaling, and encoders trained to forecast every channel."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import jax
+import numpy as np
+
+from icucast.cohort.cohort import Cohort, Variable
+from icucast.cohort.scaling import Kind, Scaling
+from icucast.errors import InputError
+from icucast.networks.forecaster import DenseForecaster, Forecaster
+from icucast.recipes.features import Features
+from icucast.recipes.settings import Settings, setting
+from icucast.stored import stored
+from icucast.training.batches import Windows
+from icucast.training.curve import Curve
+from icucast.training.loop import AdamW, train
+from icucast.training.rounds import OnForecasts, begin
+from icucast.workers import each
+
+ROUND = 50  # steps
+
+
+@stored
+@dataclass(frozen=True)
+class Pretrained:
+    variables: tuple[Variable, ...]
+    scaling: Scaling
+    forecasters: tuple[Forecaster, ...]
+    features: Features
+    curves: tuple[Curve, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        cohort: Cohort,
+        scaling: Scaling,
+        forecasters: tuple[Forecaster, ...],
+        curves: tuple[Curve, ...] = (),
+    ) -> Self:
+        return cls(cohort.variables, scaling, forecasters, Features.fit(cohort, scaling, forecasters), curves)
+
+
+@stored
+@dataclass(frozen=True)
+class Pretraining(Settings):
+    encoders: int = setting(2, 0, 16)
+    width: int = setting(64, 2, 512)
+    steps: int = setting(800, 1)
+    batch: int = setting(64, 1, 4096)
+    rate: float = setting(8e-3, 1e-9, 1e3)
+    hidden: float = setting(0.3, 0, 0.95)  # the chance that a channel is hidden from the encoder
+    scaling: Kind = setting("ranks", choices=("ranks", "z-scores"))
+
+    def run(self, cohort: Cohort, seed: int) -> Pretrained:
+        """Learn from each stay's events up to its last prediction time."""
+        cohort = cohort.with_outcomes([])
+        if not cohort.channels:
+            raise InputError("No event has a time, so there is no time series. Check the time column.")
+        scaling = Scaling.fit(cohort, self.scaling)
+        if not self.encoders:
+            return Pretrained.of(cohort, scaling, ())
+        windows, weights = Windows.of(cohort, scaling), np.full(scaling.channels, 1 / scaling.channels)
+        keys = jax.random.split(jax.random.key(seed), self.encoders)
+        forecasters, curves = zip(
+            *each(lambda key: self.trained(scaling, windows, weights, key), keys), strict=True
+        )
+        return Pretrained.of(cohort, scaling, forecasters, curves)
+
+    def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:
+        """An untrained one."""
+        return DenseForecaster(inputs, channels, self.width, self.hidden, key)
+
+    def trained(
+        self, scaling: Scaling, windows: Windows, weights: np.ndarray, key: jax.Array
+    ) -> tuple[Forecaster, Curve]:
+        """A forecaster trained with fixed weights on the channels."""
+        rounds = -(-self.steps // ROUND)
+        optimiser = AdamW(self.rate, decay=0.01, anneal=float(rounds * min(self.steps, ROUND)))
+        round = OnForecasts(optimiser, jax.numpy.asarray(weights), min(self.steps, ROUND), self.batch)
+        learner = begin(self.forecaster, scaling.width, scaling.channels, key)
+        learner, curve = train(round, learner, windows, key, rounds, "pretraining")
+        return jax.device_get(learner.network), curve

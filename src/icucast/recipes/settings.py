@@ -1,0 +1,66 @@
+"""Settings of methods: frozen dataclasses whose fields users may change by name."""
+
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum
+from typing import Any, Self
+
+from icucast.errors import InputError, listing
+
+
+def setting(default: Any, low: float = 0, high: float = 1e9, choices: tuple[str, ...] = ()) -> Any:
+    """A field that users may set: a number within low..high, a switch, an enum or one of `choices`."""
+    return field(default=default, metadata={"low": low, "high": high, "choices": choices})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Fields made by `setting` are open to users. Those of a nested `Settings` go by `outer.inner`."""
+
+    def settings(self) -> dict[str, Any]:
+        """Every open setting and its value."""
+        found = {}
+        for spec in fields(self):
+            value = getattr(self, spec.name)
+            if isinstance(value, Settings):
+                found |= {f"{spec.name}.{name}": inner for name, inner in value.settings().items()}
+            elif spec.metadata:
+                found[spec.name] = value.value if isinstance(value, Enum) else value
+        return found
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """A copy with some settings changed. Values may be text, as from a command line."""
+        if unknown := [name for name in changes if name not in self.settings()]:
+            raise InputError(
+                f"There is no setting {listing(unknown)}. Choose from {listing(self.settings(), 40)}."
+            )
+        values = {}
+        for spec in fields(self):
+            current, prefix = getattr(self, spec.name), f"{spec.name}."
+            if inner := {
+                name.removeprefix(prefix): changes[name] for name in changes if name.startswith(prefix)
+            }:
+                values[spec.name] = current.changed(inner)
+            elif spec.name in changes:
+                values[spec.name] = _parsed(spec.name, changes[spec.name], current, **spec.metadata)
+        return replace(self, **values)
+
+
+def _parsed(name: str, given: Any, current: Any, low: float, high: float, choices: tuple[str, ...]) -> Any:
+    options: dict[str, Any] = {choice: choice for choice in choices}
+    if isinstance(current, bool):
+        options = {"true": True, "false": False}
+    elif isinstance(current, Enum):
+        options = {member.value: member for member in type(current)}
+    if options:
+        text = str(given.value if isinstance(given, Enum) else given).lower()
+        if text not in options:
+            raise InputError(f"The setting {name} cannot be {given!r}. Choose from {listing(options)}.")
+        return options[text]
+    try:
+        number = type(current)(str(given))
+    except ValueError:
+        number = float("nan")
+    if not low <= number <= high:
+        kind = "a whole number" if isinstance(current, int) else "a number"
+        raise InputError(f"The setting {name} cannot be {given!r}. Give {kind} from {low:g} to {high:g}.")
+    return number

@@ -1,0 +1,103 @@
+"""What is refused before training: too few labels, and a variable that gives the label away."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.hourly import blocks
+from icucast.cohort.splits import class_counts, thinning
+from icucast.errors import InputError
+from icucast.recipes.summaries import table, table_owners
+
+FEWEST = 4  # patients of each class; one for each inner fold
+GIVEAWAY = 0.98
+SAMPLE = 2000
+
+
+def require_labels(cohort: Cohort, folds: int) -> None:
+    """Each fold needs both classes, and must leave enough of both to learn from."""
+    needed = max(folds, FEWEST + (folds > 0))
+    needed = 2 * FEWEST if folds == 2 else needed + (folds in (3, 4))
+    remedy = "Label more patients" + (", or use fewer --folds." if folds else ".")
+    for outcome, labels, (negative, positive) in zip(
+        cohort.outcomes, cohort.examples.labels.T, class_counts(cohort), strict=True
+    ):
+        if outcome.binary:
+            negative = len(set(cohort.patients[labels == 0])) if negative < needed else negative
+            if min(negative, positive) < needed:
+                raise InputError(
+                    f"{outcome.name} has {positive} positive and {negative} negative patients, and training with "
+                    f"{folds} folds needs at least {needed} of each. {remedy}"
+                )
+        elif positive < 2 * needed:
+            raise InputError(
+                f"{outcome.name} has {positive} labelled patients, and needs {2 * needed}. {remedy}"
+            )
+        elif np.nanmin(labels) == np.nanmax(labels):
+            raise InputError(
+                f"{outcome.name} is {np.nanmin(labels):g} in all {positive} labelled patients. Check that column."
+            )
+
+
+class Strongest(NamedTuple):
+    """The variable whose best summary alone tells most about an outcome."""
+
+    outcome: str
+    variable: str
+    strength: float  # AUROC, or for a numeric outcome the size of Spearman's correlation
+    beyond_chance: bool
+
+
+def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
+    """For each outcome, its strongest variable and any other stronger than `above`, strongest first."""
+    names = [
+        variable.name
+        for static in (False, True)
+        for variable in cohort.variables
+        if variable.static == static
+        for _ in variable.channels
+    ]
+    owners = table_owners(len(cohort.channels), len(cohort.facts))[:-1]
+    found = []
+    for index, outcome in enumerate(cohort.outcomes):
+        own = cohort.with_outcomes([index])
+        own = own.subset(thinning(own, SAMPLE, 0)[0])
+        tables, examples = zip(
+            *((table(hourly, own.step)[:, :-1], hourly.example) for hourly in blocks(own)), strict=True
+        )
+        labels, ranks = (
+            own.examples.labels[np.concatenate(examples), 0],
+            _centred_ranks(np.concatenate(tables)),
+        )
+        truth = labels - labels.mean() if outcome.binary else _centred_ranks(labels[:, None])[:, 0]
+        link = np.abs(truth @ ranks)
+        correlation = link / np.maximum(np.linalg.norm(ranks, axis=0) * np.linalg.norm(truth), 1e-30)
+        strength = 0.5 + link / max(labels.sum() * (1 - labels).sum(), 1) if outcome.binary else correlation
+        best = dict[str, Strongest]()
+        for column in np.argsort(-strength, kind="stable"):
+            if best and strength[column] < above:
+                break
+            name, certain = names[owners[column]], correlation[column] * np.sqrt(len(labels)) > 3.5
+            best.setdefault(name, Strongest(outcome.name, name, float(strength[column]), bool(certain)))
+        found += best.values()
+    return found
+
+
+def refuse_giveaways(strongest: list[Strongest], allowed: Collection[str]) -> None:
+    permitted = {name.strip().casefold() for name in allowed}
+    for outcome, variable, strength, beyond_chance in strongest:
+        if strength >= GIVEAWAY and beyond_chance and variable.casefold() not in permitted:
+            raise InputError(
+                f"{variable!r} alone predicts {outcome} almost perfectly ({strength:.3f}), so it may record the "
+                f"outcome itself. Leave it out with --drop {variable!r}, or keep it with --allow {variable!r}."
+            )
+
+
+def _centred_ranks(columns: np.ndarray) -> np.ndarray:
+    """Mid-ranks about 0. Missing values rank highest, so that a value's absence can give a label away too."""
+    ranks = np.empty(columns.shape)
+    for index, (column, ordered) in enumerate(zip(columns.T, np.sort(columns.T), strict=True)):
+        ranks[:, index] = np.searchsorted(ordered, column, "left") + np.searchsorted(ordered, column, "right")
+    return (ranks - len(columns)) / 2

@@ -1,0 +1,18 @@
+"""What training recorded. It needs no JAX, so that reports can read it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from icucast.stored import stored
+
+
+@stored
+@dataclass(frozen=True)
+class Curve:
+    """One stage of training, a row to a round."""
+
+    stage: str
+    steps: np.ndarray  # gradient steps taken by the end of each round
+    records: dict[str, np.ndarray]  # "loss"; "validation" where labels were held out; a method's own
+    chosen: int  # the round whose checkpoint was kept

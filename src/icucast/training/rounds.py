@@ -1,0 +1,55 @@
+"""The two plain rounds: on forecasts, and on labels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from icucast.networks.forecaster import Forecaster
+from icucast.networks.heads import OutcomeNetwork
+from icucast.training.batches import Labelled, Windows
+from icucast.training.loop import AdamW, Learner, Record, Round
+
+
+class OnForecasts(Round):
+    """Minimises the weighted sum of the channels' forecast losses."""
+
+    optimiser: AdamW
+    weights: Float[Array, " channel"]
+    steps: int = eqx.field(static=True)
+    batch: int = eqx.field(static=True)
+
+    def __call__(self, learner: Learner, windows: Windows, key: PRNGKeyArray) -> tuple[Learner, Record]:
+        def loss(forecaster: Forecaster, key: PRNGKeyArray) -> Array:
+            draw_key, noise_key = jax.random.split(key)
+            return self.weights @ forecaster.losses(*windows.draw(draw_key, self.batch), noise_key)
+
+        learner, mean_loss = self.optimiser.descend(loss, learner, key, self.steps)
+        return learner, {"loss": mean_loss}
+
+
+class OnLabels(Round):
+    """Minimises the network's objective on one set of labels, then measures its loss on another."""
+
+    optimiser: AdamW
+    steps: int = eqx.field(static=True)
+    batch: int = eqx.field(static=True)
+
+    def __call__(
+        self, learner: Learner, data: tuple[Labelled, Labelled], key: PRNGKeyArray
+    ) -> tuple[Learner, Record]:
+        fitting, validation = data
+
+        def loss(network: OutcomeNetwork, key: PRNGKeyArray) -> Array:
+            return network.objective(fitting.batch_losses(network, key, self.batch))
+
+        learner, mean_loss = self.optimiser.descend(loss, learner, key, self.steps)
+        return learner, {"loss": mean_loss, "validation": validation.losses(learner.network).sum()}
+
+
+@eqx.filter_jit
+def begin(build: Callable[..., Any], *arguments: Any) -> Learner:
+    """A learner of `build(*arguments)`, made in one compiled call and not in dozens of small ones."""
+    return Learner.of(build(*arguments))

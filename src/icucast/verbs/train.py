@@ -1,0 +1,88 @@
+"""`train`: from data to a run folder."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort import splits
+from icucast.cohort.cohort import Cohort
+from icucast.errors import InputError
+from icucast.model import Model
+from icucast.outputs import check_folder, new_folder, write_csv, write_json
+from icucast.recipes.registry import configured
+from icucast.scoring.checks import refuse_giveaways, require_labels, strongest_variables
+from icucast.scoring.folds import Contender, Folds
+from icucast.verbs.prepare import prepare
+
+
+@dataclass(frozen=True)
+class Run:
+    model: Model
+    metrics: dict[str, Any] = field(repr=False)  # as in metrics.json
+    folder: Path | None
+
+
+def train(
+    data: Any,
+    out: str | PathLike[str] | None = None,
+    *,
+    method: str = "stack",
+    folds: int = 5,
+    seed: int = 0,
+    preset: str | None = None,
+    settings: dict[str, Any] | None = None,
+    allow: Collection[str] = (),
+    overwrite: bool = False,
+    **reading: Any,
+) -> Run:
+    """Cross-validate a method by patient, then fit it on all labels, and write the run to `out`.
+
+    `folds=0` fits the final model alone. `allow` names variables that may predict a label almost perfectly.
+    `reading` is as for `prepare`.
+    """
+    chosen = Contender(method, configured(method, preset, settings))
+    if folds == 1 or not 0 <= folds <= 100 or not 0 <= seed < 2**31:
+        raise InputError("--folds must be 0, or from 2 to 100, and --seed from 0 to 2147483647.")
+    if out is not None:
+        check_folder(Path(out), overwrite)
+    cohort = _without_test_split(prepare(data, **reading), reading)
+    chosen.method.check(cohort)
+    require_labels(cohort, folds)
+    strongest = strongest_variables(cohort)
+    refuse_giveaways(strongest, [allow] if isinstance(allow, str) else allow)
+
+    fold = (
+        splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
+    )
+    _, model = Folds(cohort, fold, seed).run([chosen], final=True)
+    assert model is not None
+    metrics: dict[str, Any] = {}
+    if out is not None:
+        with new_folder(Path(out), overwrite) as folder:
+            model.save(folder)
+            write_json(folder / "metrics.json", metrics)
+            _write_forecast_weights(model, cohort, folder / "forecast_weights.csv")
+    return Run(model, metrics, None if out is None else Path(out))
+
+
+def _without_test_split(cohort: Cohort, reading: dict[str, Any]) -> Cohort:
+    """A source's own test split stays untouched unless it is asked for."""
+    reserved = cohort.stays.split[cohort.examples.stay] == "held_out"
+    if reading.get("split") or not reserved.any() or reserved.all():
+        return cohort
+    cohort = cohort.subset(~reserved)
+    return cohort.after("not in the source's held_out split, which is left for `evaluate --split held_out`")
+
+
+def _write_forecast_weights(model: Model, cohort: Cohort, path: Path) -> None:
+    if model.forecast_weights is not None:
+        rows = [
+            (outcome.name, cohort.channels[channel], round(float(weights[channel]), 8))
+            for outcome, weights in zip(model.outcomes, model.forecast_weights, strict=True)
+            for channel in np.argsort(-weights, kind="stable")
+        ]
+        write_csv(path, ("outcome", "variable", "weight"), rows)

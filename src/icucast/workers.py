@@ -1,0 +1,63 @@
+"""Independent pieces of one job, a thread to a core. JAX, NumPy and LightGBM release the GIL."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_one_core: ContextVar[bool] = ContextVar("one_core", default=False)
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Within the block `each` stays in this thread, because the other cores have work of their own."""
+    token = _one_core.set(True)
+    try:
+        yield
+    finally:
+        _one_core.reset(token)
+
+
+def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`work` on every item, in order, taking items only as threads come free. Nested calls add no threads."""
+    if _one_core.get():
+        return [work(item) for item in items]
+
+    def alone(item: Item) -> Result:
+        with one_core():
+            return work(item)
+
+    pool, futures = ThreadPoolExecutor(cores()), list[Future[Result]]()
+    try:
+        with _blas().limit(limits=1):
+            pending = set[Future[Result]]()
+            for item in items:
+                futures.append(pool.submit(alone, item))
+                pending.add(futures[-1])
+                if len(pending) > cores():
+                    done, pending = wait(pending, return_when=FIRST_COMPLETED)
+                    for future in done:
+                        future.result()  # a failure stops the rest at once
+            return [future.result() for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """BLAS is held to a thread a call: its own threads would only compete with ours."""
+    import scipy.linalg  # noqa: F401  (SciPy brings a second BLAS, which must be loaded to be found)
+
+    return ThreadpoolController().select(user_api="blas")
