@@ -24,7 +24,7 @@ CREATININE, BILIRUBIN, FOLEY, VENTILATION = 50912, 50885, 226559, 225792
 
 
 class Database:
-    """Times are given in hours since `ADMITTED`. A stay's admission, and by default its patient, share its id."""
+    """Times are hours since `ADMITTED`. A stay's admission, and by default its patient, share its id."""
 
     def __init__(self):
         self.tables = {name: [] for name in HEADERS}

@@ -46,8 +46,8 @@ def read(path: Path, reading: Reading) -> Records:
     with meds_files.parquet_errors(path / "data"):
         codes = meds_codes.describe_codes(everything, catalogue)
         marking = codes["code"].filter(codes["code"].str.contains("|".join(f"(?:{p})" for p in patterns)))
-        markers = everything.filter(pl.col("code").is_in(marking.to_list()), pl.col("time").is_not_null())
-        markers = markers.collect(engine="streaming")
+        marked = everything.filter(pl.col("code").is_in(marking.to_list()), pl.col("time").is_not_null())
+        markers = marked.collect(engine="streaming")
         subjects = everything.select("subject_id").unique().collect(engine="streaming")
 
     labelled = holds_labels(reading.labels)

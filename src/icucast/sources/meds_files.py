@@ -15,8 +15,8 @@ from icucast.outputs import new_file
 
 LABEL_VALUES = ("boolean_value", "integer_value", "float_value")
 
-_SHARD = {"subject_id": pl.Int64, "time": pl.Datetime("us"), "code": pl.String}
-_EXTRAS = {"numeric_value": pl.Float32, "text_value": pl.String, "icustay_id": pl.String}
+_SHARD = pl.Schema({"subject_id": pl.Int64, "time": pl.Datetime("us"), "code": pl.String})
+_EXTRAS = pl.Schema({"numeric_value": pl.Float32, "text_value": pl.String, "icustay_id": pl.String})
 _EARLY_NAMES = {"patient_id": "subject_id"}  # of MEDS 0.3.0
 
 
@@ -34,7 +34,7 @@ def scan_shard(path: Path) -> pl.LazyFrame:
         schema = rows.collect_schema()
     if missing := [name for name in _SHARD if name not in schema]:
         raise InputError(f"{path} has no column {listing(missing)}. A MEDS shard needs {listing(_SHARD)}.")
-    types = _SHARD | _EXTRAS
+    types = {**_SHARD, **_EXTRAS}
     return rows.select(
         (pl.col(name) if name in schema else pl.lit(None)).cast(kind).alias(name)
         for name, kind in types.items()
@@ -71,9 +71,9 @@ def holds_labels(labels: Any) -> bool:
 
 
 def read_labels(labels: Any) -> pl.DataFrame:
-    """`subject_id`, `prediction_time` and whichever of `LABEL_VALUES` hold anything, one row to an example."""
+    """`subject_id`, `prediction_time` and those `LABEL_VALUES` that are filled, a row to an example."""
     name = labels if isinstance(labels, str | Path) else "The labels"
-    keys = {"subject_id": pl.Int64, "prediction_time": pl.Datetime("us")}
+    keys = ["subject_id", "prediction_time"]
     with parquet_errors(name):
         if isinstance(labels, str | Path):
             rows = pl.concat(map(_scan, _label_files(labels)), how="diagonal_relaxed").collect()
@@ -81,7 +81,11 @@ def read_labels(labels: Any) -> pl.DataFrame:
             rows = pl.DataFrame(labels).rename(_EARLY_NAMES, strict=False)
         filled = [column.name for column in rows if column.count()]
         values = [column for column in LABEL_VALUES if column in filled]
-        rows = rows.select(*keys, *values).cast(pl.Schema(keys | dict.fromkeys(values, pl.Float32)))
+        rows = rows.select(
+            pl.col("subject_id").cast(pl.Int64),
+            pl.col("prediction_time").cast(pl.Datetime("us")),
+            *(pl.col(column).cast(pl.Float32) for column in values),
+        )
     if "categorical_value" in filled and not values:
         raise InputError(f"{name}: categorical_value cannot be predicted. Give one class as boolean_value.")
     if rows.is_empty() or rows.select(keys).drop_nulls().height < len(rows):

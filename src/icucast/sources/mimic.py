@@ -27,6 +27,7 @@ _FINDING_TABLES = {
 }
 _ROWS_AT_ONCE = 250_000
 
+_NONE = pl.lit(None, pl.String)
 _CHARTED = pl.col("charttime")
 _SUMMED = pl.col("summary") == "sum"
 _PLAIN_NUMBER = pl.col("value").cast(pl.Float64, strict=False)
@@ -57,19 +58,15 @@ def _measurements(key: str, number: list[str]) -> Layout:
 
 def _inputs(times: list[str], time: pl.Expr) -> Layout:
     """A summed variable reads the amount given, any other the rate."""
-    number = pl.when(_SUMMED).then("amount").otherwise(pl.col("rate").fill_null(_given_once()))
+    number = pl.when(_SUMMED).then("amount").when("occurrence").then(1.0).otherwise("rate")
     unit = pl.when(_SUMMED).then("amountuom").otherwise("rateuom")
-    return Layout(["stay_id", *times, *_AMOUNTS], _ORDER_STATUS, time, number, pl.lit(None), unit, _RETRACTED)
-
-
-def _given_once() -> pl.Expr:
-    return pl.when("occurrence").then("amount")
+    return Layout(["stay_id", *times, *_AMOUNTS], _ORDER_STATUS, time, number, _NONE, unit, _RETRACTED)
 
 
 # An amount is known only when its infusion ends; a procedure's duration, likewise, is never read.
 _INFUSIONS = _inputs(["starttime", "endtime"], pl.when(_SUMMED).then("endtime").otherwise("starttime"))
 _PROCEDURES = Layout(
-    ["stay_id", "starttime"], _ORDER_STATUS, pl.col("starttime"), pl.lit(1.0), *[pl.lit(None)] * 2, _RETRACTED
+    ["stay_id", "starttime"], _ORDER_STATUS, pl.col("starttime"), pl.lit(1.0), _NONE, _NONE, _RETRACTED
 )
 _LAYOUTS = {
     "chartevents": _measurements("stay_id", ["valuenum"]),
@@ -94,7 +91,7 @@ def read(path: Path, reading: Reading) -> Records:
     stays = mimic_stays.read_stays(tables, _min_age(reading), audit)
     items = item_table(load_catalogue(reading.catalogue))
 
-    # MIMIC-III's laboratory has no store times, so delaying the chart's copy of a result would only repeat it.
+    # MIMIC-III's labs have no store times, so delaying the chart's copy of a result would only repeat it.
     stored = "anchor_age" in tables["patients"].header or (
         "labevents" in tables and "storetime" in tables["labevents"].header
     )
@@ -179,8 +176,9 @@ def _read_events(
 def _catalogued(
     batches: Iterator[pa.RecordBatch], items: np.ndarray, table: str, audit: Audit
 ) -> Iterator[pl.DataFrame]:
-    """Only the rows of some items, which are a minority, gathered into frames large enough to pay their way."""
-    wanted, held, rows = pa.array(items, pa.float64()), [], 0
+    """The rows of some items, which are a minority, gathered into frames large enough to work on."""
+    wanted, rows = pa.array(items, pa.float64()), 0
+    held: list[pa.RecordBatch] = []
     for batch in batches:
         if rows >= _ROWS_AT_ONCE:
             yield to_frame(held)

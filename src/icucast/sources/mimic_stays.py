@@ -34,7 +34,7 @@ def read_stays(tables: dict[str, Table], min_age: float, audit: Audit) -> pl.Dat
     adults = stays.filter(pl.col("start").is_not_null(), pl.col("age") >= min_age)
     if adults.is_empty():
         raise InputError(f"{icustays.path}: no stay has a patient aged {min_age:g} or more. "
-                         f"Lower --min-age, or check that {tables['patients'].path.name} belongs to it.")  # fmt: skip
+                         "Lower --min-age, or check the patients table.")  # fmt: skip
     audit.flow.append((f"aged {min_age:g} or more", len(adults)))
     audit.count(icustays.path.name, f"under {min_age:g}, or of unknown age", len(stays) - len(adults))
     audit.count(icustays.path.name, KEPT, len(adults))

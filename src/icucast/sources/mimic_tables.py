@@ -40,8 +40,8 @@ class Table:
     def batches(self, required: list[str], optional: tuple[str, ...] = ()) -> Iterator[pa.RecordBatch]:
         """The rows, a few megabytes at a time. An optional column that the file lacks is all null."""
         if missing := [name for name in required if name not in self.header]:
-            raise InputError(f"{self.path} has no column {listing(missing)}, only "
-                             f"{listing(self.header.values()) or 'none'}. Use the file as distributed.")  # fmt: skip
+            raise InputError(f"{self.path} has no column {listing(missing)}. "
+                             "Use the file as distributed, with its header.")  # fmt: skip
         names = [*required, *optional]
         types = {self.header.get(name, name): _TYPES.get(name, pa.float64()) for name in names}
         options = pyarrow.csv.ConvertOptions(
