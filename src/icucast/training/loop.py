@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -77,9 +79,49 @@ def play(round: Round, state: Any, data: Any, key: PRNGKeyArray, number: Array) 
     return round(state, data, jax.random.fold_in(key, number))
 
 
-# How a round is run. A study on a GPU swaps in a runner that plays like rounds of many models at once.
-runner: ContextVar[Callable[..., tuple[Any, Record]]] = ContextVar("runner")
+@dataclass
+class Training:
+    """One training under way: what it plays, what it has recorded, and its best checkpoint."""
+
+    round: Round
+    start: Any
+    data: Any
+    key: PRNGKeyArray
+    rounds: int
+    patience: int | None
+    advance: Callable[[], None]
+    history: list[dict[str, np.ndarray]] = field(default_factory=list)
+    chosen: int = 0
+    best: Any = None
+    diverged: bool = False
+
+    def goes_on(self, state: Any, record: dict[str, np.ndarray]) -> bool:
+        """Take note of a round. Is another one wanted?"""
+        number = len(self.history)
+        self.history.append(record)
+        self.diverged = not all(np.isfinite(value).all() for value in record.values())
+        if not number or record.get("validation", 0) <= self.history[self.chosen].get("validation", 0):
+            self.best, self.chosen = state, number
+        self.advance()
+        stalled = self.patience is not None and number - self.chosen >= self.patience
+        return not (self.diverged or stalled or number + 1 >= self.rounds)
+
+
 _compiled = eqx.filter_jit(play)
+
+
+def alone(training: Training) -> None:
+    """Play a training to its end."""
+    state = training.start
+    for number in count():
+        turn = np.asarray(number, np.uint32)
+        state, record = _compiled(training.round, state, training.data, training.key, turn)
+        if not training.goes_on(state, jax.device_get(record)):
+            return
+
+
+# `together` swaps in a runner that plays like trainings of many models at once.
+runner: ContextVar[Callable[[Training], None]] = ContextVar("runner", default=alone)
 
 
 def train(
@@ -95,20 +137,12 @@ def train(
 
     Stops early after `patience` rounds without a better one.
     """
-    run, history = runner.get(_compiled), list[dict[str, np.ndarray]]()
-    best, chosen = state, 0
     with progress(stage, rounds) as advance:
-        for number in range(rounds):
-            state, record = run(round, state, data, key, np.asarray(number, np.uint32))
-            history.append(jax.device_get(record))
-            if not all(np.isfinite(value).all() for value in history[-1].values()):
-                raise InputError(
-                    f"The loss diverged in {stage}, by step {(number + 1) * round.steps}. Lower the learning rate."
-                )
-            if history[-1].get("validation", 0) <= history[chosen].get("validation", 0):
-                best, chosen = state, number
-            advance()
-            if patience is not None and number - chosen >= patience:
-                break
+        training = Training(round, state, data, key, rounds, patience, advance)
+        runner.get()(training)
+    history = training.history
+    steps = round.steps * np.arange(1, len(history) + 1)
+    if training.diverged:
+        raise InputError(f"The loss diverged in {stage}, by step {steps[-1]}. Lower the learning rate.")
     records = {name: np.stack([record[name] for record in history]) for name in history[0]}
-    return best, Curve(stage, round.steps * np.arange(1, len(history) + 1), records, chosen)
+    return training.best, Curve(stage, steps, records, training.chosen)

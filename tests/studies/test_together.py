@@ -1,0 +1,96 @@
+"""Training under `vmap` gives what training one by one gives."""
+
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from icucast.errors import InputError
+from icucast.training import together as module
+from icucast.training.loop import Round, train
+from icucast.training.together import together
+
+TARGET = np.array([1.0, -2.0, 3.0], np.float32)
+
+
+class Approach(Round):
+    """Noisy steps toward a target. Validation prefers half way there, so each rate stops in its own round."""
+
+    rate: jax.Array = eqx.field(converter=jnp.asarray)
+    steps: int = eqx.field(static=True, default=1)
+
+    def __call__(self, place, target, key):
+        place = place + self.rate * (target - place) + 0.01 * jax.random.normal(key, place.shape)
+        return place, {"loss": jnp.sum(place - target), "validation": jnp.sum((place - target / 2) ** 2)}
+
+
+def approach(rate, seed=0, target=TARGET):
+    start = np.zeros(len(target), np.float32)
+    place, _ = train(Approach(rate), start, target, jax.random.key(seed), 40, "first", patience=2)
+    return train(Approach(rate / 2), place / 4, target, jax.random.key(seed), 40, "second", patience=2)
+
+
+JOBS = [partial(approach, rate, seed) for seed, rate in enumerate((0.05, 0.1, 0.2, 0.4))]
+
+
+def assert_as_alone(jobs, results):
+    for job, (place, curve) in zip(jobs, results, strict=True):
+        expected, expected_curve = job()
+        np.testing.assert_allclose(place, expected, rtol=1e-5)
+        np.testing.assert_allclose(curve.records["loss"], expected_curve.records["loss"], rtol=1e-5)
+        assert curve.chosen == expected_curve.chosen
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The size of the group and the data that was not mapped, for each stacked round."""
+    seen, play_all = [], module._play_all
+
+    def watched(states, own, shared, number):
+        seen.append((len(states), shared[1]))
+        return play_all(states, own, shared, number)
+
+    monkeypatch.setattr(module, "_play_all", watched)
+    return seen
+
+
+def test_members_stop_in_their_own_rounds_within_one_shape(calls):
+    results = together(JOBS)
+    assert_as_alone(JOBS, results)
+    assert len({len(curve.steps) for _, curve in results}) > 2
+    assert {size for size, _ in calls} == {4}
+    assert all(data is TARGET for _, data in calls)
+
+
+def test_other_shapes_and_own_data_form_their_own_groups(calls):
+    jobs = [partial(approach, 0.1, 0, target) for target in (TARGET, TARGET[:2], 2 * TARGET, -TARGET)]
+    assert_as_alone(jobs, together(jobs))
+    assert set(calls) == {(3, None)}
+
+
+def test_a_failed_job_stops_no_other():
+    diverged, broken, plain, *rest = together([partial(approach, 1e30), lambda: 1 / 0, lambda: 7, *JOBS[:3]])
+    assert isinstance(diverged, InputError) and "diverged" in str(diverged)
+    assert isinstance(broken, ZeroDivisionError) and plain == 7
+    assert_as_alone(JOBS[:3], rest)
+
+
+def test_groups_are_cut_to_the_devices_memory(calls, monkeypatch):
+    monkeypatch.setattr(module, "device_memory", lambda: 4 * 2 * TARGET.nbytes)
+    together([partial(approach, 0.1, 0, TARGET * scale) for scale in range(1, 5)])
+    assert {size for size, _ in calls} == {2}
+
+
+def test_a_group_that_runs_out_of_memory_starts_again_in_halves(monkeypatch):
+    play_all = module._play_all
+
+    def cramped(states, own, shared, number):
+        if len(states) > 2 and number == 1:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return play_all(states, own, shared, number)
+
+    monkeypatch.setattr(module, "_play_all", cramped)
+    assert_as_alone(JOBS, together(JOBS))
