@@ -42,9 +42,12 @@ class Classifier(OutcomeNetwork):
         self.head = Linear(2 * encoder.width, outcomes, key, gain=0.1)
 
     def __call__(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Scores:
-        states = self.encoder(inputs)
-        pooled = jnp.concatenate([states, mean_so_far(states)], axis=-1)
+        pooled = self.pooled(inputs)
         return self.head(dropout(pooled, self.dropout, key, (1, *pooled.shape[1:])))
+
+    def pooled(self, inputs: Inputs) -> Float[Array, "hour stay state"]:
+        states = self.encoder(inputs)
+        return jnp.concatenate([states, mean_so_far(states)], axis=-1)
 
 
 def label_losses(scores: Scores, labels: Scores, binary: Bool[Array, " outcome"]) -> Scores:

@@ -10,6 +10,7 @@ from icucast.cohort.cohort import Cohort, Variable
 from icucast.cohort.scaling import Kind, Scaling
 from icucast.errors import InputError
 from icucast.networks.forecaster import DenseForecaster, Forecaster
+from icucast.networks.sequence import SequenceForecaster
 from icucast.recipes.features import Features
 from icucast.recipes.settings import Settings, setting
 from icucast.stored import stored
@@ -30,6 +31,7 @@ class Pretrained:
     forecasters: tuple[Forecaster, ...]
     features: Features
     curves: tuple[Curve, ...] = ()
+    weights: np.ndarray | None = None  # [channel] of the forecasts, where the encoders come from another run
 
     @classmethod
     def of(
@@ -52,6 +54,7 @@ class Pretraining(Settings):
     rate: float = setting(8e-3, 1e-9, 1e3)
     hidden: float = setting(0.3, 0, 0.95)  # the chance that a channel is hidden from the encoder
     scaling: Kind = setting("ranks", choices=("ranks", "z-scores"))
+    network: str = setting("dense", choices=("dense", "sequence"))
 
     def run(self, cohort: Cohort, seed: int) -> Pretrained:
         """Learn from each stay's events up to its last prediction time."""
@@ -70,7 +73,8 @@ class Pretraining(Settings):
 
     def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:
         """An untrained one."""
-        return DenseForecaster(inputs, channels, self.width, self.hidden, key)
+        kind = DenseForecaster if self.network == "dense" else SequenceForecaster
+        return kind(inputs, channels, self.width, self.hidden, key)
 
     def trained(
         self, scaling: Scaling, windows: Windows, weights: np.ndarray, key: jax.Array
