@@ -77,7 +77,7 @@ class Model:
                 independent_weights(truth, weight, patient[held], outcome.binary) if held.any() else weight
             )
             line = Calibration.fit(fit.held_out[held, index], truth, weight, outcome.binary)
-            calibrations.append(line.rescaled(mean[index], spread[index]))
+            calibrations.append(line.rescaled(float(mean[index]), float(spread[index])))
         times = Times.of(examples.time[examples.labelled], cohort.step)
         learned = (fit.predictor, tuple(calibrations), pretrained.curves + fit.curves, fit.forecast_weights)
         return cls(name, method, cohort.source, cohort.outcomes, times, pretrained, *learned)
