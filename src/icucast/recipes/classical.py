@@ -42,7 +42,7 @@ class Classical(Method):
         outcomes = labelled_rows(cohort, pretrained.features, seed)
 
         def of_outcome(rows: Rows) -> tuple[Readout | Trees, np.ndarray]:
-            return cross_fitted(rows, lambda part, _: self.learn(part, len(rows), seed), _score)
+            return cross_fitted(rows, lambda part, _: self.learn(part, len(rows.labels), seed), _score)
 
         learned, held_out = zip(*map(of_outcome, outcomes), strict=True)
         return as_fit(ClassicalPredictor(learned), cohort, outcomes, held_out)

@@ -30,9 +30,6 @@ class Rows(NamedTuple):
     patient: np.ndarray  # index among the cohort's patients
     fold: np.ndarray  # of the inner folds, or -1 for rows that no inner fold holds out
 
-    def __len__(self) -> int:
-        return len(self.labels)
-
     def where(self, chosen: np.ndarray) -> "Rows":
         columns = Columns(*(part[chosen] for part in self.columns))
         return Rows(
@@ -87,7 +84,7 @@ def cross_fitted(
 
     held = np.unique(rows.fold[rows.fold >= 0])
     learned, *scores = each(fit, [None, *held])
-    held_out = np.full((len(rows), *np.shape(scores[0])[1:]), np.nan)  # type: ignore[arg-type]
+    held_out = np.full((len(rows.labels), *np.shape(scores[0])[1:]), np.nan)  # type: ignore[arg-type]
     for fold, part in zip(held, scores, strict=True):
         held_out[rows.fold == fold] = part
     return learned, held_out  # type: ignore[return-value]
