@@ -1,0 +1,33 @@
+"""The one template environment. Everything that a template prints is escaped unless it is a chart."""
+
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from icucast.report import wording
+
+_FORMATS = ("fixed", "signed", "number", "percent", "count", "counted", "span", "interval")
+
+
+def render(template: str, /, **context: Any) -> Markup:
+    """A template of `report/templates`. The formats of `wording.py` are there as filters and as names."""
+    return Markup(_environment().get_template(template).render(context))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("icucast.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    formats = {name: getattr(wording, name) for name in _FORMATS}
+    environment.filters |= formats
+    environment.tests["known"] = wording.known
+    environment.globals |= formats | {"version": version("icucast")}
+    return environment

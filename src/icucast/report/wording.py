@@ -1,0 +1,56 @@
+"""Figures as text, for pages and for the terminal."""
+
+from collections.abc import Callable, Mapping
+from math import floor, isfinite, log10
+
+UNKNOWN = "\N{EN DASH}"
+Format = Callable[[float], str]
+
+
+def known(value: float | None) -> bool:
+    return value is not None and isfinite(value)
+
+
+def fixed(value: float | None, digits: int = 3, sign: str = "") -> str:
+    if value is None or not isfinite(value):
+        return UNKNOWN
+    return f"{value:{sign}z,.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def signed(value: float | None, digits: int = 3) -> str:
+    return fixed(value, digits, "+")
+
+
+def number(value: float | None) -> str:
+    """To three significant digits, or whole where it has more."""
+    if value is None or not isfinite(value) or value == 0:
+        return fixed(value, 0)
+    text = fixed(value, min(max(2 - floor(log10(abs(value))), 0), 9))
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    """A share that is neither 0 nor 1 gets a digit more before it would read as one of them."""
+    if share is None or not isfinite(share):
+        return UNKNOWN
+    rounds_away = 0 < min(share, 1 - share) < 0.01
+    return fixed(100 * share, max(digits, rounds_away)) + "%"
+
+
+def count(value: float | None) -> str:
+    return fixed(value, 0)
+
+
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'s' * (value != 1)}"
+
+
+def span(estimate: Mapping[str, float], form: Format = fixed) -> str:
+    return f"{form(estimate['low'])} to {form(estimate['high'])}" if known(estimate["low"]) else "no interval"
+
+
+def interval(estimate: Mapping[str, float] | None, form: Format = fixed) -> str:
+    """Such as "0.831 (0.790 to 0.866)"."""
+    if estimate is None or not known(estimate["value"]):
+        return "not estimable"
+    return f"{form(estimate['value'])} ({span(estimate, form)})"
