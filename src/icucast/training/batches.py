@@ -15,6 +15,7 @@ from icucast.cohort.scaling import Scaling
 from icucast.cohort.splits import sampled
 from icucast.networks.forecaster import Inputs, Lengths
 from icucast.networks.heads import OutcomeNetwork, label_losses
+from icucast.training.ranking import mean_auroc
 
 WINDOW = 48  # steps; pretraining cuts longer stays into pieces
 WINDOW_CELLS = 200_000_000  # the most input cells held for pretraining; a larger cohort is sampled
@@ -124,16 +125,20 @@ class Labelled(NamedTuple):
             losses += self._summed(network, bucket, drawn, noise_key) * bucket.count / share
         return losses
 
-    def losses(self, network: OutcomeNetwork, key: PRNGKeyArray | None = None) -> Float[Array, " outcome"]:
-        """Each outcome's mean loss over all the labels."""
+    def assess(self, network: OutcomeNetwork) -> tuple[Array, Array]:
+        """Over all the labels: the sum of the outcomes' mean losses, and their mean AUROC."""
 
-        def of_bucket(bucket: Bucket) -> Array:
-            chunks = jnp.arange(len(bucket.length)).reshape(-1, CHUNK)
-            return jax.lax.map(
-                jax.checkpoint(lambda rows: self._summed(network, bucket, rows, key)), chunks
-            ).sum(0)
+        def of_bucket(bucket: Bucket) -> tuple[Array, ...]:
+            def score(rows: Array) -> Array:
+                length = jnp.maximum(bucket.length[rows], 1)
+                return network(bucket.inputs[rows].swapaxes(0, 1), length, None).swapaxes(0, 1)
 
-        return jnp.stack([of_bucket(bucket) for bucket in self.buckets]).sum(axis=0)
+            scores = jax.lax.map(score, jnp.arange(len(bucket.length)).reshape(-1, CHUNK))
+            return tuple(part.reshape(-1, len(self.binary)) for part in (scores, bucket.labels, bucket.weight))
+
+        scores, labels, weight = map(jnp.concatenate, zip(*map(of_bucket, self.buckets), strict=True))
+        loss = (weight * label_losses(scores, labels, self.binary)).sum()
+        return loss, mean_auroc(scores, labels, weight, self.binary)
 
     def _summed(
         self, network: OutcomeNetwork, bucket: Bucket, rows: Array, key: PRNGKeyArray | None

@@ -145,4 +145,6 @@ def train(
     if training.diverged:
         raise InputError(f"The loss diverged in {stage}, by step {steps[-1]}. Lower the learning rate.")
     records = {name: np.stack([record[name] for record in history]) for name in history[0]}
+    if "auroc" in records and not records["auroc"].any():  # the held-out labels had nothing to rank
+        del records["auroc"]
     return training.best, Curve(stage, steps, records, training.chosen)

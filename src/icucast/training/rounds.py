@@ -46,7 +46,8 @@ class OnLabels(Round):
             return network.objective(fitting.batch_losses(network, key, self.batch))
 
         learner, mean_loss = self.optimiser.descend(loss, learner, key, self.steps)
-        return learner, {"loss": mean_loss, "validation": validation.losses(learner.network).sum()}
+        held_out, auroc = validation.assess(learner.network)
+        return learner, {"loss": mean_loss, "validation": held_out, "auroc": auroc}
 
 
 @eqx.filter_jit

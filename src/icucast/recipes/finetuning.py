@@ -1,0 +1,174 @@
+"""`pretrain-all`: pretrain on every forecast, then fine-tune. AutoSelect and its other baselines change only
+how the encoder is pretrained, so all have one budget of forecast steps, one head and one checkpoint rule."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.scaling import Scaling
+from icucast.errors import InputError
+from icucast.networks.forecaster import Forecaster
+from icucast.networks.heads import Classifier
+from icucast.recipes.gated_head import Encoded, with_gated_head
+from icucast.recipes.method import Fit
+from icucast.recipes.neural import NetworkPredictor, Neural, Split
+from icucast.recipes.pretraining import Pretrained, Pretraining
+from icucast.recipes.settings import setting
+from icucast.stored import stored
+from icucast.training.batches import Windows
+from icucast.training.curve import Curve
+from icucast.training.hypergradients import Material
+from icucast.training.loop import AdamW, Learner
+from icucast.training.rounds import OnForecasts, begin
+
+PRETRAINING = {"encoders": 1, "steps": 1200}
+PAPER = {
+    **{"pretraining.network": "sequence", "pretraining.scaling": "z-scores", "pretraining.width": 70},
+    **{"pretraining.steps": 5000, "pretraining.batch": 32, "pretraining.rate": 5e-3, "pretraining.hidden": 0},
+    **{"ridge": False, "steps": 2000, "patience": 10, "batch": 32, "rate": 1e-3, "decay": 0, "dropout": 0},
+}
+
+
+class Start(NamedTuple):
+    """Where fine-tuning begins."""
+
+    forecaster: Forecaster
+    weights: np.ndarray  # [channel] of the forecasts, adding up to 1
+    curves: tuple[Curve, ...] = ()
+
+
+class Job(NamedTuple):
+    """One fit's labels and inputs."""
+
+    cohort: Cohort
+    scaling: Scaling
+    split: Split
+    seed: int
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.key(self.seed)
+
+    def material(self) -> Material:
+        return Material(Windows.of(self.cohort, self.scaling), self.split.fitting, self.split.validation)
+
+
+@stored
+@dataclass(frozen=True)
+class FineTuned(NetworkPredictor):
+    forecaster: Forecaster  # as it was before fine-tuning, for other outcomes to start from
+    weights: np.ndarray  # [channel] that it was trained with
+
+
+@stored
+@dataclass(frozen=True)
+class PretrainAll(Neural):
+    pretraining: Pretraining = Pretraining(**PRETRAINING)  # type: ignore[arg-type]  # noqa: RUF009 (frozen)
+    steps: int = setting(400, 1)
+    patience: int = setting(4, 1)
+    rate: float = setting(3e-4, 1e-9, 1e3)
+    ridge: bool = setting(True)  # fit the head in closed form before fine-tuning, and on all labels after it
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
+
+    def __post_init__(self) -> None:
+        if self.pretraining.encoders != 1:
+            raise InputError("This method fine-tunes one encoder. Leave pretraining.encoders at 1.")
+
+    def network(self, inputs: int, outcomes: int, key: jax.Array) -> Classifier:
+        raise TypeError("The network starts from a pretrained encoder.")
+
+    def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
+        job = Job(cohort, pretrained.scaling, self.split(cohort, pretrained.scaling, seed), seed)
+        if pretrained.weights is None:
+            channels = pretrained.scaling.channels
+            start = self.guided(Start(pretrained.forecasters[0], np.full(channels, 1 / channels)), job)
+        else:
+            start = Start(pretrained.forecasters[0], pretrained.weights)
+        classifier, _ = self.headed(start, job)
+        classifier, curve = self.trained(learner(classifier), job.split, job.key, "fine-tuning")
+        held_out = self.finished(classifier, cohort, pretrained, job.split, seed).held_out
+        weights = np.tile(start.weights, (len(cohort.outcomes), 1))
+        if self.ridge:
+            classifier, weights = self._ridge(classifier, start, cohort, job)
+        predictor = FineTuned(classifier, start.forecaster, start.weights)
+        shown = weights if self.abilities.forecast_weights else None
+        return Fit(predictor, held_out, (*start.curves, curve), shown)
+
+    def guided(self, start: Start, job: Job) -> Start:
+        """The part of pretraining that looks at labels."""
+        return start
+
+    @property
+    def straying(self) -> float:
+        """How far the head may move the log of each channel's weight."""
+        return 0.0
+
+    def headed(self, start: Start, job: Job) -> tuple[Classifier, np.ndarray]:
+        """A classifier that has seen no held-out label, and its weights [outcome, channel]."""
+        outcomes = len(job.cohort.outcomes)
+        classifier = begin(Classifier, start.forecaster.encoder, outcomes, self.dropout, job.key).network
+        if not self.ridge:
+            return classifier, start.weights[None]
+        return self._ridge(classifier, start, job.cohort.subset(~job.split.held), job)
+
+    def _ridge(
+        self, classifier: Classifier, start: Start, cohort: Cohort, job: Job
+    ) -> tuple[Classifier, np.ndarray]:
+        encoded = Encoded.of(classifier, cohort, job.scaling, job.seed)
+        return with_gated_head(classifier, start.forecaster, encoded, start.weights, self.straying)
+
+
+@stored
+@dataclass(frozen=True)
+class WarmUp(Pretraining):
+    """A pretraining that runs only its first steps without labels, so that folds and budgets share them."""
+
+    unguided: float = setting(0.5, 0.01, 0.9)  # their share of `steps`
+
+    @property
+    def guided_steps(self) -> int:
+        return max(self.steps - self.first().steps, 1)
+
+    def first(self) -> Pretraining:
+        return replace(self.whole(), steps=max(round(self.unguided * self.steps), 1))
+
+    def whole(self) -> Pretraining:
+        """All the steps, without labels."""
+        return Pretraining(**{name: getattr(self, name) for name in Pretraining().settings()})
+
+    def trained(
+        self, scaling: Scaling, windows: Windows, weights: np.ndarray, key: jax.Array
+    ) -> tuple[Forecaster, Curve]:
+        return self.first().trained(scaling, windows, weights, key)
+
+
+@dataclass(frozen=True)
+class Guided(PretrainAll):
+    """Labels guide the rest of the pretraining, in rounds."""
+
+    pretraining: WarmUp = WarmUp(**PRETRAINING)  # type: ignore[arg-type]  # noqa: RUF009 (frozen)
+    forecast_steps: int = setting(50, 1, 10_000)  # in a round: the paper's N_P
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": PAPER | {"pretraining.unguided": 0.02, "forecast_steps": 100}
+    }
+
+    @property
+    def rounds(self) -> int:
+        return -(-self.pretraining.guided_steps // self.forecast_steps)
+
+    def on_forecasts(self, weights: np.ndarray) -> OnForecasts:
+        """One of the `rounds`, which share out the guided steps."""
+        steps = self.pretraining.guided_steps // self.rounds
+        optimiser = AdamW(self.pretraining.rate, decay=0.01, anneal=float(self.rounds * steps))
+        return OnForecasts(optimiser, jax.numpy.asarray(weights), steps, self.pretraining.batch)
+
+
+def learner(network: Any) -> Learner:
+    return begin(_same, network)
+
+
+def _same(network: Any) -> Any:
+    return network
