@@ -1,0 +1,68 @@
+"""A TP-AMTL model's transfer graph as tables. An `hour` is the end of its step, since admission."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.splits import sampled
+from icucast.errors import InputError
+from icucast.model import Model
+from icucast.recipes.tp_amtl import TransferPredictor
+from icucast.recipes.transfer_graph import TransferGraph, graphs
+
+LINKS_AVERAGED = 100 * (4 * 48) ** 2  # over all the stays of a mean graph
+
+
+class TransferTables(NamedTuple):
+    weights: pl.DataFrame  # source, source_hour, target, target_hour, weight; only the links in reach
+    uncertainty: pl.DataFrame  # outcome, hour, epistemic, aleatoric, uncertainty (their sum)
+    sent: pl.DataFrame  # source, hour, target, amount
+    received: pl.DataFrame  # target, hour, source, amount
+
+
+def stay_transfer(model: Model, cohort: Cohort, stay: str) -> TransferTables:
+    """The graph of one stay, up to its last prediction time in the cohort."""
+    own = cohort.subset(cohort.stays.id[cohort.examples.stay] == stay).latest()
+    if not len(own.examples):
+        raise InputError(f"The data has no stay {stay!r} to score. Check its id.")
+    [graph] = _graphs(model, own)
+    names, hours = _names(model), pl.Series(model.step * np.arange(1, len(graph.linked) + 1))
+    weights = _table(
+        {"source": names, "source_hour": hours, "target": names, "target_hour": hours}, weight=graph.weights
+    )
+    variances = {name: getattr(graph, name) for name in ("epistemic", "aleatoric", "uncertainty")}
+    return TransferTables(
+        weights.filter(pl.col("weight") > 0),
+        _table({"outcome": names, "hour": hours}, **variances),
+        _table({"source": names, "hour": hours, "target": names}, amount=graph.sent),
+        _table({"target": names, "hour": hours, "source": names}, amount=graph.received),
+    )
+
+
+def mean_transfer(model: Model, cohort: Cohort) -> pl.DataFrame:
+    """`source`, `target`, `weight`: the mean over hours and over a fixed sample of 10 to 100 of the stays."""
+    cohort, names = cohort.latest(), _names(model)
+    links = (len(names) * cohort.examples.time.mean() / model.step) ** 2
+    chosen = sampled(cohort, int(np.clip(LINKS_AVERAGED / max(links, 1), 10, 100)), "transfer")
+    weight = np.mean([graph.between_outcomes for graph in _graphs(model, chosen)], axis=0)
+    return _table({"source": names, "target": names}, weight=weight)
+
+
+def _graphs(model: Model, cohort: Cohort) -> Iterator[TransferGraph]:
+    if not isinstance(model.predictor, TransferPredictor):
+        raise InputError(f"This {model.name} run has no transfer graph. Train with --method tp-amtl.")
+    return (graph for _, graph in graphs(model.predictor.sampler, model.pretrained.scaling, cohort))
+
+
+def _names(model: Model) -> pl.Series:
+    return pl.Series([outcome.name for outcome in model.outcomes], dtype=pl.String)
+
+
+def _table(axes: dict[str, pl.Series], **columns: np.ndarray) -> pl.DataFrame:
+    """A row for each cell of the arrays, which run along `axes`."""
+    places = np.indices([len(axis) for axis in axes.values()], np.int16).reshape(len(axes), -1)
+    keys = {name: axis.gather(place) for (name, axis), place in zip(axes.items(), places, strict=True)}
+    return pl.DataFrame(keys | {name: values.ravel() for name, values in columns.items()})

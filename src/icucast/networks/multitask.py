@@ -1,0 +1,83 @@
+"""TP-AMTL's baselines: an embedding, a body, a linear head for each outcome, and a weighing of the losses."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from icucast.networks.contexts import Context
+from icucast.networks.forecaster import Inputs, Lengths
+from icucast.networks.heads import Scores
+from icucast.networks.layers import Linear
+from icucast.networks.noise import Jitter, Noise, NoisyNetwork
+from icucast.stored import stored
+
+Losses = Float[Array, " outcome"]
+
+
+@stored
+class KendallWeighing(eqx.Module):
+    """Equation 28 (Kendall et al., 2018): each loss is divided by a variance that is learned."""
+
+    log_variance: Losses
+
+    def __init__(self, outcomes: int) -> None:
+        self.log_variance = jnp.zeros(outcomes)
+
+    def __call__(self, losses: Losses, head: Linear) -> Float[Array, ""]:
+        return (jnp.exp(-self.log_variance) * losses + self.log_variance / 2).sum()
+
+
+@stored
+class AsymmetricWeighing(eqx.Module):
+    """AMTL (Lee et al., 2016): each outcome's head is pulled toward a mix of the others', and an outcome pays
+    for what it lends in proportion to its loss."""
+
+    links: Float[Array, "source target"]  # before the softplus that keeps them positive
+    sparsity: float = eqx.field(static=True)  # their mu
+    coupling: float = eqx.field(static=True)  # their lambda
+
+    def __init__(self, outcomes: int, sparsity: float, coupling: float) -> None:
+        self.links, self.sparsity, self.coupling = jnp.full((outcomes, outcomes), -2.0), sparsity, coupling
+
+    def __call__(self, losses: Losses, head: Linear) -> Float[Array, ""]:
+        lent = jax.nn.softplus(self.links) * ~np.eye(len(losses), dtype=bool)
+        misfit = ((head.weight - head.weight @ lent) ** 2).sum()
+        return (1 + self.sparsity * lent.sum(axis=1)) @ losses + self.coupling * misfit
+
+
+Weighing = KendallWeighing | AsymmetricWeighing | None  # none adds the losses up
+
+
+@stored
+class MultiTaskNetwork(NoisyNetwork):
+    embedding: Linear
+    body: Context
+    head: Linear
+    weighing: Weighing
+    jitter: Jitter
+
+    def __init__(
+        self,
+        inputs: int,
+        outcomes: int,
+        width: int,
+        body: Context,
+        weighing: Weighing,
+        jitter: Jitter,
+        key: PRNGKeyArray,
+    ) -> None:
+        embedding_key, head_key = jax.random.split(key)
+        self.embedding, self.head = (
+            Linear(inputs, width, embedding_key, 2.0),
+            Linear(width, outcomes, head_key),
+        )
+        self.body, self.weighing, self.jitter = body, weighing, jitter
+
+    def scores(self, inputs: Inputs, length: Lengths, noise: Noise) -> Scores:
+        scores = self.head(self.body(self.embedding(noise.drop(inputs, 0)), length, noise))
+        return jnp.broadcast_to(scores, (len(inputs), *scores.shape[1:]))
+
+    def objective(self, losses: Losses) -> Float[Array, ""]:
+        return losses.sum() if self.weighing is None else self.weighing(losses, self.head)
