@@ -4,10 +4,15 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from icucast.errors import InputError, listing
+from icucast.recipes.autoselect import AutoSelect, CoTrain, PretrainSome
+from icucast.recipes.autosem import AutoSem
 from icucast.recipes.classical import Boosting, Logistic
+from icucast.recipes.finetuning import PretrainAll
 from icucast.recipes.method import Method
+from icucast.recipes.multitask import AsymmetricBaseline, Baseline, UncertainBaseline
 from icucast.recipes.neural import Supervised
 from icucast.recipes.stack import Stack
+from icucast.recipes.tp_amtl import TpAmtl
 
 
 class Entry(NamedTuple):
@@ -21,7 +26,29 @@ METHODS: dict[str, Entry] = {
     "boosting": Entry(Boosting(), "LightGBM on the same summaries"),
     "supervised": Entry(Supervised(), "an LSTM trained on the labels alone"),
     # AutoSelect, its baselines and its ablations
+    "autoselect": Entry(AutoSelect(), "learns which forecasts to pretrain on, then fine-tunes"),
+    "pretrain-all": Entry(PretrainAll(), "pretrains on every forecast alike, then fine-tunes"),
+    "pretrain-top": Entry(PretrainSome(), "pretrains on the forecasts that autoselect ranks highest"),
+    "pretrain-down": Entry(PretrainSome(on_top=False), "pretrains on all the other forecasts"),
+    "cotrain": Entry(CoTrain(), "trains on forecasts and labels together, then fine-tunes"),
+    "autosem": Entry(AutoSem(), "a bandit picks the forecasts and a Gaussian process mixes them"),
     # TP-AMTL, its ablations and its baselines
+    "tp-amtl": Entry(TpAmtl(), "outcomes borrow each other's uncertain features, from past to future"),
+    "amtl-intratask": Entry(TpAmtl(other_outcomes=False), "tp-amtl with transfer within each outcome only"),
+    "amtl-samestep": Entry(TpAmtl(earlier_hours=False), "tp-amtl with transfer within each hour only"),
+    "td-amtl": Entry(TpAmtl(epistemic=False, aleatoric=False), "tp-amtl without uncertainty"),
+    "tp-amtl-unconstrained": Entry(TpAmtl(later_hours=True), "tp-amtl with transfer from later hours too"),
+    "tp-amtl-epistemic": Entry(TpAmtl(aleatoric=False), "tp-amtl that samples dropout only"),
+    "tp-amtl-aleatoric": Entry(TpAmtl(epistemic=False), "tp-amtl that samples Gaussian noise only"),
+    "stl-lstm": Entry(Baseline(separate=True), "an LSTM for each outcome"),
+    "stl-retain": Entry(Baseline(body="retain", separate=True), "a RETAIN network for each outcome"),
+    "stl-ua": Entry(UncertainBaseline(separate=True), "uncertainty-aware attention for each outcome"),
+    "mtl-lstm": Entry(Baseline(), "one LSTM for all outcomes"),
+    "mtl-transformer": Entry(Baseline(body="transformer"), "one Transformer block for all outcomes"),
+    "mtl-retain": Entry(Baseline(body="retain"), "one RETAIN network for all outcomes"),
+    "mtl-ua": Entry(UncertainBaseline(), "one uncertainty-aware attention network for all outcomes"),
+    "mtl-retain-kendall": Entry(Baseline(body="retain", kendall=True), "mtl-retain with learned loss weights"),
+    "amtl-lstm": Entry(AsymmetricBaseline(), "mtl-lstm with transfer between its heads, led by their losses"),
 }
 
 
