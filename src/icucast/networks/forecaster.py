@@ -14,6 +14,7 @@ from icucast.stored import stored
 Inputs = Float[Array, "hour stay input"]  # as `Scaling.inputs` lays them out
 Lengths = Int[Array, " stay"]
 HORIZONS = ((1, 2), (3, 8), (9, 24))  # the first and last step ahead that each forecast covers
+STRIDE = 3  # training forecasts from every third hour; neighbours would teach nearly the same
 
 
 class Forecaster(eqx.Module):
@@ -42,21 +43,25 @@ class DenseForecaster(Forecaster):
     def losses(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Float[Array, " channel"]:
         hours, stays, _ = inputs.shape
         values, measured = inputs[..., : self.channels], inputs[..., self.channels : 2 * self.channels]
-        ahead = np.arange(hours) - np.arange(hours)[:, None]
+        origins = np.arange(0, hours, STRIDE)
+        ahead = np.arange(hours) - origins[:, None]
         covers = np.stack([(first <= ahead) & (ahead <= last) for first, last in HORIZONS], axis=1)
         count, total = (
             jnp.einsum("thu,usc->tshc", covers.astype(inputs.dtype), part)
             for part in (measured, measured * values)
         )
         seen = jnp.minimum(count, 1)
-        ends = np.arange(hours)[:, None, None] + np.array([last for _, last in HORIZONS])
+        ends = origins[:, None, None] + np.array([last for _, last in HORIZONS])
         complete = (ends < length[:, None])[..., None]  # only then does "not measured" mean anything
 
-        forecasts = self.readout(self.encoder(hide_channels(inputs, self.channels, self.hidden, key)))
+        states = self.encoder(hide_channels(inputs, self.channels, self.hidden, key))
+        forecasts = self.readout(states[::STRIDE])
         mean, chance = (part.reshape(seen.shape) for part in jnp.split(forecasts, 2, axis=-1))
         value_error = _column_sums(seen * (mean - total / jnp.maximum(count, 1)) ** 2)
         measured_error = _column_sums(complete * (jax.nn.softplus(chance) - seen * chance))
-        floor = 0.02 * hours * stays * len(HORIZONS)  # keeps a rare channel's few targets from dominating
+        floor = (
+            0.02 * len(origins) * stays * len(HORIZONS)
+        )  # keeps a rare channel's few targets from dominating
         return value_error / (_column_sums(seen) + floor) + 0.5 * measured_error / (complete.sum() + floor)
 
 

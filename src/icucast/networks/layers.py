@@ -94,35 +94,39 @@ def _halves(gates: Array) -> Array:
     return jnp.repeat(jnp.array([0.5, 0.5, 1.0, 0.5], gates.dtype), gates.shape[-1] // 4)
 
 
-def _cell(squashed: Array, cell: Array) -> Carry:
+def _gates(squashed: Array) -> tuple[Array, Array, Array, Array]:
     let_in, keep, candidate, let_out = jnp.split(squashed, 4, axis=-1)
-    cell = (1 + keep) / 2 * cell + (1 + let_in) / 2 * candidate
-    return (1 + let_out) / 2 * jnp.tanh(cell), cell
+    return (1 + let_in) / 2, (1 + keep) / 2, candidate, (1 + let_out) / 2
 
 
 def _recur_forward(weight: Array, drive: Array, carry: Carry) -> tuple[Carry, tuple]:
     def hour(carry: Carry, drive: Array) -> tuple[Carry, tuple[Carry, Array]]:
         squashed = jnp.tanh((drive + carry[0] @ weight) * _halves(drive))
-        carry = _cell(squashed, carry[1])
+        let_in, keep, candidate, let_out = _gates(squashed)
+        cell = keep * carry[1] + let_in * candidate
+        carry = let_out * jnp.tanh(cell), cell
         return carry, (carry, squashed)
 
     after, squashed = jax.lax.scan(hour, carry, drive)[1]
     before = [jnp.concatenate([first[None], rest[:-1]]) for first, rest in zip(carry, after, strict=True)]
-    return after, (weight, squashed, *before)
+    return after, (weight, squashed, *before, jnp.tanh(after[1]))
 
 
 def _recur_backward(saved: tuple, changes: Carry) -> tuple[Array, Array, Carry]:
-    weight, squashed, states, cells = saved
+    weight, squashed, states, cells, shown_cells = saved
     transposed = weight.T
 
-    def hour(later: Carry, now: tuple[Carry, Array, Array]) -> tuple[Carry, Array]:
-        change, squashed, cell = now
-        of_squashed, of_cell = jax.vjp(_cell, squashed, cell)[1]((later[0] + change[0], later[1] + change[1]))
-        of_drive = of_squashed * (1 - squashed**2) * _halves(squashed)
-        return (of_drive @ transposed, of_cell), of_drive
+    def hour(later: Carry, now: tuple[Carry, Array, Array, Array]) -> tuple[Carry, Array]:
+        change, squashed, cell_before, shown = now
+        let_in, keep, candidate, let_out = _gates(squashed)
+        of_state = later[0] + change[0]
+        of_cell = later[1] + change[1] + of_state * let_out * (1 - shown**2)
+        of_gates = [of_cell * candidate, of_cell * cell_before, of_cell * let_in, of_state * shown]
+        of_drive = jnp.concatenate(of_gates, axis=-1) * (1 - squashed**2) * _halves(squashed) ** 2
+        return (of_drive @ transposed, of_cell * keep), of_drive
 
-    rest = jnp.zeros_like(states[0])
-    of_carry, of_drive = jax.lax.scan(hour, (rest, rest), (changes, squashed, cells), reverse=True)
+    rest, hours = jnp.zeros_like(states[0]), (changes, squashed, cells, shown_cells)
+    of_carry, of_drive = jax.lax.scan(hour, (rest, rest), hours, reverse=True)
     return _rows(states).T @ _rows(of_drive), of_drive, of_carry
 
 

@@ -10,7 +10,7 @@ from icucast.cohort.hourly import Hourly
 from icucast.recipes.features import Columns
 from icucast.recipes.memory import Memory
 from icucast.recipes.method import Estimates, Fit, Method, Predictor
-from icucast.recipes.pretraining import Pretrained
+from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.readout import Prior, Readout, fit_readout
 from icucast.recipes.settings import setting
 from icucast.recipes.tabular import Rows, as_fit, cross_fitted, labelled_rows
@@ -34,6 +34,8 @@ def _score(learned: Readout | Trees, columns: Columns) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Classical(Method):
+    pretraining: Pretraining = Pretraining(encoders=0, severity=False)  # noqa: RUF009 (frozen)
+
     @abstractmethod
     def learn(self, rows: Rows, labels: int, seed: int) -> Readout | Trees:
         """Fit one outcome on some of its `labels` rows."""

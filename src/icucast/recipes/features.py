@@ -11,15 +11,19 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly, blocks
 from icucast.cohort.scaling import Scale, Scaling, running
 from icucast.cohort.splits import sampled
-from icucast.networks.forecaster import DenseForecaster, Forecaster
+from icucast.networks.forecaster import HORIZONS, DenseForecaster, Forecaster
 from icucast.networks.layers import Carry
 from icucast.recipes.memory import Memory
+from icucast.recipes.severity import Severity
 from icucast.recipes.summaries import table, table_owners
 from icucast.stored import stored
 from icucast.training.batches import apply, apply_to_stays
+from icucast.workers import each
 
 SAMPLE = 2000  # examples that the columns' scales are taken from
 RECENT = 12  # steps
+SEVERITY = "severity scores"
+POOLED = "all variables together"  # the encoders' states
 
 
 class Columns(NamedTuple):
@@ -34,32 +38,39 @@ class Columns(NamedTuple):
 class Features:
     scaling: Scaling
     forecasters: tuple[Forecaster, ...]
-    terms: tuple[str, ...]  # what a score is split into: channels, facts, time, and the pooled states
+    severity: Severity | None
+    terms: tuple[str, ...]  # what a score is split into: channels, facts, time, `SEVERITY` and `POOLED`
     owner: np.ndarray  # [standard column] its term
     ranks: Scale
     centre: np.ndarray
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, cohort: Cohort, scaling: Scaling, forecasters: tuple[Forecaster, ...]) -> Self:
+    def fit(
+        cls, cohort: Cohort, scaling: Scaling, forecasters: tuple[Forecaster, ...], severity: bool
+    ) -> Self:
+        scores = Severity.of(cohort) if severity else None
         sample = sampled(cohort, SAMPLE, "features")
         sample = sample.subset(np.sort(np.random.default_rng(0).permutation(len(sample.examples))[:SAMPLE]))
         grids = list(blocks(sample))
-        ranks = Scale.fit(np.concatenate([table(hourly, cohort.step) for hourly in grids]))
-        terms = (*cohort.channels, *cohort.facts, "hours since admission", "all variables together")
-        owner = table_owners(len(cohort.channels), len(cohort.facts))
+        ranks = Scale.fit(np.concatenate(each(lambda hourly: table(hourly, cohort.step, scores), grids)))
+
+        terms = [*cohort.channels, *cohort.facts, "hours since admission"]
+        owner = table_owners(len(cohort.channels), len(cohort.facts)).tolist()
+        if scores:
+            owner += [len(terms)] * (len(ranks.knots) - len(owner))
+            terms.append(SEVERITY)
         if forecasters:
-            forecasts = sum(
-                len(one.readout.bias) for one in forecasters[:1] if isinstance(one, DenseForecaster)
-            )
-            pooled = np.full(3 * sum(one.encoder.width for one in forecasters), len(terms) - 1)
-            owner = np.concatenate([owner, np.arange(forecasts) % scaling.channels, pooled])
-        raw = cls(scaling, forecasters, terms, owner, ranks, np.zeros(1, np.float32), np.ones(1, np.float32))
-        columns = np.concatenate([raw.columns(hourly).standard for hourly in grids])
+            dense = isinstance(forecasters[0], DenseForecaster)
+            owner += [*range(scaling.channels)] * 2 * len(HORIZONS) * dense
+            owner += [len(terms)] * 3 * sum(one.encoder.width for one in forecasters)
+            terms.append(POOLED)
+        raw = cls(scaling, forecasters, scores, tuple(terms), np.array(owner), ranks, *np.float32([[0], [1]]))
+        columns = np.concatenate(each(lambda hourly: raw.columns(hourly).standard, grids))
         return replace(raw, centre=columns.mean(axis=0), spread=np.maximum(columns.std(axis=0), 0.05))
 
     def columns(self, hourly: Hourly, memory: Memory | None = None) -> Columns:
-        summaries = table(hourly, self.scaling.step)
+        summaries = table(hourly, self.scaling.step, self.severity)
         parts = [np.nan_to_num(self.ranks(summaries))]
         if self.forecasters:
             states = self.states(hourly, memory)
@@ -73,8 +84,11 @@ class Features:
     def of(self, cohort: Cohort) -> Columns:
         """The columns of every example."""
         found = Columns(*(np.empty((len(cohort.examples), width), np.float32) for width in self.widths))
-        for hourly in blocks(cohort):
+
+        def fill(hourly: Hourly) -> None:
             found.table[hourly.example], found.standard[hourly.example] = self.columns(hourly)
+
+        each(fill, blocks(cohort))
         return found
 
     @property

@@ -40,8 +40,10 @@ class Pretrained:
         scaling: Scaling,
         forecasters: tuple[Forecaster, ...],
         curves: tuple[Curve, ...] = (),
+        severity: bool = True,
     ) -> Self:
-        return cls(cohort.variables, scaling, forecasters, Features.fit(cohort, scaling, forecasters), curves)
+        features = Features.fit(cohort, scaling, forecasters, severity)
+        return cls(cohort.variables, scaling, forecasters, features, curves)
 
 
 @stored
@@ -49,12 +51,13 @@ class Pretrained:
 class Pretraining(Settings):
     encoders: int = setting(2, 0, 16)
     width: int = setting(64, 2, 512)
-    steps: int = setting(800, 1)
-    batch: int = setting(64, 1, 4096)
+    steps: int = setting(600, 1)
+    batch: int = setting(32, 1, 4096)
     rate: float = setting(8e-3, 1e-9, 1e3)
-    hidden: float = setting(0.3, 0, 0.95)  # the chance that a channel is hidden from the encoder
+    hidden: float = setting(0.4, 0, 0.95)  # the chance that a channel is hidden from the encoder
     scaling: Kind = setting("ranks", choices=("ranks", "z-scores"))
     network: str = setting("dense", choices=("dense", "sequence"))
+    severity: bool = setting(True)  # readouts and trees also see published severity scores
 
     def run(self, cohort: Cohort, seed: int) -> Pretrained:
         """Learn from each stay's events up to its last prediction time."""
@@ -63,13 +66,13 @@ class Pretraining(Settings):
             raise InputError("No event has a time, so there is no time series. Check the time column.")
         scaling = Scaling.fit(cohort, self.scaling)
         if not self.encoders:
-            return Pretrained.of(cohort, scaling, ())
+            return Pretrained.of(cohort, scaling, (), (), self.severity)
         windows, weights = Windows.of(cohort, scaling), np.full(scaling.channels, 1 / scaling.channels)
         keys = jax.random.split(jax.random.key(seed), self.encoders)
         forecasters, curves = zip(
             *each(lambda key: self.trained(scaling, windows, weights, key), keys), strict=True
         )
-        return Pretrained.of(cohort, scaling, forecasters, curves)
+        return Pretrained.of(cohort, scaling, forecasters, curves, self.severity)
 
     def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:
         """An untrained one."""

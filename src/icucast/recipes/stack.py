@@ -6,7 +6,7 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly
-from icucast.recipes.features import Columns, Features
+from icucast.recipes.features import POOLED, SEVERITY, Columns, Features
 from icucast.recipes.memory import Memory
 from icucast.recipes.method import Abilities, Estimates, Fit, Method, Predictor
 from icucast.recipes.pretraining import Pretrained, Pretraining
@@ -74,8 +74,9 @@ class Stack(Method):
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
         features = pretrained.features
         outcomes = labelled_rows(cohort, features, seed)
-        variance = np.full(len(features.terms), 2 / len(features.terms))
-        variance[-1] = 1
+        variance = np.array(
+            [{SEVERITY: 1.5, POOLED: 1}.get(term, 2 / len(features.terms)) for term in features.terms]
+        )
         prior = Prior(features.owner, variance, self.freedom)
 
         def learn(rows: Rows, final: bool) -> Head:

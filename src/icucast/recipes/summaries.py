@@ -4,6 +4,8 @@ They are computed cell by cell, so they are the same to the last bit alone or in
 a rounding difference could send a stay down another branch.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from icucast.cohort.hourly import Hourly
@@ -59,11 +61,13 @@ def summaries(hourly: Hourly, step: float) -> np.ndarray:
     return np.where(np.isfinite(found), found, np.float32("nan"))
 
 
-def table(hourly: Hourly, step: float) -> np.ndarray:
-    """[example, column]: each channel's summaries, then the static facts, then the hours since admission."""
+def table(hourly: Hourly, step: float, scores: Callable[..., np.ndarray] | None = None) -> np.ndarray:
+    """[example, column]: each channel's summaries, the static facts, the hours since admission, and then
+    any `scores(summaries, hourly, step)`."""
     hours = ((hourly.last[:, None] + 1) * step).astype(np.float32)
-    flat = summaries(hourly, step).reshape(len(hourly.last), -1)
-    return np.concatenate([flat, hourly.facts[hourly.series], hours], axis=1)
+    found = summaries(hourly, step)
+    parts = [found.reshape(len(found), -1), hourly.facts[hourly.series], hours]
+    return np.concatenate(parts + ([scores(found, hourly, step)] if scores else []), axis=1)
 
 
 def table_owners(channels: int, facts: int) -> np.ndarray:
