@@ -74,12 +74,14 @@ def new_file(out: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def plain(content: Any) -> Any:
+    """As strict JSON would give it back, with None for a figure that could not be estimated."""
+    text = json.dumps(content, default=lambda array: array.tolist())
+    return json.loads(text, parse_constant=lambda _: None)
+
+
 def write_json(path: Path, content: Any) -> None:
-    """Write strict JSON, with null for a figure that could not be estimated."""
-    plain = json.loads(
-        json.dumps(content, default=lambda array: array.tolist()), parse_constant=lambda _: None
-    )
-    path.write_text(json.dumps(plain, indent=1, ensure_ascii=False), encoding="utf-8")
+    path.write_text(json.dumps(plain(content), indent=1, ensure_ascii=False), encoding="utf-8")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
