@@ -65,7 +65,7 @@ class Retain(Context):
             if not self.uncertain:
                 return values
             mean, spread = jnp.split(values, 2, axis=-1)
-            return noise.perturb(mean, jax.nn.softplus(spread), layer, back, np.arange(mean.shape[-1]))
+            return mean + jax.nn.softplus(spread) * noise.normal(layer, back, np.arange(mean.shape[-1]))
 
         of_hours = jax.nn.softmax(logits(self.of_hours, states[0], 1), axis=0, where=hour >= 0)
         of_features = jnp.tanh(logits(self.of_features, states[1], 2))

@@ -61,12 +61,12 @@ class Noise(NamedTuple):
         rate = self.jitter.dropout if layer else self.jitter.input_dropout
         return (_uniform(self.mask_seed[:, None], 2 * layer, unit) >= rate) / (1 - rate / _LEVELS)
 
-    def perturb(self, mean: Array, spread: Array, layer: int, *place: Array | np.ndarray) -> Array:
-        """A draw from N(mean, spread²) at each place, given as integers that broadcast against `mean`."""
+    def normal(self, layer: int, *place: Array | np.ndarray) -> Array | float:
+        """A standard normal draw at each place, given as integers that broadcast together."""
         if self.jitter is None or self.normal_seed is None:
-            return mean
+            return 0.0
         chance = (_uniform(self.normal_seed, 2 * layer + 1, *place) + 0.5) / _LEVELS
-        return mean + spread * (self.jitter.gaussian * 2**0.5 * jax.lax.erf_inv(2 * chance - 1))
+        return self.jitter.gaussian * 2**0.5 * jax.lax.erf_inv(2 * chance - 1)
 
 
 class NoisyNetwork(OutcomeNetwork):

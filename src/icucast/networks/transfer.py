@@ -19,12 +19,35 @@ from icucast.stored import stored
 
 Features = Float[Array, "outcome stay hour width"]
 Hours = Int[Array, " hour"]  # counted from 0
-LINKS_AT_ONCE = 20_000_000  # past this many transfer weights, a batch goes through a few stays at a time
-_STATES, _LATENT, _WEIGHTS, _HIDDEN = range(1, 5)  # the layers that noise enters
+# A batch goes through the transfer layer in groups of stays with at most this many weights, which are made again
+# in the backward pass. That bounds memory, and on a CPU it is faster too, since a group stays in the cache.
+LINKS_AT_ONCE = {"cpu": 160_000, "accelerator": 20_000_000}
+LEAK = 0.2
+STATES, LATENT, WEIGHTS, HIDDEN = range(1, 5)  # the layers that noise enters
 
 
+# These three are several times faster on a CPU than jax.nn's, and keep less for the backward pass.
+
+
+@jax.custom_jvp
 def leaky_relu(values: Array) -> Array:
-    return jax.nn.leaky_relu(values, 0.2)
+    return jnp.maximum(values, LEAK * values)
+
+
+@jax.custom_jvp
+def softplus(values: Array) -> Array:
+    return jnp.maximum(values, 0) + jnp.log(1 + jnp.exp(-jnp.abs(values)))
+
+
+@jax.custom_jvp
+def _gate(values: Array, linked: Array) -> Array:
+    """The sigmoid where `linked`, else 0."""
+    return jnp.where(linked, 0.5 + 0.5 * jnp.tanh(0.5 * values), 0)
+
+
+leaky_relu.defjvps(lambda change, result, _: change * jnp.where(result > 0, 1, LEAK))
+softplus.defjvps(lambda change, _, values: change * (0.5 + 0.5 * jnp.tanh(0.5 * values)))
+_gate.defjvps(lambda change, result, *_: change * (result * (1 - result)), None)
 
 
 @stored
@@ -69,6 +92,15 @@ class Sources(NamedTuple):
     gifts: Float[Array, "stay target source hour width"]  # G of their features, for each target outcome
 
 
+class Links(NamedTuple):
+    """What all stays share of a matrix of weights. A row is a target at an hour; a column, a source at an hour."""
+
+    hour: Int[Array, "row 1"]
+    source_hour: Int[Array, " column"]
+    outcomes: Bool[Array, "row column"]  # whether the two outcomes are linked
+    normal: Float[Array, "row column"] | float
+
+
 @stored
 class Transfer(eqx.Module):
     """The transfer layer (sections 3.2 and 3.3). F is an inner product, so it works like masked attention."""
@@ -87,57 +119,51 @@ class Transfer(eqx.Module):
 
     def __call__(self, features: Features, length: Lengths, noise: Noise) -> Features:
         """The combined features C of section 3.3."""
-        outcomes, stays, hours, _ = features.shape
+        outcomes, stays, hours, width = features.shape
         hour = jnp.arange(hours)
+        links = self.links(hour, hour, noise)
 
-        def received(features: Features, length: Lengths) -> Features:
+        def received(group: tuple[Features, Lengths]) -> Features:
+            features, length = group
             # Borrowing from an outcome must not train it. An explanation's gradients do go through.
             lent = jax.lax.stop_gradient(features) if noise.training else features
-            return self.received(features, hour, self.sources(lent), hour, length, noise)
+            return self.received(features, self.sources(lent), links, length)
 
-        def of_stay(stay: tuple[Array, Array]) -> Array:
-            return received(stay[0][:, None], stay[1][None])[:, 0]
-
-        fitting = max(LINKS_AT_ONCE // (outcomes * hours) ** 2, 1)
+        most = LINKS_AT_ONCE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+        fitting = max(most // (outcomes * hours) ** 2, 1)
         if stays <= fitting:
-            return self.combined(features, received(features, length), hour, length)
-        by_stay = jax.lax.map(jax.checkpoint(of_stay), (features.swapaxes(0, 1), length), batch_size=fitting)
-        return self.combined(features, by_stay.swapaxes(0, 1), hour, length)
+            return self.combined(features, received((features, length)), hour, length)
+        size = max(size for size in range(1, fitting + 1) if stays % size == 0)
+        groups = (features.reshape(outcomes, -1, size, hours, width).swapaxes(0, 1), length.reshape(-1, size))
+        by_group = jax.lax.map(jax.checkpoint(received), groups)
+        return self.combined(features, by_group.swapaxes(0, 1).reshape(features.shape), hour, length)
+
+    def links(self, hour: Hours, source_hour: Hours, noise: Noise) -> Links:
+        """From every outcome at each source hour to every outcome at each `hour`."""
+        count = len(self.key.layers.bias)
+        target, source = (np.arange(count).repeat(len(hours)) for hours in (hour, source_hour))
+        at, since = jnp.tile(hour, count)[:, None], jnp.tile(source_hour, count)
+        normal = noise.normal(WEIGHTS, at * count + target[:, None], since * count + source)
+        return Links(at, since, (jnp.asarray(target)[:, None] == source) | self.reach.other_outcomes, normal)
 
     def sources(self, features: Features) -> Sources:
         gifts = leaky_relu(self.gift(features)).reshape(*features.shape[:3], len(features), -1)
         return Sources(leaky_relu(self.key(features)).swapaxes(0, 1), gifts.transpose(1, 3, 0, 2, 4))
 
     def weights(
-        self, features: Features, hour: Hours, keys: Array, source_hour: Hours, length: Lengths, noise: Noise
+        self, features: Features, sources: Sources, links: Links, length: Lengths
     ) -> Float[Array, "stay target hour source source_hour"]:
         """Equations 8 to 10, and 0 for a source out of reach."""
         outcomes, stays, hours, width = features.shape
         queries = leaky_relu(self.query(features)).swapaxes(0, 1).reshape(stays, -1, width)
-        mean = jnp.einsum("bqw,bkw->bqk", queries, keys.reshape(stays, -1, width))
-        target, source = (
-            np.arange(outcomes).repeat(hours)[:, None],
-            np.arange(outcomes).repeat(len(source_hour)),
-        )
-        at, since = jnp.tile(hour, outcomes)[:, None], jnp.tile(source_hour, outcomes)
-        spread = jax.nn.softplus(self.doubt[0] * mean + self.doubt[1])
-        drawn = noise.perturb(mean, spread, _WEIGHTS, at * outcomes + target, since * outcomes + source)
-        linked = self.reach.hours(at, since, length[:, None, None]) & (
-            (target == source) | self.reach.other_outcomes
-        )
-        return (linked * (1 + jnp.tanh(drawn / 2)) / 2).reshape(stays, outcomes, hours, outcomes, -1)
+        mean = jnp.einsum("bqw,bkw->bqk", queries, sources.keys.reshape(stays, -1, width))
+        spread = softplus(self.doubt[0] * mean + self.doubt[1])
+        linked = links.outcomes & self.reach.hours(links.hour, links.source_hour, length[:, None, None])
+        return _gate(mean + spread * links.normal, linked).reshape(stays, outcomes, hours, outcomes, -1)
 
-    def received(
-        self,
-        features: Features,
-        hour: Hours,
-        sources: Sources,
-        source_hour: Hours,
-        length: Lengths,
-        noise: Noise,
-    ) -> Features:
+    def received(self, features: Features, sources: Sources, links: Links, length: Lengths) -> Features:
         """The double sum over these sources."""
-        weights = self.weights(features, hour, sources.keys, source_hour, length, noise)
+        weights = self.weights(features, sources, links, length)
         gifts = sources.gifts.reshape(*weights.shape[:2], -1, features.shape[-1])
         return (weights.reshape(*weights.shape[:3], -1) @ gifts).swapaxes(0, 1)
 
@@ -203,15 +229,15 @@ class TransferNetwork(NoisyNetwork):
         unit = np.arange(len(self.entry.bias)).reshape(-1, 1, embedded.shape[-1])  # [outcome, 1, width]
 
         def activated(values: Features, layer: int) -> Features:
-            mask = jnp.broadcast_to(noise.mask(_HIDDEN + layer, unit), values[:, :, 0].shape)
+            mask = jnp.broadcast_to(noise.mask(HIDDEN + layer, unit), values[:, :, 0].shape)
             return leaky_relu(values) * mask[:, :, None]
 
-        first = self.entry(noise.drop(states, _STATES)).reshape(*states.shape[:2], len(unit), -1)
+        first = self.entry(noise.drop(states, STATES)).reshape(*states.shape[:2], len(unit), -1)
         hidden = activated(first.transpose(2, 1, 0, 3), 0)
         for number, layer in enumerate(self.hidden, 1):
             hidden = activated(layer(hidden), number)
-        mean, spread = leaky_relu(self.mean(hidden)), jax.nn.softplus(self.spread(hidden))
-        features = noise.perturb(mean, spread, _LATENT, hour[:, None], unit[:, None])
+        mean, spread = leaky_relu(self.mean(hidden)), softplus(self.spread(hidden))
+        features = mean + spread * noise.normal(LATENT, hour[:, None], unit[:, None])
         return Latent(embedded.swapaxes(0, 1), mean, spread, features, (states[-1], cells[-1]))
 
     def evidence(self, embedded: Float[Array, "stay hour width"], combined: Features) -> Scores:

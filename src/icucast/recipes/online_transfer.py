@@ -59,10 +59,11 @@ def _offered(sampler: Sampler, inputs: Array, hour: Array, carry: Carry) -> tupl
 
 
 def _received(sampler: Sampler, features: Array, hour: Array, page: Sources, first: Array) -> Array:
+    transfer = sampler.network.transfer
+
     def of_sample(noise: Noise, features: Array, page: Sources) -> Array:
-        return sampler.network.transfer.received(
-            features, hour, page, first + jnp.arange(PAGE), hour + 1, noise
-        )
+        links = transfer.links(hour, first + jnp.arange(PAGE), noise)
+        return transfer.received(features, page, links, hour + 1)
 
     return sampler.map(of_sample, features, page)
 

@@ -1,4 +1,4 @@
-"""The transfer graph of a stay as arrays (section 4.3 of TP-AMTL): who lends to whom, and how sure each is."""
+"""The transfer graph of a stay as arrays (section 4.3 of TP-AMTL): who lends to whom, and how surely."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -66,10 +66,8 @@ def _graph(sampler: Sampler, inputs: Inputs, length: Lengths) -> tuple[Array, ..
     latent = sampler.map(lambda noise: sampler.network.latent(inputs, hour, noise))
 
     def add(total: Array, sample: tuple[Array, Array]) -> tuple[Array, None]:
-        features, noise = sample[0], Noise(sampler.jitter, normal_seed=sample[1])
-        return total + transfer.weights(features, hour, transfer.sources(features).keys, hour, length, noise)[
-            0
-        ], None
+        features, links = sample[0], transfer.links(hour, hour, Noise(sampler.jitter, normal_seed=sample[1]))
+        return total + transfer.weights(features, transfer.sources(features), links, length)[0], None
 
     nodes = (latent.mean.shape[1], len(hour))
     total = jax.lax.scan(add, jnp.zeros(nodes * 2), (latent.features, sampler.normal_seeds))[0]
