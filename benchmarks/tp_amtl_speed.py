@@ -2,8 +2,8 @@
 
     PEERS_PYTHON=/path/to/python-with-torch python benchmarks/tp_amtl_speed.py
 
-Each side is timed with one model on all the cores, and with a model to a core. The twin must first give the same
-loss and gradient norm from the same weights and noise.
+Each side is timed with one model on all the cores, and with a model to a core. The twin must first give the
+same loss and gradient norm from the same weights and noise.
 """
 
 import argparse

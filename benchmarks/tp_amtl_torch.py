@@ -1,8 +1,8 @@
 """TP-AMTL in eager PyTorch, batched over stays, hours and outcomes, with the fused LSTM and optimiser.
 
-tp_amtl_speed.py runs it: `python tp_amtl_torch.py CASE.npz THREADS STEPS`. It prints its loss and gradient norm
-under the case's noise, waits for a line on standard input, then prints the seconds that a training step takes.
-It draws as little noise as icucast does.
+tp_amtl_speed.py runs it: `python tp_amtl_torch.py CASE.npz THREADS STEPS`. It prints its loss and gradient
+norm under the case's noise, waits for a line on standard input, then prints the seconds that a training step
+takes. It draws as little noise as icucast does.
 """
 
 import sys

@@ -19,8 +19,8 @@ from icucast.stored import stored
 
 Features = Float[Array, "outcome stay hour width"]
 Hours = Int[Array, " hour"]  # counted from 0
-# A batch goes through the transfer layer in groups of stays with at most this many weights, which are made again
-# in the backward pass. That bounds memory, and on a CPU it is faster too, since a group stays in the cache.
+# A batch goes through the transfer layer in groups of stays with at most this many weights, made again in the
+# backward pass. That bounds memory, and on a CPU it is faster too, since a group stays in the cache.
 LINKS_AT_ONCE = {"cpu": 160_000, "accelerator": 20_000_000}
 LEAK = 0.2
 STATES, LATENT, WEIGHTS, HIDDEN = range(1, 5)  # the layers that noise enters
@@ -93,7 +93,7 @@ class Sources(NamedTuple):
 
 
 class Links(NamedTuple):
-    """What all stays share of a matrix of weights. A row is a target at an hour; a column, a source at an hour."""
+    """What all stays share of a matrix of weights, whose rows are targets' hours and columns sources'."""
 
     hour: Int[Array, "row 1"]
     source_hour: Int[Array, " column"]

@@ -1,0 +1,169 @@
+"""The transfer layer and the baselines' parts against their formulas, in plain loops."""
+
+from itertools import product
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, softmax
+
+from icucast.networks import transfer
+from icucast.networks.contexts import Retain
+from icucast.networks.layers import Linear
+from icucast.networks.multitask import AsymmetricWeighing, KendallWeighing
+from icucast.networks.noise import Jitter, Noise
+from icucast.networks.transfer import Reach, Transfer
+
+OUTCOMES, STAYS, HOURS, WIDTH = 3, 4, 5, 4
+LENGTH = np.array([5, 3, 1, 4], np.int32)
+FEATURES = np.random.default_rng(0).standard_normal((OUTCOMES, STAYS, HOURS, WIDTH), np.float32)
+NOISE = Noise(Jitter(0.3, 0.1, True), np.arange(STAYS, dtype=np.uint32), np.asarray(7, np.uint32))
+called = eqx.filter_jit(lambda function, *arguments: function(*arguments))
+
+
+def random_like(build, *arguments):
+    """Every weight drawn at random, biases included, with nothing compiled."""
+    random = np.random.default_rng(1)
+    shapes = eqx.filter_eval_shape(build, *arguments)
+    return jax.tree.map(lambda leaf: random.normal(0, 0.6, leaf.shape).astype(leaf.dtype), shapes)
+
+
+def layer_with(other_outcomes=True, earlier_hours=True, later_hours=False, averaged=False):
+    reach = Reach(*map(np.asarray, (other_outcomes, earlier_hours, later_hours, averaged)))
+    layer = random_like(Transfer, OUTCOMES, WIDTH, reach, jax.random.key(0))
+    return eqx.tree_at(lambda layer: layer.reach, layer, reach)
+
+
+def double_sum(layer, stay, in_reach):
+    """Section 3.3, with equations 8 to 12."""
+    normal = np.asarray(called(Transfer.links, layer, np.arange(HOURS), np.arange(HOURS), NOISE).normal)
+
+    def through(part, outcome, features):
+        values = features @ part.layers.weight[outcome] + part.layers.bias[outcome]
+        return np.where(values > 0, values, 0.2 * values)
+
+    f, hours = FEATURES[:, stay], range(LENGTH[stay])
+    combined = np.zeros((OUTCOMES, len(hours), WIDTH))
+    for d, t in product(range(OUTCOMES), hours):
+        terms = []
+        for j, i in product(range(OUTCOMES), hours):
+            if in_reach(j, i, d, t):
+                mean = through(layer.key, j, f[j, i]) @ through(layer.query, d, f[d, t])
+                spread = np.logaddexp(0, mean * layer.doubt[0] + layer.doubt[1])
+                alpha = expit(mean + spread * normal[d * HOURS + t, j * HOURS + i])
+                terms.append(alpha * through(layer.gift, j, f[j, i])[d * WIDTH : (d + 1) * WIDTH])
+        combined[d, t] = f[d, t] + (np.mean if layer.reach.averaged else np.sum)(terms, axis=0)
+    return combined
+
+
+@pytest.mark.parametrize("averaged", [False, True])
+@pytest.mark.parametrize(
+    ("switches", "in_reach"),
+    [
+        ({}, lambda j, i, d, t: i <= t),
+        ({"other_outcomes": False}, lambda j, i, d, t: i <= t and j == d),
+        ({"earlier_hours": False}, lambda j, i, d, t: i == t),
+        ({"later_hours": True}, lambda j, i, d, t: True),
+    ],
+    ids=["full", "intratask", "samestep", "unconstrained"],
+)
+def test_the_layer_is_the_papers_double_sum(switches, in_reach, averaged):
+    layer = layer_with(**switches, averaged=averaged)
+    combined = np.asarray(called(layer, FEATURES, LENGTH, NOISE))
+    for stay, hours in enumerate(LENGTH):
+        np.testing.assert_allclose(combined[:, stay, :hours], double_sum(layer, stay, in_reach), atol=2e-5)
+
+
+def first_outcome(parts, noise):
+    layer, features = parts
+    return (layer(features, LENGTH, noise)[0] ** 2).sum()
+
+
+@eqx.filter_jit
+def gradients(layer, noise):
+    return eqx.filter_grad(first_outcome)((layer, jnp.asarray(FEATURES)), noise)
+
+
+def test_training_sends_no_gradient_to_a_source():
+    of_layer, of_features = jax.device_get(gradients(layer_with(), NOISE._replace(training=True)))
+    assert not of_features[1:].any()
+    assert of_features[0].all()
+    assert of_layer.gift.layers.weight[1].any() and of_layer.key.layers.weight[1].any()
+
+
+def test_otherwise_the_gradient_is_whole_also_in_groups_of_stays(monkeypatch):
+    """Against a central difference of the layer in one piece."""
+    layer, step = layer_with(), 1e-3 * np.random.default_rng(2).standard_normal(FEATURES.shape, np.float32)
+    ends = [np.float64(called(layer, FEATURES + sign * step, LENGTH, NOISE))[0] for sign in (1, -1)]
+    for place in transfer.LINKS_AT_ONCE:
+        monkeypatch.setitem(transfer.LINKS_AT_ONCE, place, 3 * (OUTCOMES * HOURS) ** 2)
+    of_features = np.asarray(gradients(layer, NOISE)[1])
+    assert of_features[1:].any()
+    assert (of_features * step).sum() == pytest.approx((ends[0] ** 2 - ends[1] ** 2).sum() / 2, rel=0.01)
+
+
+@pytest.mark.parametrize("later_hours", [False, True])
+def test_only_the_unconstrained_layer_sees_later_hours(later_hours):
+    layer, changed = layer_with(later_hours=later_hours), FEATURES.copy()
+    changed[:, :, 3:] += 1
+    before, after = (np.asarray(called(layer, own, LENGTH, NOISE))[:, 0, :3] for own in (FEATURES, changed))
+    assert (before != after).all() if later_hours else (before == after).all()
+
+
+def test_noise_has_the_laws_that_it_claims():
+    noise = NOISE._replace(mask_seed=np.arange(200, dtype=np.uint32))
+
+    def draws(noise):
+        unit = np.arange(200)
+        return noise.normal(1, unit[:, None], unit), noise.normal(2, unit[:, None], unit), noise.mask(1, unit)
+
+    normal, other, mask = jax.device_get(called(draws, noise))
+    assert stats.kstest(normal.ravel(), "norm").pvalue > 0.01
+    assert (mask == 0).mean() == pytest.approx(0.3, abs=0.01)
+    assert mask.mean() == pytest.approx(1, abs=0.015)
+    for first, second in (
+        (normal, other),
+        (normal[1:], normal[:-1]),
+        (normal[:, 1:], normal[:, :-1]),
+        (mask[1:], mask[:-1]),
+        (mask[:, 1:], mask[:, :-1]),
+    ):
+        assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.02
+
+
+def test_retain_runs_backward_from_each_stays_own_last_hour():
+    retain, embedded = random_like(Retain, WIDTH, jax.random.key(0)), FEATURES[0].swapaxes(0, 1)
+
+    def states(number, backward):
+        state = cell = np.zeros(WIDTH)
+        entry, recurrent = retain.encoders.entry, retain.encoders.recurrent
+        for hour in backward:
+            gates = hour @ entry.weight[number] + entry.bias[number] + state @ recurrent[number]
+            let_in, keep, candidate, let_out = np.split(gates, 4)
+            cell = expit(keep) * cell + expit(let_in) * np.tanh(candidate)
+            state = expit(let_out) * np.tanh(cell)
+            yield state
+
+    contexts = np.asarray(called(retain, embedded, LENGTH, Noise()))[0]
+    for stay, hours in enumerate(LENGTH):
+        backward = embedded[:hours, stay][::-1]
+        alpha = softmax(list(states(0, backward)) @ retain.of_hours.weight + retain.of_hours.bias)
+        beta = np.tanh(list(states(1, backward)) @ retain.of_features.weight + retain.of_features.bias)
+        np.testing.assert_allclose(contexts[stay], (alpha * beta * backward).sum(axis=0), atol=1e-5)
+
+
+def test_the_weighings_follow_their_formulas():
+    losses, head = np.float32([0.3, 0.7, 1.1]), random_like(Linear, WIDTH, 3, jax.random.key(0))
+    kendall, amtl = random_like(KendallWeighing, 3), random_like(AsymmetricWeighing, 3, 0.4, 0.2)
+    sigma = np.exp(kendall.log_variance / 2)
+    assert called(kendall, losses, head) == pytest.approx((losses / sigma**2 + np.log(sigma)).sum(), rel=1e-5)
+
+    lent, heads, expected = np.logaddexp(0, amtl.links), head.weight.T, 0
+    for t in range(3):
+        others = [s for s in range(3) if s != t]
+        expected += (1 + 0.4 * sum(lent[t, s] for s in others)) * losses[t]
+        expected += 0.2 * ((heads[t] - sum(lent[s, t] * heads[s] for s in others)) ** 2).sum()
+    assert called(amtl, losses, head) == pytest.approx(expected, rel=1e-5)
