@@ -34,7 +34,7 @@ def percent(share: float | None, digits: int = 0) -> str:
     if share is None or not isfinite(share):
         return UNKNOWN
     rounds_away = 0 < min(share, 1 - share) < 0.01
-    return fixed(100 * share, max(digits, rounds_away)) + "%"
+    return fixed(100 * share, max(digits, int(rounds_away))) + "%"
 
 
 def count(value: float | None) -> str:
