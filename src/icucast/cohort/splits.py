@@ -32,6 +32,15 @@ def folds(cohort: Cohort, count: int, seed: object) -> np.ndarray:
     return (np.argsort(order) % count)[patient_of]
 
 
+def without_test_split(cohort: Cohort, asked: bool) -> Cohort:
+    """A source's own test split stays untouched unless it is asked for."""
+    reserved = cohort.stays.split[cohort.examples.stay] == "held_out"
+    if asked or not reserved.any() or reserved.all():
+        return cohort
+    cohort = cohort.subset(~reserved)
+    return cohort.after("not in the source's held_out split, which is left for `evaluate --split held_out`")
+
+
 def sampled(cohort: Cohort, most: int, seed: object) -> Cohort:
     """The examples of at most `most` stays, drawn without regard to labels."""
     stays = np.unique(cohort.examples.stay)
