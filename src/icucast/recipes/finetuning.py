@@ -24,7 +24,7 @@ from icucast.training.hypergradients import Material
 from icucast.training.loop import AdamW, Learner
 from icucast.training.rounds import OnForecasts, begin
 
-PRETRAINING = {"encoders": 1, "steps": 1200}
+PRETRAINING: dict[str, Any] = {"encoders": 1, "steps": 1200, "batch": 64, "hidden": 0.3, "severity": False}
 PAPER = {
     **{"pretraining.network": "sequence", "pretraining.scaling": "z-scores", "pretraining.width": 70},
     **{"pretraining.steps": 5000, "pretraining.batch": 32, "pretraining.rate": 5e-3, "pretraining.hidden": 0},
@@ -66,7 +66,7 @@ class FineTuned(NetworkPredictor):
 @stored
 @dataclass(frozen=True)
 class PretrainAll(Neural):
-    pretraining: Pretraining = Pretraining(**PRETRAINING)  # type: ignore[arg-type]  # noqa: RUF009 (frozen)
+    pretraining: Pretraining = Pretraining(**PRETRAINING)  # noqa: RUF009 (frozen)
     steps: int = setting(400, 1)
     patience: int = setting(4, 1)
     rate: float = setting(3e-4, 1e-9, 1e3)
@@ -149,7 +149,7 @@ class WarmUp(Pretraining):
 class Guided(PretrainAll):
     """Labels guide the rest of the pretraining, in rounds."""
 
-    pretraining: WarmUp = WarmUp(**PRETRAINING)  # type: ignore[arg-type]  # noqa: RUF009 (frozen)
+    pretraining: WarmUp = WarmUp(**PRETRAINING)
     forecast_steps: int = setting(50, 1, 10_000)  # in a round: the paper's N_P
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": PAPER | {"pretraining.unguided": 0.02, "forecast_steps": 100}

@@ -20,7 +20,7 @@ from icucast.recipes.readout import Prior, fit_readout
 from icucast.training.batches import apply_to_stays
 
 ROWS = 8000  # labelled examples; more are thinned
-FORECAST_VARIANCE, STATE_VARIANCE = 1.5, 0.5  # of the score, before seeing labels
+FORECAST_VARIANCE, STATE_VARIANCE = 0.5, 0.7  # of the score, before seeing labels
 
 
 class Encoded(NamedTuple):
@@ -56,9 +56,10 @@ def with_gated_head(
     to_columns, group = np.eye(width, dtype=np.float32), np.full(width, channels)
     variance = np.append(FORECAST_VARIANCE * gates, STATE_VARIANCE + FORECAST_VARIANCE)
     if gated := isinstance(forecaster, DenseForecaster):
-        forecasts = np.kron(np.eye(2, dtype=np.float32), np.asarray(forecaster.readout.weight))
-        to_columns = np.concatenate([forecasts, to_columns], axis=1)
-        group = np.append(np.arange(forecasts.shape[1]) % channels, group)
+        values = np.split(forecaster.readout.weight, 2, axis=1)[0]  # not whether they will be measured
+        from_latest_state = np.pad(values, ((0, width // 2), (0, 0)))
+        to_columns = np.concatenate([from_latest_state, to_columns], axis=1)
+        group = np.append(np.arange(values.shape[1]) % channels, group)
         variance[-1] = STATE_VARIANCE
     centre = encoded.states.mean(axis=0)
     columns = (encoded.states - centre) @ to_columns

@@ -71,13 +71,16 @@ class Stack(Method):
     def abilities(self) -> Abilities:
         return Abilities(intervals=True, forecast_weights=True)
 
-    def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
-        features = pretrained.features
-        outcomes = labelled_rows(cohort, features, seed)
+    def prior(self, features: Features) -> Prior:
         variance = np.array(
             [{SEVERITY: 1.5, POOLED: 1}.get(term, 2 / len(features.terms)) for term in features.terms]
         )
-        prior = Prior(features.owner, variance, self.freedom)
+        return Prior(features.owner, variance, self.freedom)
+
+    def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
+        features = pretrained.features
+        outcomes = labelled_rows(cohort, features, seed)
+        prior = self.prior(features)
 
         def learn(rows: Rows, final: bool) -> Head:
             readout = fit_readout(rows.columns.standard, rows.labels, rows.weight, rows.binary, prior, final)

@@ -10,10 +10,14 @@ import numpy as np
 
 from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.fingerprints import Fingerprints
 from icucast.errors import InputError
+from icucast.evidence import gather
 from icucast.model import Model
-from icucast.outputs import check_folder, new_folder, write_csv, write_json
-from icucast.recipes.registry import configured
+from icucast.outputs import check_folder, new_folder, plain, write_csv
+from icucast.recipes.registry import METHODS, configured
+from icucast.report.findings import summary
+from icucast.report.run_page import write_evidence
 from icucast.scoring.checks import refuse_giveaways, require_labels, strongest_variables
 from icucast.scoring.folds import Contender, Folds
 from icucast.verbs.prepare import prepare
@@ -24,6 +28,8 @@ class Run:
     model: Model
     metrics: dict[str, Any] = field(repr=False)  # as in metrics.json
     folder: Path | None
+    summary: str = field(repr=False)  # a few lines of plain text
+    fingerprints: Fingerprints = field(repr=False)  # private: they tell who was in training
 
 
 def train(
@@ -49,7 +55,7 @@ def train(
         raise InputError("--folds must be 0, or from 2 to 100, and --seed from 0 to 2147483647.")
     if out is not None:
         check_folder(Path(out), overwrite)
-    cohort = _without_test_split(prepare(data, **reading), reading)
+    cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
     chosen.method.check(cohort)
     require_labels(cohort, folds)
     strongest = strongest_variables(cohort)
@@ -58,24 +64,24 @@ def train(
     fold = (
         splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     )
-    _, model = Folds(cohort, fold, seed).run([chosen], final=True)
+    runner, contenders = Folds(cohort, fold, seed), [chosen, *_baselines(chosen, fold)]
+    validated, model = runner.run(contenders, final=True)
     assert model is not None
-    metrics: dict[str, Any] = {}
+    found = gather.of_training(model, runner, list(zip(contenders, validated, strict=True)), strongest)
+    fingerprints = Fingerprints.of(cohort)
     if out is not None:
         with new_folder(Path(out), overwrite) as folder:
             model.save(folder)
-            write_json(folder / "metrics.json", metrics)
+            fingerprints.save(folder)
+            write_evidence(found, folder)
             _write_forecast_weights(model, cohort, folder / "forecast_weights.csv")
-    return Run(model, metrics, None if out is None else Path(out))
+    return Run(model, plain(found), None if out is None else Path(out), summary(found), fingerprints)
 
 
-def _without_test_split(cohort: Cohort, reading: dict[str, Any]) -> Cohort:
-    """A source's own test split stays untouched unless it is asked for."""
-    reserved = cohort.stays.split[cohort.examples.stay] == "held_out"
-    if reading.get("split") or not reserved.any() or reserved.all():
-        return cohort
-    cohort = cohort.subset(~reserved)
-    return cohort.after("not in the source's held_out split, which is left for `evaluate --split held_out`")
+def _baselines(chosen: Contender, fold: np.ndarray) -> list[Contender]:
+    """The classical methods, except one that is the chosen method itself."""
+    classical = [Contender(name, METHODS[name].method) for name in ("logistic", "boosting")]
+    return [one for one in classical if one != chosen and fold.max() >= 0]
 
 
 def _write_forecast_weights(model: Model, cohort: Cohort, path: Path) -> None:
