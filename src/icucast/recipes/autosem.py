@@ -1,4 +1,4 @@
-"""`autosem` (Guo et al. 2019): a bandit picks the forecasts, then a Gaussian process searches for their mix."""
+"""`autosem` (Guo et al. 2019): a bandit picks the forecasts, then a Gaussian process finds their mix."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar

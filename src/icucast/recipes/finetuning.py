@@ -2,6 +2,7 @@
 how the encoder is pretrained, so all have one budget of forecast steps, one head and one checkpoint rule."""
 
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from icucast.errors import InputError
 from icucast.networks.forecaster import Forecaster
 from icucast.networks.heads import Classifier
 from icucast.recipes.gated_head import Encoded, with_gated_head
-from icucast.recipes.method import Fit
+from icucast.recipes.method import Fit, Method
 from icucast.recipes.neural import NetworkPredictor, Neural, Split
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.settings import setting
@@ -28,7 +29,7 @@ PRETRAINING: dict[str, Any] = {"encoders": 1, "steps": 1200, "batch": 64, "hidde
 PAPER = {
     **{"pretraining.network": "sequence", "pretraining.scaling": "z-scores", "pretraining.width": 70},
     **{"pretraining.steps": 5000, "pretraining.batch": 32, "pretraining.rate": 5e-3, "pretraining.hidden": 0},
-    **{"ridge": False, "steps": 2000, "patience": 10, "batch": 32, "rate": 1e-3, "decay": 0, "dropout": 0},
+    **{"ridge": False, "epochs": 1e6, "patience": 10, "batch": 32, "rate": 1e-3, "decay": 0, "dropout": 0},
 }
 
 
@@ -67,7 +68,7 @@ class FineTuned(NetworkPredictor):
 @dataclass(frozen=True)
 class PretrainAll(Neural):
     pretraining: Pretraining = Pretraining(**PRETRAINING)  # noqa: RUF009 (frozen)
-    steps: int = setting(400, 1)
+    epochs: float = setting(8.0, 0.01, 1e6)  # of fine-tuning, at most: few labels bear few steps
     patience: int = setting(4, 1)
     rate: float = setting(3e-4, 1e-9, 1e3)
     ridge: bool = setting(True)  # fit the head in closed form before fine-tuning, and on all labels after it
@@ -88,7 +89,10 @@ class PretrainAll(Neural):
         else:
             start = Start(pretrained.forecasters[0], pretrained.weights)
         classifier, _ = self.headed(start, job)
-        classifier, curve = self.trained(learner(classifier), job.split, job.key, "fine-tuning")
+        stays = sum(int(bucket.count) for bucket in job.split.fitting.buckets)
+        steps = self.interval * ceil(self.epochs * stays / self.batch / self.interval)
+        brief = replace(self, steps=min(steps, self.steps))
+        classifier, curve = brief.trained(learner(classifier), job.split, job.key, "fine-tuning")
         held_out = self.finished(classifier, cohort, pretrained, job.split, seed).held_out
         weights = np.tile(start.weights, (len(cohort.outcomes), 1))
         if self.ridge:
@@ -164,6 +168,13 @@ class Guided(PretrainAll):
         steps = self.pretraining.guided_steps // self.rounds
         optimiser = AdamW(self.pretraining.rate, decay=0.01, anneal=float(self.rounds * steps))
         return OnForecasts(optimiser, jax.numpy.asarray(weights), steps, self.pretraining.batch)
+
+
+def unguided(method: Method) -> Method:
+    """For a run without labels, which spends all its steps on plain pretraining."""
+    if isinstance(method.pretraining, WarmUp):
+        return replace(method, pretraining=method.pretraining.whole())
+    return method
 
 
 def learner(network: Any) -> Learner:

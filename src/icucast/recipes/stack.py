@@ -81,6 +81,8 @@ class Stack(Method):
         features = pretrained.features
         outcomes = labelled_rows(cohort, features, seed)
         prior = self.prior(features)
+        if pretrained.weights is not None:  # carried over from another run
+            prior.variance[: len(cohort.channels)] *= len(cohort.channels) * pretrained.weights
 
         def learn(rows: Rows, final: bool) -> Head:
             readout = fit_readout(rows.columns.standard, rows.labels, rows.weight, rows.binary, prior, final)

@@ -63,7 +63,7 @@ class Earlier:
             fair = ~self._known(cohort)
             if known := len(set(cohort.patients[~fair & cohort.examples.labelled])):
                 notes.append(
-                    f"{known:,} labelled patients were trained on but never held out, because the earlier run "
+                    f"{known:,} labelled patients were trained on but never held out: the earlier run "
                     "learned from their labels, or from their records after the prediction time."
                 )
             if _suffices(cohort.subset(fair), count):

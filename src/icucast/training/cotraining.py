@@ -11,7 +11,7 @@ from icucast.training.loop import AdamW, Learner, Record, Round
 
 
 class OnBoth(Round):
-    """Its learner's network is a forecaster and a classifier with no encoder, which borrows the forecaster's."""
+    """It trains a forecaster, and a classifier that has no encoder but borrows the forecaster's."""
 
     optimiser: AdamW
     emphasis: Float[Array, ""]  # the weight of the labels' loss, where the mean forecast loss has 1

@@ -1,4 +1,4 @@
-"""AutoSelect's nested loop, and three estimates of how the forecast weights move the loss on held-out labels."""
+"""AutoSelect's nested loop, and three estimates of how its weights move the loss on held-out labels."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -76,7 +76,7 @@ class InnerLoops(Round):
 
 
 class NestedLoop(Round):
-    """The inner loops, then one step on the logits of the weights. Its state is a `Pair` and their learner."""
+    """The inner loops, then one step on the weights' logits. Its state is a `Pair` and their learner."""
 
     inner: InnerLoops
     optimiser: AdamW

@@ -15,10 +15,12 @@ from icucast.errors import InputError
 from icucast.evidence import gather
 from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
+from icucast.recipes.finetuning import unguided
 from icucast.recipes.registry import METHODS, configured
 from icucast.report.findings import summary
 from icucast.report.run_page import write_evidence
 from icucast.scoring.checks import refuse_giveaways, require_labels, strongest_variables
+from icucast.scoring.earlier import Earlier
 from icucast.scoring.folds import Contender, Folds
 from icucast.verbs.prepare import prepare
 
@@ -29,7 +31,7 @@ class Run:
     metrics: dict[str, Any] = field(repr=False)  # as in metrics.json
     folder: Path | None
     summary: str = field(repr=False)  # a few lines of plain text
-    fingerprints: Fingerprints = field(repr=False)  # private: they tell who was in training
+    fingerprints: Fingerprints | None = field(repr=False)  # private: they tell who was in training
 
 
 def train(
@@ -41,6 +43,7 @@ def train(
     seed: int = 0,
     preset: str | None = None,
     settings: dict[str, Any] | None = None,
+    start: Any = None,
     allow: Collection[str] = (),
     overwrite: bool = False,
     **reading: Any,
@@ -48,14 +51,18 @@ def train(
     """Cross-validate a method by patient, then fit it on all labels, and write the run to `out`.
 
     `folds=0` fits the final model alone. `allow` names variables that may predict a label almost perfectly.
-    `reading` is as for `prepare`.
+    `start` is an earlier run, whose encoder replaces pretraining. `reading` is as for `prepare`.
     """
     chosen = Contender(method, configured(method, preset, settings))
     if folds == 1 or not 0 <= folds <= 100 or not 0 <= seed < 2**31:
         raise InputError("--folds must be 0, or from 2 to 100, and --seed from 0 to 2147483647.")
     if out is not None:
         check_folder(Path(out), overwrite)
+    if earlier := None if start is None else Earlier.of(start):
+        chosen = chosen._replace(method=earlier.starting(method, chosen.method))
     cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
+    if not cohort.outcomes:
+        chosen = chosen._replace(method=unguided(chosen.method))
     chosen.method.check(cohort)
     require_labels(cohort, folds)
     strongest = strongest_variables(cohort)
@@ -64,15 +71,17 @@ def train(
     fold = (
         splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     )
-    runner, contenders = Folds(cohort, fold, seed), [chosen, *_baselines(chosen, fold)]
+    runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)
+    contenders = [chosen, *_baselines(chosen, runner.fold)]
     validated, model = runner.run(contenders, final=True)
     assert model is not None
     found = gather.of_training(model, runner, list(zip(contenders, validated, strict=True)), strongest)
-    fingerprints = Fingerprints.of(cohort)
+    fingerprints = earlier.fingerprints_with(cohort) if earlier else Fingerprints.of(cohort)
     if out is not None:
         with new_folder(Path(out), overwrite) as folder:
             model.save(folder)
-            fingerprints.save(folder)
+            if fingerprints:
+                fingerprints.save(folder)
             write_evidence(found, folder)
             _write_forecast_weights(model, cohort, folder / "forecast_weights.csv")
     return Run(model, plain(found), None if out is None else Path(out), summary(found), fingerprints)
