@@ -17,6 +17,13 @@ def render(template: str, /, **context: Any) -> Markup:
     return Markup(_environment().get_template(template).render(context))
 
 
+def stacked(figure: Any, form: wording.Format = wording.fixed) -> Markup:
+    """A figure, with its interval in smaller type."""
+    if not figure or not wording.known(figure["value"]):
+        return Markup("<small>not estimable</small>")
+    return Markup("{} <small>{}</small>").format(form(figure["value"]), wording.span(figure, form))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -29,5 +36,5 @@ def _environment() -> Environment:
     formats = {name: getattr(wording, name) for name in _FORMATS}
     environment.filters |= formats
     environment.tests["known"] = wording.known
-    environment.globals |= formats | {"version": version("icucast")}
+    environment.globals |= formats | {"stacked": stacked, "release": version("icucast")}
     return environment

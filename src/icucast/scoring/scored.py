@@ -78,6 +78,11 @@ class Scored:
             return self.patients()
         return min(self.patients(self.labels == 1), self.patients(self.labels == 0))
 
+    @property
+    def headline(self) -> str:
+        """The metric by which models are compared."""
+        return "auroc" if self.binary else "mae"
+
     def metric(self, name: str) -> Estimate:
         """One of `auroc`, `auprc`, `brier`; or for a numeric outcome `mae`, `rmse`, `r2`, `bias`."""
         shape = {"auroc": share_estimate, "auprc": share_estimate, "r2": estimate, "bias": estimate}

@@ -1,0 +1,130 @@
+"""All the evidence about one model on one cohort: the content of metrics.json, from which the report is drawn."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.splits import class_counts, patient_index
+from icucast.evidence import learned, people, performance
+from icucast.evidence.measurements import measurements
+from icucast.evidence.refits import refits
+from icucast.model import Model, Predictions
+from icucast.recipes.registry import METHODS
+from icucast.scoring.checks import Strongest
+from icucast.scoring.folds import Contender, Folds, Validated
+from icucast.scoring.scored import Scored
+from icucast.stored import VERSION
+
+
+def of_training(
+    model: Model,
+    folds: Folds,
+    validated: Sequence[tuple[Contender, Validated]],
+    strongest: Sequence[Strongest],
+) -> dict[str, Any]:
+    """`validated` holds the model's own cross-validation first, then the baselines'."""
+    cohort, (own, *others) = folds.cohort, validated
+    found = _outline("training", model, cohort)
+    found["design"] |= {
+        "folds": folds.count,
+        "seed": folds.seed,
+        "shares_pretraining": folds.shares_pretraining,
+    }
+    found |= {"training": learned.training_curves(model), "transfer": learned.transfer(model, cohort)}
+    if folds.count:
+        baselines = {contender.name: one.predictions for contender, one in others}
+        _add_performance(found, cohort, own[1].predictions, baselines, folds.fold)
+        for outcome, extra in zip(found["outcomes"].values(), refits(folds, model.method), strict=True):
+            outcome |= extra
+    for index, (name, outcome) in enumerate(found["outcomes"].items()):
+        outcome["selection"] = learned.selection(model, own[1].models, index)
+        outcome["strongest"] = [
+            {"variable": one.variable, "strength": one.strength, "beyond_chance": one.beyond_chance}
+            for one in strongest
+            if one.outcome == name
+        ]
+    return found
+
+
+def of_evaluation(model: Model, cohort: Cohort, predictions: Predictions) -> dict[str, Any]:
+    """The cohort and the predictions have the same outcomes: those of the model that are labelled here."""
+    found = _outline("evaluation", model, cohort)
+    _add_performance(found, cohort, predictions, {}, None)
+    return found
+
+
+def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
+    """What is known without scoring anyone."""
+    examples, patients = cohort.examples, patient_index(cohort)
+    labelled = cohort.subset(examples.labelled)
+    repeated = len(labelled.latest().examples) < len(labelled.examples)
+    method = {
+        "name": model.name,
+        "description": METHODS[model.name].description.removesuffix(" (the default)"),
+        "settings": model.method.settings(),
+        "encoders": len(model.pretrained.forecasters),
+    }
+    design = {
+        "source": cohort.source,
+        "times": str(model.times),
+        "step": cohort.step,
+        "repeated": repeated,
+        "every_hour": repeated and not model.times.only,
+        "weighted": bool(len(np.unique(labelled.examples.weight)) > 1),
+    }
+    counts = {
+        "patients": len(patients[0]),
+        "stays": len(cohort.latest().examples),
+        "examples": len(examples),
+        "labelled_patients": len(np.unique(patients[1][examples.labelled])),
+        "labelled_stays": len(labelled.latest().examples),
+    }
+    described = {"characteristics": people.characteristics(cohort), "measurements": measurements(cohort)}
+    return {
+        "format": "icucast metrics",
+        "version": VERSION,
+        "kind": kind,
+        "outcomes": _label_counts(cohort),
+        "method": method,
+        "design": design,
+        "cohort": counts | asdict(cohort.audit) | described,
+    }
+
+
+def _label_counts(cohort: Cohort) -> dict[str, dict[str, Any]]:
+    found = {}
+    for outcome, labels, (negative, positive) in zip(
+        cohort.outcomes, cohort.examples.labels.T, class_counts(cohort).tolist(), strict=True
+    ):
+        stays = cohort.examples.stay[~np.isnan(labels)]
+        found[outcome.name] = {
+            "binary": outcome.binary,
+            "recognition": outcome.recognition,
+            "patients": negative + positive,
+            "events": positive if outcome.binary else None,
+            "stays": len(np.unique(stays)),
+            "examples": len(stays),
+        }
+    return found
+
+
+def _add_performance(
+    found: dict[str, Any],
+    cohort: Cohort,
+    predictions: Predictions,
+    baselines: Mapping[str, Predictions],
+    fold: np.ndarray | None,
+) -> None:
+    examples, patient = cohort.examples, patient_index(cohort)[1]
+    facts = people.facts(cohort, patient)
+    for index, outcome in enumerate(found["outcomes"].values()):
+        labels, prediction = examples.labels[:, index], predictions.prediction[:, index]
+        scored = Scored.of(labels, prediction, examples.weight, patient, fold, outcome["binary"])
+        others = {name: scored.instead(other.prediction[:, index]) for name, other in baselines.items()}
+        outcome |= performance.performance(scored, others)
+        outcome |= {} if scored.binary else performance.coverage(scored, predictions, index)
+        outcome |= performance.over_time(scored, cohort, index, found["design"]["every_hour"])
+        outcome["subgroups"] = performance.subgroups(scored, facts)

@@ -1,0 +1,68 @@
+"""What training left in the model: the forecasts that it selected, its curves, and transfer between outcomes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.evidence.transfer import mean_transfer
+from icucast.model import Model
+from icucast.training.curve import Curve
+
+SHOWN = 12  # variables
+LEADING = 5
+MOST_CURVES = 12
+MOST_POINTS = 80
+RECORDS = ("loss", "validation", "outcome loss", "auroc")
+
+
+def selection(model: Model, by_fold: Sequence[Model], outcome: int) -> dict[str, Any] | None:
+    """The heaviest variables, each with its range over the folds and how many folds had it among the leading."""
+    if model.forecast_weights is None:
+        return None
+    names, members = _timed(model)
+    final = model.forecast_weights[outcome] @ members
+    folds = [one.forecast_weights[outcome] @ members for one in by_fold if one.forecast_weights is not None]
+    leading = min(LEADING, -(-len(names) // 3))
+    rows = []
+    for place in np.argsort(-final, kind="stable")[:SHOWN]:
+        row = {"variable": names[place], "weight": final[place]}
+        if folds:
+            led = sum(int((weights >= weights[place]).sum() <= leading) for weights in folds)
+            own = [weights[place] for weights in folds]
+            row |= {"least": min(own), "most": max(own), "folds_leading": led}
+        rows.append(row)
+    return {"variables": len(names), "leading": leading, "heaviest": rows}
+
+
+def training_curves(model: Model) -> list[dict[str, Any]]:
+    return [_curve(model, curve) for curve in model.curves[:MOST_CURVES]]
+
+
+def transfer(model: Model, cohort: Cohort) -> np.ndarray | None:
+    """[source, target] mean weights between outcomes, where the method has them."""
+    count = len(model.outcomes)
+    if count < 2 or not model.method.abilities.transfer_graph:
+        return None
+    return mean_transfer(model, cohort)["weight"].to_numpy().reshape(count, count)
+
+
+def _curve(model: Model, curve: Curve) -> dict[str, Any]:
+    kept = np.unique(np.linspace(0, len(curve.steps) - 1, MOST_POINTS).round().astype(int))
+    records = {
+        name: curve.records[name][kept].astype(float).round(5) for name in RECORDS if name in curve.records
+    }
+    found = {"stage": curve.stage, "steps": curve.steps[kept], "kept": curve.steps[curve.chosen], **records}
+    if "weights" in curve.records:
+        names, members = _timed(model)
+        weights = (curve.records["weights"][kept] @ members).round(5).T
+        found["weights"] = {names[place]: weights[place] for place in np.argsort(-weights[:, -1])[:LEADING]}
+    return found
+
+
+def _timed(model: Model) -> tuple[list[str], np.ndarray]:
+    """The timed variables, and [channel, variable] who owns which. Levels are added up, as one may be rare."""
+    timed = [variable for variable in model.variables if not variable.static]
+    widths = [len(variable.channels) for variable in timed]
+    return [variable.name for variable in timed], np.eye(len(timed)).repeat(widths, axis=0)

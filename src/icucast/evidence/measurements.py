@@ -1,0 +1,63 @@
+"""The timed variables: how often each is measured, its usual values, and how both moved since training."""
+
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.hourly import blocks
+from icucast.cohort.splits import patient_index, sampled
+from icucast.evidence.small_cells import described
+
+SAMPLE = 5000  # stays
+
+
+def measurements(cohort: Cohort) -> dict[str, Any]:
+    """Up to each stay's last prediction time. Values are each stay's mean over the steps that have one."""
+    sample = sampled(cohort.latest(), SAMPLE, "measurements")
+    timed = [variable for variable in cohort.variables if not variable.static]
+    first = np.cumsum([0, *(len(variable.channels) for variable in timed)])[:-1]
+    (counts, sums), steps = np.zeros((2, len(sample.examples), len(timed))), 0
+    for hourly in blocks(sample):
+        values, steps = hourly.values.take(first, axis=2), steps + int(hourly.length.sum())
+        counts[hourly.example] = (~np.isnan(values)).sum(axis=0)[hourly.series]
+        sums[hourly.example] = np.nansum(values, axis=0)[hourly.series]
+    patient, rows = patient_index(sample)[1], []
+    for variable, count, total in zip(timed, counts.T, sums.T, strict=True):
+        means = total / np.where((count > 0) & (not variable.levels), count, np.nan)
+        seen = {"measured": float((count > 0).mean()), "steps": float(count.sum() / steps)}
+        rows.append({"variable": variable.name, "unit": variable.unit, **seen, **described(means, patient)})
+    return {"stays": len(sample.examples), "rows": sorted(rows, key=lambda row: -row["measured"])}
+
+
+def profile(metrics: dict[str, Any]) -> dict[str, Any] | None:
+    """What a run's metrics say of its training data. A recalibrated copy carries its original's."""
+    if metrics["kind"] == "evaluation":
+        return metrics["reference"]
+    return {part: metrics["cohort"][part] for part in ("characteristics", "measurements")}
+
+
+def shift(before: dict[str, Any], now: dict[str, Any]) -> list[dict[str, Any]]:
+    """From a `profile` to a cohort's description, largest first. `difference` is the change in the mean, in
+    pooled standard deviations, and `measured` the change in the share of stays that have the variable."""
+    earlier, found = _rows(before), []
+    for key, later in _rows(now).items():
+        if key in earlier:
+            mean, spread, measured = (
+                np.array([earlier[key].get(name), later.get(name)], float)
+                for name in ("mean", "spread", "measured")
+            )
+            pooled = max(np.sqrt((spread**2).mean()), 1e-3 * np.abs(mean).max(), 1e-12)
+            moved = {"difference": float(np.diff(mean)[0] / pooled), "measured": float(np.diff(measured)[0])}
+            found.append({"variable": key[0], "level": key[1], **moved, "before": earlier[key], "now": later})
+    return sorted(
+        found, key=lambda row: -np.nan_to_num([abs(row["difference"]), 2 * abs(row["measured"])]).max()
+    )
+
+
+def _rows(cohort: dict[str, Any]) -> dict[tuple[str, str | None, bool], dict[str, Any]]:
+    static = {
+        (row["variable"], row["level"], True): row["cells"][0] | {"unit": row["unit"]}
+        for row in cohort["characteristics"]["rows"]
+    }
+    return static | {(row["variable"], None, False): row for row in cohort["measurements"]["rows"]}

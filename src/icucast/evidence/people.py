@@ -1,0 +1,119 @@
+"""Who is in a cohort: its static facts, and the groups that they divide the stays into."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort, Variable
+from icucast.cohort.splits import patient_index
+from icucast.evidence.small_cells import FEWEST, FEWEST_FOR_VALUES, described, publishable
+
+MOST_FACTS = 16
+MOST_LEVELS = 8
+AGE_BANDS = (50, 65, 80)
+UNKNOWN, RARER = "not recorded", "other values"
+
+
+class Fact(NamedTuple):
+    """One static variable, for each example."""
+
+    variable: Variable
+    values: np.ndarray | None  # where it is a quantity
+    groups: list[str]  # its levels, or bands of the quantity
+    group: np.ndarray
+
+
+def facts(cohort: Cohort, patient: np.ndarray) -> list[Fact]:
+    """Age and sex first. A level is named only if enough patients share it."""
+    events, found = cohort.events, []
+    static = np.flatnonzero(events.time == -np.inf)
+    stay, owner = np.searchsorted(events.offsets, static, "right") - 1, events.variable[static]
+    chosen = [(index, variable) for index, variable in enumerate(cohort.variables) if variable.static]
+    for index, variable in sorted(chosen, key=lambda pair: pair[1].concept not in ("age", "sex"))[
+        :MOST_FACTS
+    ]:
+        by_stay = np.full(len(cohort.stays.id), np.nan)
+        by_stay[stay[owner == index]] = events.value[static[owner == index]]
+        values = by_stay[cohort.examples.stay]
+        distinct = np.unique(by_stay[~np.isnan(by_stay)])
+        is_quantity = not variable.levels and (len(distinct) > MOST_LEVELS or variable.concept == "age")
+        names, group = _bands(variable, values) if is_quantity else _levels(variable, values, distinct)
+        group[np.isnan(values)] = len(names)
+        found.append(Fact(variable, values if is_quantity else None, *_merged(names, group, patient)))
+    return found
+
+
+def patients_in(group: np.ndarray, patient: np.ndarray, groups: int) -> np.ndarray:
+    """How many patients have an example in each group."""
+    return np.bincount(np.unique(patient * groups + group) % groups, minlength=groups)
+
+
+def characteristics(cohort: Cohort) -> dict[str, Any]:
+    """The static facts of all stays, of the labelled ones, and of those without and with the first binary
+    outcome. A row has a cell for each of these columns."""
+    stays, columns = cohort.latest(), _columns(cohort)
+    patient, rows = patient_index(stays)[1], []
+    for variable, values, groups, group in facts(stays, patient):
+        row = {"variable": variable.name, "unit": variable.unit}
+        if values is not None:
+            cells = [
+                described(values[own], patient[own]) | {"measured": float(np.isfinite(values[own]).mean())}
+                for own in columns.values()
+            ]
+            rows.append(row | {"level": None, "cells": cells})
+            continue
+        counts = np.stack([patients_in(group[own], patient[own], len(groups)) for own in columns.values()], 1)
+        shown = np.column_stack([publishable(counts[:, :1]), *[publishable(counts)] * (len(columns) - 1)])
+        for place, level in enumerate(groups):
+            shares = np.where(
+                shown[place], [np.mean(group[own] == place) for own in columns.values()], np.nan
+            )
+            cells = [{"mean": share, "spread": (share * (1 - share)) ** 0.5} for share in shares.tolist()]
+            rows.append(row | {"level": level, "cells": cells})
+    return {
+        "columns": [{"name": name, "stays": int(own.sum())} for name, own in columns.items()],
+        "rows": rows,
+    }
+
+
+def _columns(cohort: Cohort) -> dict[str, np.ndarray]:
+    examples = cohort.examples
+    first = np.flatnonzero(np.diff(examples.stay, prepend=-1))
+    labelled, columns = np.logical_or.reduceat(examples.labelled, first), {}
+    if FEWEST_FOR_VALUES <= labelled.sum() <= len(first) - FEWEST_FOR_VALUES:
+        columns["Labelled"] = labelled
+    for index, outcome in enumerate(cohort.outcomes):
+        worst = np.fmax.reduceat(examples.labels[:, index], first)
+        if outcome.binary and min((worst == 0).sum(), (worst == 1).sum()) >= FEWEST_FOR_VALUES:
+            columns |= {f"Without {outcome.name}": worst == 0, f"With {outcome.name}": worst == 1}
+            break
+    return {"All stays": np.ones(len(first), bool)} | columns
+
+
+def _levels(variable: Variable, values: np.ndarray, distinct: np.ndarray) -> tuple[list[str], np.ndarray]:
+    names = [variable.levels[int(value)] if variable.levels else f"{value:g}" for value in distinct]
+    return names, np.searchsorted(distinct, values)
+
+
+def _bands(variable: Variable, values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Fixed bands of age; thirds of anything else."""
+    known = values[~np.isnan(values)]
+    if len(known) < FEWEST_FOR_VALUES:
+        return ["recorded"], np.zeros(len(values), np.int64)
+    thirds = sorted({float(f"{edge:.3g}") for edge in np.quantile(known, [1 / 3, 2 / 3])})
+    edges = AGE_BANDS if variable.concept == "age" and np.median(known) >= 18 else thirds
+    between = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
+    return [f"under {edges[0]:g}", *between, f"{edges[-1]:g} or more"], np.searchsorted(
+        edges, values, "right"
+    )
+
+
+def _merged(names: list[str], group: np.ndarray, patient: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Without empty groups, and with the rare ones as one."""
+    names = [*names, UNKNOWN]
+    counts = patients_in(group, patient, len(names))
+    common = np.argsort(np.argsort(-counts, kind="stable")) < MOST_LEVELS
+    named = (common & (counts >= FEWEST)) | (np.arange(len(names)) == len(names) - 1)
+    used, group = np.unique(np.where(named[group], group, len(names)), return_inverse=True)
+    return [[*names, RARER][place] for place in used], group

@@ -1,0 +1,86 @@
+"""How well one outcome is predicted: overall, beside other models, and in subgroups."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.evidence import curves, hours
+from icucast.evidence.people import Fact
+from icucast.evidence.small_cells import FEWEST, FEWEST_FOR_VALUES, publishable
+from icucast.model import Predictions
+from icucast.scoring.resampling import positive_estimate
+from icucast.scoring.scored import Scored
+
+
+def figures(scored: Scored) -> dict[str, Any]:
+    """Every metric with its interval."""
+    found = {name: scored.metric(name) for name in scored.draws}
+    if scored.binary:
+        found["calibration_slope"], found["calibration_intercept"] = scored.calibration()
+    return found
+
+
+def performance(scored: Scored, baselines: Mapping[str, Scored]) -> dict[str, Any]:
+    """The model's figures and curves. Each baseline has its own, and the model's `difference` from them."""
+    found = figures(scored) | curves.agreement(scored)
+    thresholds = curves.thresholds(scored) if scored.binary else []
+    grid = np.linspace(0, min(1.2 * max(thresholds, default=0.5), 0.96), 49).round(6)
+
+    def drawn(model: Scored) -> dict[str, Any]:
+        if not model.binary:
+            return {"errors": curves.error_curve(model)} if model.support >= FEWEST_FOR_VALUES else {}
+        return curves.ranking_curves(model) | {"net_benefit": curves.net_benefit(model, grid).round(6)}
+
+    found["curves"] = drawn(scored) | {"calibration": curves.calibration_groups(scored)}
+    if scored.binary:
+        everyone = curves.net_benefit(replace(scored, prediction=np.ones(len(scored.labels))), grid)
+        found["curves"] |= {"thresholds": grid, "net_benefit_of_all": everyone.round(6)}
+        found["thresholds"] = [curves.at_threshold(scored, threshold) for threshold in thresholds]
+    found["baselines"] = {
+        name: figures(other)
+        | {"difference": {metric: scored.difference(other, metric) for metric in scored.draws}}
+        | {"curves": drawn(other)}
+        for name, other in baselines.items()
+    }
+    return found
+
+
+def coverage(scored: Scored, predictions: Predictions, outcome: int) -> dict[str, Any]:
+    """How often a numeric outcome lies in its 90% interval, and how wide that is."""
+    low, high = (end[scored.example, outcome] for end in (predictions.low, predictions.high))
+    return {
+        "coverage": scored.share((low <= scored.labels) & (scored.labels <= high), ~np.isnan(low)),
+        "interval_width": positive_estimate(scored.mean(high - low), scored.support),
+    }
+
+
+def over_time(scored: Scored, cohort: Cohort, outcome: int, every_hour: bool) -> dict[str, Any]:
+    """Nothing where there is one prediction time."""
+    if np.ptp(cohort.examples.time[scored.example]) == 0:
+        return {}
+    found: dict[str, Any] = {"by_hour": hours.by_hour(scored, cohort)}
+    if every_hour and scored.binary:
+        found["alerts"] = [hours.alerts(scored, cohort, outcome, one) for one in curves.thresholds(scored)]
+    return found
+
+
+def subgroups(scored: Scored, facts: list[Fact]) -> list[dict[str, Any]]:
+    """A group with too few patients of either class has no figures."""
+    found = []
+    for variable, _, names, group in facts:
+        parts = [scored.where(np.flatnonzero(group[scored.example] == place)) for place in range(len(names))]
+        present = [(name, part) for name, part in zip(names, parts, strict=True) if len(part.labels)]
+        if len(present) < 2:
+            continue
+        support = np.array([[part.support] for _, part in present])
+        for (name, part), shown in zip(present, publishable(support), strict=True):
+            patients = part.patients() if part.patients() >= FEWEST else None
+            row: dict[str, Any] = {"variable": variable.name, "group": name, "patients": patients}
+            if part.support >= (FEWEST if scored.binary else FEWEST_FOR_VALUES):
+                row[part.headline] = part.metric(part.headline)
+                row |= curves.agreement(part) if shown else {}
+            found.append(row)
+    return found

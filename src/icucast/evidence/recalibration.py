@@ -1,0 +1,56 @@
+"""Fitting a model's calibration again on another cohort. Ranks stay as they are."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort import splits
+from icucast.cohort.cohort import Cohort
+from icucast.evidence.performance import figures
+from icucast.model import Model, Predictions
+from icucast.scoring.calibration import Calibration
+from icucast.scoring.checks import require_labels
+from icucast.scoring.metrics import logits
+from icucast.scoring.scored import Scored
+
+FOLDS = 5
+
+
+def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tuple[Model, dict[str, Any]]:
+    """A copy of the model and, for each of the cohort's outcomes, what recalibrating gives on patients who
+    were held out of it. Outcomes that the cohort lacks keep their calibration."""
+    require_labels(cohort, 0)
+    lines = dict(zip((outcome.name for outcome in model.outcomes), model.calibrations, strict=True))
+    fold, found = splits.folds(cohort, FOLDS, "recalibration"), {}
+    for index, outcome in enumerate(cohort.outcomes):
+        scored = Scored.of_outcome(cohort, index, predictions.prediction, fold)
+        held_out = np.empty(len(scored.labels))
+        for number in np.unique(scored.fold):
+            own = scored.fold == number
+            held_out[own] = _line(scored.where(~own))(_score(scored)[own], np.zeros(1))[0]
+        after, line, earlier = (
+            figures(replace(scored, prediction=held_out)),
+            _line(scored),
+            lines[outcome.name],
+        )
+        found[outcome.name] = {name: after[name] for name in after if name not in ("auroc", "auprc")}
+        slope, intercept = line.slope * earlier.slope, line.slope * earlier.intercept + line.intercept
+        lines[outcome.name] = replace(line, slope=float(slope), intercept=float(intercept))
+    return replace(model, calibrations=tuple(lines.values())), found
+
+
+def _score(scored: Scored) -> np.ndarray:
+    return logits(scored.prediction) if scored.binary else scored.prediction
+
+
+def _line(scored: Scored) -> Calibration:
+    """From the model's present logit or value to the new one."""
+    weight = splits.independent_weights(scored.labels, scored.weight, scored.patient, scored.binary)
+    if scored.binary:
+        return Calibration.fit(_score(scored), scored.labels, weight, binary=True)
+    mean, spread = float(scored.labels.mean()), float(scored.labels.std()) or 1.0
+    score, labels = (scored.prediction - scored.prediction.mean()) / spread, (scored.labels - mean) / spread
+    line = Calibration.fit(score, labels, weight, binary=False).rescaled(mean, spread)
+    slope = line.slope / spread
+    return replace(line, slope=slope, intercept=line.intercept - slope * float(scored.prediction.mean()))

@@ -1,0 +1,121 @@
+"""report.html, of `train` and of `evaluate`, and its charts that concern no single outcome."""
+
+from pathlib import Path
+
+import numpy as np
+from markupsafe import Markup
+
+from icucast.evidence.hours import QUIET_HOURS
+from icucast.evidence.small_cells import FEWEST
+from icucast.outputs import write_json
+from icucast.report import findings, outcome_charts
+from icucast.report.axes import Axis
+from icucast.report.charts import Line, Row, bars, heat, lines
+from icucast.report.findings import Found
+from icucast.report.page import render
+from icucast.report.wording import UNKNOWN, count, known, number, percent, signed
+from icucast.scoring.resampling import DRAWS
+
+METRICS, REPORT = "metrics.json", "report.html"
+MOST_ROWS = 60  # of variables
+
+
+def write_evidence(found: Found, folder: Path) -> None:
+    write_json(folder / METRICS, found)
+    doubts = {name: findings.outcome_doubts(name, outcome) for name, outcome in found["outcomes"].items()}
+    drawers = (flow, measured, shifted, losses, weights_over_time, transfer, typical)
+    page = render(
+        "run/report.html",
+        **{"overlap": None, "shift": None, "recalibration": None, "training": [], "transfer": None, **found},
+        doubts=doubts,
+        general_doubts=findings.general_doubts(found),
+        words=findings,
+        charts=outcome_charts,
+        draw={drawer.__name__: drawer for drawer in drawers},
+        most_rows=MOST_ROWS,
+        quiet_hours=QUIET_HOURS,
+        fewest=FEWEST,
+        draws=DRAWS,
+    )
+    (folder / REPORT).write_text(page, encoding="utf-8")
+
+
+def flow(cohort: Found) -> list[tuple[str, str, str]]:
+    """Each rule, the stays that it removed, and those left."""
+    steps = [*cohort["flow"], ("with a label", cohort["labelled_stays"])]
+    before = [steps[0][1], *(stays for _, stays in steps[:-1])]
+    return [
+        (rule[:1].upper() + rule[1:], count(earlier - stays) if earlier > stays else "", count(stays))
+        for (rule, stays), earlier in zip(steps, before, strict=True)
+    ]
+
+
+def typical(cell: Found) -> Markup | str:
+    """A median with its quartiles, or a level's share."""
+    if "quartiles" not in cell:
+        return percent(cell["mean"])
+    low, median, high = cell["quartiles"]
+    return (
+        Markup("{} <small>{} to {}</small>").format(*map(number, (median, low, high)))
+        if known(median)
+        else UNKNOWN
+    )
+
+
+def measured(rows: list[Found], step: float) -> Markup:
+    shown = [
+        Row(
+            _named(row["variable"], row["unit"]),
+            row["measured"],
+            texts=(percent(row["measured"]), percent(row["steps"]), typical(row)),
+        )
+        for row in rows[:MOST_ROWS]
+    ]
+    headings = ("Variable", "Stays", "Hours" if step == 1 else "Steps", "Median, quartiles")
+    return bars(shown, Axis("Stays with a measurement", 0, 1, percent, (0, 0.5, 1)), headings=headings)
+
+
+def shifted(shift: list[Found]) -> Markup:
+    rows = []
+    for row in shift[: MOST_ROWS // 3]:
+        before, now = row["before"], row["now"]
+        name = (
+            _named(row["variable"], now["unit"])
+            if row["level"] is None
+            else f"{row['variable']}: {row['level']}"
+        )
+        share = (
+            f"{percent(before['measured'])} \N{RIGHTWARDS ARROW} {percent(now['measured'])}"
+            if "measured" in now and "measured" in before
+            else ""
+        )
+        large = (
+            abs(row["difference"]) >= findings.SHIFTED or abs(row["measured"]) >= findings.MEASURED_OTHERWISE
+        )
+        texts = (signed(row["difference"], 2), typical(before), typical(now), share)
+        rows.append(Row(name, row["difference"], texts=texts, colour=int(large), strong=large))
+    reach = max([findings.SHIFTED, *(min(abs(row.value), 3) for row in rows if known(row.value))])
+    axis = Axis("Standard deviations").around([-reach, reach], most=4)
+    return bars(rows, axis, headings=("Variable", "Shift", "In training", "Here", "Stays measured"))
+
+
+def losses(curve: Found) -> Markup:
+    names = {"loss": "Training", "validation": "Held-out labels", "outcome loss": "Outcome"}
+    drawn = [Line(curve["steps"], curve[key], name) for key, name in names.items() if key in curve]
+    kept = [curve["kept"]] if "validation" in curve else []
+    return lines(drawn, Axis("Steps", low=0), Axis("Loss"), height=150, rules=kept)
+
+
+def weights_over_time(curve: Found) -> Markup:
+    drawn = [Line(curve["steps"], weights, name) for name, weights in curve["weights"].items()]
+    return lines(drawn, Axis("Steps", low=0), Axis("Weight", low=0, form=percent), height=150)
+
+
+def transfer(weights: np.ndarray, outcomes: Found) -> Markup:
+    return heat(
+        weights, list(outcomes), list(outcomes), corner="From \N{DOWNWARDS ARROW}  to \N{RIGHTWARDS ARROW}"
+    )
+
+
+def _named(variable: str, unit: str | None) -> str:
+    return f"{variable} ({unit})" if unit else variable

@@ -1,0 +1,133 @@
+"""`evaluate`: the evidence for a saved model on another cohort."""
+
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.fingerprints import Fingerprints
+from icucast.errors import InputError, listing
+from icucast.evidence import gather
+from icucast.evidence.measurements import profile, shift
+from icucast.evidence.recalibration import recalibrated
+from icucast.model import Model, Predictions, load
+from icucast.outputs import check_folder, new_folder, plain
+from icucast.report.findings import summary
+from icucast.report.run_page import METRICS, write_evidence
+from icucast.verbs.prepare import prepare_for
+from icucast.verbs.train import Run
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any] = field(repr=False)  # as in metrics.json
+    folder: Path | None
+    summary: str = field(repr=False)  # a few lines of plain text
+
+
+def evaluate(
+    run: str | PathLike[str] | Run | Model,
+    data: Any,
+    out: str | PathLike[str] | None = None,
+    *,
+    recalibrate: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    **reading: Any,
+) -> Evaluation:
+    """Score labelled stays with a saved model, and write `metrics.json` and `report.html` to `out`.
+
+    Stays of patients whose labels were in training are left out. `recalibrate` names a folder for a copy of
+    the run with its calibration refitted on these stays. `reading` is as for `prepare`.
+    """
+    _check_folders(run, [Path(folder) for folder in (out, recalibrate) if folder is not None], overwrite)
+    model, fingerprints, reference = _opened(run)
+    cohort = _labelled(model, prepare_for(model, data, **reading))
+    cohort, overlap = _unseen(cohort, fingerprints)
+
+    names = [outcome.name for outcome in model.outcomes]
+    columns = [names.index(outcome.name) for outcome in cohort.outcomes]
+    predictions = Predictions(*(part[:, columns] for part in model.score(cohort)))
+    found = gather.of_evaluation(model, cohort, predictions) | {"overlap": overlap, "reference": reference}
+    found["shift"] = None if reference is None else shift(reference, found["cohort"])
+
+    with ExitStack() as drafts:
+        if recalibrate is not None:
+            copy, found["recalibration"] = recalibrated(model, cohort, predictions)
+            folder = drafts.enter_context(new_folder(Path(recalibrate), overwrite))
+            copy.save(folder)
+            write_evidence(found, folder)
+            if fingerprints is not None:  # these patients' labels are now part of the model too
+                fingerprints.joined(Fingerprints.of(cohort)).save(folder)
+        if out is not None:
+            write_evidence(found, drafts.enter_context(new_folder(Path(out), overwrite)))
+    return Evaluation(plain(found), None if out is None else Path(out), summary(found))
+
+
+def _check_folders(run: Any, written: list[Path], overwrite: bool) -> None:
+    source = run.folder if isinstance(run, Run) else None if isinstance(run, Model) else Path(run)
+    folders = [folder.resolve() for folder in written]
+    for place, folder in enumerate(folders):
+        holds_run = source is not None and source.resolve().is_relative_to(folder)
+        if holds_run or any(other.is_relative_to(folder) for other in folders[:place] + folders[place + 1 :]):
+            raise InputError(
+                f"{written[place]} would replace the run or another result. Give --out and --recalibrate "
+                "folders of their own."
+            )
+        check_folder(written[place], overwrite)
+
+
+def _opened(run: Any) -> tuple[Model, Fingerprints | None, dict[str, Any] | None]:
+    """The model and, where the run has them, its fingerprints and the profile of its training data."""
+    if isinstance(run, Run):
+        return run.model, run.fingerprints, profile(run.metrics)
+    if isinstance(run, Model):
+        return run, None, None
+    model, metrics = load(run), Path(run) / METRICS
+    try:
+        reference = profile(json.loads(metrics.read_text(encoding="utf-8"))) if metrics.exists() else None
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{metrics} is damaged ({error!r}). Copy it again, or remove it.") from error
+    return model, Fingerprints.load(Path(run)), reference
+
+
+def _labelled(model: Model, cohort: Cohort) -> Cohort:
+    """The labelled examples of the outcomes that the model predicts."""
+    kinds = {outcome.name: outcome.binary for outcome in model.outcomes}
+    if not kinds:
+        raise InputError("This run was trained without labels, so there is nothing to evaluate.")
+    known = ~np.isnan(cohort.examples.labels).all(axis=0)
+    cohort = cohort.with_outcomes(
+        [i for i, one in enumerate(cohort.outcomes) if one.name in kinds and known[i]]
+    )
+    if not cohort.outcomes:
+        raise InputError(f"The data has no labels for {listing(kinds)}. Give them with --labels.")
+    model.times.require(cohort.examples.time[cohort.examples.labelled])
+    return cohort.subset(cohort.examples.labelled)
+
+
+def _unseen(cohort: Cohort, fingerprints: Fingerprints | None) -> tuple[Cohort, dict[str, Any]]:
+    """Without the stays that training could have learned the answer from, and the counts of them."""
+    if fingerprints is None:
+        return cohort, {"checked": False}
+    seen, stay = fingerprints.recognise(cohort), cohort.examples.stay
+    here, later = np.zeros((2, len(seen.seen)), bool)
+    here[stay], later[stay[seen.until[stay] > cohort.examples.time + 1e-6]] = True, True
+    barred = seen.labelled | later
+    if barred[stay].all():
+        raise InputError(
+            f"All {here.sum():,} labelled stays overlap with the model's training data, so they cannot test it. "
+            "Evaluate on other patients; the run's own report has its cross-validated figures."
+        )
+    kinds = {
+        "labelled": seen.labelled,
+        "seen_later": later & ~seen.labelled,
+        "unlabelled": seen.seen & ~barred,
+    }
+    if barred[stay].any():
+        cohort = cohort.subset(~barred[stay]).after("not part of the model's training")
+    return cohort, {"checked": True} | {kind: int((stays & here).sum()) for kind, stays in kinds.items()}
