@@ -22,6 +22,7 @@ from icucast.workers import each
 
 SAMPLE = 2000  # examples that the columns' scales are taken from
 RECENT = 12  # steps
+TIME = "hours since admission"
 SEVERITY = "severity scores"
 POOLED = "all variables together"  # the encoders' states
 
@@ -39,7 +40,7 @@ class Features:
     scaling: Scaling
     forecasters: tuple[Forecaster, ...]
     severity: Severity | None
-    terms: tuple[str, ...]  # what a score is split into: channels, facts, time, `SEVERITY` and `POOLED`
+    terms: tuple[str, ...]  # what a score is split into: channels, facts, `TIME`, `SEVERITY` and `POOLED`
     owner: np.ndarray  # [standard column] its term
     ranks: Scale
     centre: np.ndarray
@@ -55,7 +56,7 @@ class Features:
         grids = list(blocks(sample))
         ranks = Scale.fit(np.concatenate(each(lambda hourly: table(hourly, cohort.step, scores), grids)))
 
-        terms = [*cohort.channels, *cohort.facts, "hours since admission"]
+        terms = [*cohort.channels, *cohort.facts, TIME]
         owner = table_owners(len(cohort.channels), len(cohort.facts)).tolist()
         if scores:
             owner += [len(terms)] * (len(ranks.knots) - len(owner))

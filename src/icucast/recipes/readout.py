@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, eigh, lapack, solve_triangular
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from icucast.stored import stored
 
 RANK = 96  # directions of the posterior that are kept for intervals; the others keep their prior variance
-ITERATIONS = 14
+MOST_STEPS = 16
 
 
 @stored
@@ -57,9 +57,9 @@ def fit_readout(
     size = np.maximum(np.bincount(prior.group, minlength=groups), 1)
     stray, noise = np.zeros(groups), 0.5
     mean = np.average(labels, weights=weight)
-    score = np.full(len(labels), np.log((mean + 1e-6) / (1 - mean + 1e-6)) if binary else mean)
-    rounds = ITERATIONS if prior.freedom else 6
-    for number in range(rounds):
+    line = np.append(np.zeros(columns.shape[1]), logit(np.clip(mean, 1e-6, 1 - 1e-6)) if binary else mean)
+    score, learning = np.full(len(labels), line[-1]), prior.freedom > 0
+    for number in range(MOST_STEPS):
         variances = (prior.variance * np.exp(stray) / size)[prior.group]
         fitted = expit(score) if binary else score
         curvature = np.maximum(fitted * (1 - fitted), 1e-4) if binary else np.ones(len(score))
@@ -71,29 +71,52 @@ def fit_readout(
         whitened = columns - centre
         whitened *= np.sqrt(precision, dtype=np.float32)[:, None]
         whitened *= np.sqrt(variances, dtype=np.float32)
-        learning = prior.freedom > 0 and number < rounds - 2
         unit, determined = _ridge(whitened, (target - share @ target) * np.sqrt(precision), learning)
-        coefficients = (unit * np.sqrt(variances)).astype(np.float32)
-        intercept = float(share @ target - centre @ coefficients)
-        score = columns @ coefficients + np.float64(intercept)
+        coefficients = unit * np.sqrt(variances)
+        move = np.append(coefficients, share @ target - centre @ coefficients) - line
+        change = columns @ move[:-1].astype(np.float32) + move[-1]
+        stride = _stride(score, change, line[:-1], move[:-1], labels, weight, variances) if binary else 1
+        line, score = line + stride * move, score + stride * change
         if not binary:
             spare = max(weight.sum() - determined.sum() - 1, weight.sum() / 10)
             noise = max(weight @ (labels - score) ** 2 / spare, 1e-3)
-        if learning:
+        if learning and stride == 1:
             used, found = (np.bincount(prior.group, part, groups) for part in (determined, unit**2))
-            stray = _better_strays(stray, used, found, prior.freedom)
+            step = _stray_step(stray, used, found, prior.freedom)
+            stray, learning = stray + step, np.abs(step).max() > 0.15 and number < MOST_STEPS - 4
+        elif not learning and share @ change**2 < 1e-3:
+            break
     learned = _learned(whitened, variances) if intervals else np.zeros((len(variances), 0), np.float32)
-    return Readout(
-        coefficients, intercept, variances.astype(np.float32), learned, centre, 1 / precision.sum()
-    )
+    weights, floor = line[:-1].astype(np.float32), float(1 / precision.sum())
+    return Readout(weights, float(line[-1]), variances.astype(np.float32), learned, centre, floor)
 
 
-def _better_strays(stray: np.ndarray, used: np.ndarray, found: np.ndarray, freedom: float) -> np.ndarray:
+def _stride(
+    score: np.ndarray,
+    change: np.ndarray,
+    weights: np.ndarray,
+    move: np.ndarray,
+    labels: np.ndarray,
+    weight: np.ndarray,
+    variances: np.ndarray,
+) -> float:
+    """How much of a Newton step to take: with a rare outcome the whole of it can overshoot."""
+
+    def cost(stride: float) -> float:
+        moved = score + stride * change
+        return weight @ (np.logaddexp(0, moved) - labels * moved) + (weights + stride * move) ** 2 @ (
+            0.5 / variances
+        )
+
+    return min((1, 0.5, 0.25, 0.1), key=cost)
+
+
+def _stray_step(stray: np.ndarray, used: np.ndarray, found: np.ndarray, freedom: float) -> np.ndarray:
     """One damped Newton step. The evidence's slope in a log variance is (found - used) / 2 (MacKay 1992).
     The strays' prior is N(0, freedom^2) each, plus a shared N(0, 1) level."""
     pull = np.linalg.inv(freedom**2 * np.eye(len(stray)) + 1)
     step = np.linalg.solve(np.diag(np.maximum(found, used) / 2) + pull, (found - used) / 2 - pull @ stray)
-    return stray + np.clip(step, -1.5, 1.5)
+    return np.clip(step, -1.5, 1.5)
 
 
 def _ridge(design: np.ndarray, target: np.ndarray, counting: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -23,6 +23,8 @@ SUMMARIES = (
     "mean of 24 h",
     "mean of 12 h",
 )
+# Hours since admission, clipped to each of these, so that a linear readout can bend between them.
+PHASES = np.array([(0, 6), (6, 24), (24, 48), (48, 72), (72, 120), (120, np.inf)])
 
 
 def summaries(hourly: Hourly, step: float) -> np.ndarray:
@@ -62,9 +64,9 @@ def summaries(hourly: Hourly, step: float) -> np.ndarray:
 
 
 def table(hourly: Hourly, step: float, scores: Callable[..., np.ndarray] | None = None) -> np.ndarray:
-    """[example, column]: each channel's summaries, the static facts, the hours since admission, and then
+    """[example, column]: each channel's summaries, the static facts, the time in each phase, and then
     any `scores(summaries, hourly, step)`."""
-    hours = ((hourly.last[:, None] + 1) * step).astype(np.float32)
+    hours = np.clip((hourly.last[:, None] + 1) * step, *PHASES.T).astype(np.float32)
     found = summaries(hourly, step)
     parts = [found.reshape(len(found), -1), hourly.facts[hourly.series], hours]
     return np.concatenate(parts + ([scores(found, hourly, step)] if scores else []), axis=1)
@@ -72,4 +74,10 @@ def table(hourly: Hourly, step: float, scores: Callable[..., np.ndarray] | None 
 
 def table_owners(channels: int, facts: int) -> np.ndarray:
     """For each column of `table`, its place among the channels, then the facts, then the time."""
-    return np.concatenate([np.repeat(np.arange(channels), len(SUMMARIES)), channels + np.arange(facts + 1)])
+    return np.concatenate(
+        [
+            np.repeat(np.arange(channels), len(SUMMARIES)),
+            channels + np.arange(facts),
+            [channels + facts] * len(PHASES),
+        ]
+    )

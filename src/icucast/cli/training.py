@@ -1,0 +1,80 @@
+"""Commands that train models."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from icucast.cli.app import app
+from icucast.cli.options import Data, reads_data
+from icucast.errors import InputError
+
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace icucast's earlier output in --out.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR")] = Path("icucast-demo"), overwrite: Overwrite = False
+) -> None:
+    """Train on simulated stays, and say where the report is."""
+    from icucast.verbs.demo import demo
+
+    run = demo(out, overwrite=overwrite)
+    print(f"These stays are simulated.\n{run.summary}\nReport: {out / 'report.html'}")
+
+
+@app.command()
+@reads_data
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder for the model and its report.")],
+    reading: dict[str, Any],
+    method: Annotated[str, typer.Option(metavar="NAME", help="`icucast methods` lists them.")] = "stack",
+    folds: Annotated[int, typer.Option(metavar="N", help="0 fits the final model alone.")] = 5,
+    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    every_hour: Annotated[bool, typer.Option("--every-hour", help="Train and check at each hour.")] = False,
+    start: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's encoder.")
+    ] = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="Named settings, such as paper.")] = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the method.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Keep a variable that predicts a label almost perfectly."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Cross-validate a method, fit it on all labels, and write the model with its report."""
+    from icucast.verbs.train import train
+
+    choices = {"method": method, "preset": preset, "settings": settings_of(changes), "start": start}
+    choices |= {"folds": folds, "seed": seed, "every_hour": every_hour, "allow": allow or ()}
+    run = train(data, out, overwrite=overwrite, **choices, **reading)
+    print(f"{run.summary}\nReport: {out / 'report.html'}")
+
+
+@app.command()
+def methods(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this one's settings.")] = None,
+) -> None:
+    """List the methods, or one method's settings."""
+    from icucast.recipes.registry import configured, methods
+
+    if name is not None:
+        method = configured(name)
+        print(*(f"{setting}={value}" for setting, value in method.settings().items()), sep="\n")
+        print(f"Presets: {', '.join(method.presets) or 'none'}")
+        return
+    for entry in methods():
+        able = [ability.replace("_", " ") for ability, value in entry.items() if value is True]
+        print(f"{entry['name']:22} {entry['description']}" + f" [{', '.join(able)}]" * bool(able))
+
+
+def settings_of(changes: list[str] | None) -> dict[str, str]:
+    if bare := [change for change in changes or () if "=" not in change]:
+        raise InputError(
+            f"--set {bare[0]} has no value. Write NAME=VALUE; `icucast methods METHOD` lists the names."
+        )
+    return dict(change.split("=", 1) for change in changes or ())
