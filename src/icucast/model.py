@@ -104,12 +104,15 @@ class Model:
         )
         return found
 
-    def score_block(self, hourly: Hourly, memory: Memory | None = None) -> Predictions:
+    def require_predictor(self) -> Predictor:
         if self.predictor is None:
             raise InputError(
                 "This run was trained without labels, so it predicts nothing. Use it with `train --from`."
             )
-        score, epistemic, aleatoric = self.predictor.estimates(hourly, self.pretrained, memory)
+        return self.predictor
+
+    def score_block(self, hourly: Hourly, memory: Memory | None = None) -> Predictions:
+        score, epistemic, aleatoric = self.require_predictor().estimates(hourly, self.pretrained, memory)
         variance = np.where(np.isnan(aleatoric), epistemic, np.nan_to_num(epistemic) + aleatoric)
         found = Predictions.empty(*score.shape)
         for index, line in enumerate(self.calibrations):
@@ -122,11 +125,11 @@ class Model:
                 whole[:, index] = part
         return found
 
-    def follow(self) -> "Follower":
-        """Start following one live stay."""
+    def follow(self, start: object = None) -> "Follower":
+        """Start following one live stay. With `start`, its time of admission, times may be timestamps."""
         from icucast.live.follower import Follower
 
-        return Follower(self)
+        return Follower(self, start)
 
     def save(self, folder: Path) -> None:
         summary = {"method": self.name, "outcomes": [outcome.name for outcome in self.outcomes]}
@@ -135,6 +138,7 @@ class Model:
 
 def load(run: str | PathLike[str] | Model) -> Model:
     """The model of a run folder."""
-    if isinstance(run, Model):
-        return run
+    if isinstance(model := getattr(run, "model", run), Model):  # what `train` returned serves too
+        return model
+    assert not isinstance(run, Model)
     return stored.read(Path(run) / "model.json", Path(run) / "weights.safetensors", "run")

@@ -10,6 +10,7 @@ import numpy as np
 
 from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.every_hour import for_training
 from icucast.cohort.fingerprints import Fingerprints
 from icucast.errors import InputError
 from icucast.evidence import gather
@@ -17,8 +18,8 @@ from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
 from icucast.recipes.finetuning import unguided
 from icucast.recipes.registry import METHODS, configured
-from icucast.report.findings import summary
 from icucast.report.run_page import write_evidence
+from icucast.report.summary import summary
 from icucast.scoring.checks import refuse_giveaways, require_labels, strongest_variables
 from icucast.scoring.earlier import Earlier
 from icucast.scoring.folds import Contender, Folds
@@ -41,6 +42,7 @@ def train(
     method: str = "stack",
     folds: int = 5,
     seed: int = 0,
+    every_hour: bool = False,
     preset: str | None = None,
     settings: dict[str, Any] | None = None,
     start: Any = None,
@@ -51,6 +53,7 @@ def train(
     """Cross-validate a method by patient, then fit it on all labels, and write the run to `out`.
 
     `folds=0` fits the final model alone. `allow` names variables that may predict a label almost perfectly.
+    `every_hour` repeats a stay's one label at each hour up to its prediction time or its end.
     `start` is an earlier run, whose encoder replaces pretraining. `reading` is as for `prepare`.
     """
     chosen = Contender(method, configured(method, preset, settings))
@@ -60,7 +63,9 @@ def train(
         check_folder(Path(out), overwrite)
     if earlier := None if start is None else Earlier.of(start):
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
+    reading = reading | {"until_end": True} if every_hour else reading
     cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
+    cohort = for_training(cohort) if every_hour else cohort
     if not cohort.outcomes:
         chosen = chosen._replace(method=unguided(chosen.method))
     chosen.method.check(cohort)

@@ -1,0 +1,67 @@
+"""Commands that use a trained model."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from icucast.cli.app import app
+from icucast.cli.options import Data, reads_data
+
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
+
+
+@app.command()
+@reads_data
+def predict(
+    run: Run,
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv or .parquet file.")],
+    reading: dict[str, Any],
+    every_hour: Annotated[bool, typer.Option("--every-hour", help="Give each stay's trajectory.")] = False,
+    variances: Annotated[
+        bool, typer.Option("--variances", help="Add the epistemic and aleatoric variances.")
+    ] = False,
+    meds: Annotated[
+        bool, typer.Option("--meds", help="Write Parquet in the MEDS prediction schema.")
+    ] = False,
+) -> None:
+    """Write a model's predictions for other stays."""
+    from icucast.verbs.predict import predict
+
+    frame = predict(run, data, out, every_hour=every_hour, variances=variances, meds=meds, **reading)
+    first, last = frame["time"].sort()[[0, -1]]
+    hours = f"hour {first:g}" if first == last else f"hours {first:g} to {last:g}"
+    print(
+        f"Predictions: {len(frame):,}. Stays: {frame['stay_id'].n_unique():,}, at {hours}. Written to {out}"
+    )
+
+
+@app.command()
+@reads_data
+def explain(
+    run: Run,
+    data: Data,
+    stay: Annotated[str, typer.Option(metavar="ID", help="The stay to explain.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="An .html file. It will hold patient data.")],
+    reading: dict[str, Any],
+) -> None:
+    """Write a page that shows what stands behind one stay's prediction."""
+    from icucast.verbs.explain import explain
+
+    explain(run, data, stay, out, **reading)
+    print(f"Page: {out}")
+
+
+@app.command()
+def serve(
+    run: Run,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token in ICUCAST_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8000,
+) -> None:
+    """Score stays over HTTP: POST /predict, GET /model, /health and /openapi.json."""
+    from icucast.verbs.serve import serve
+
+    serve(run, host, port)

@@ -1,0 +1,99 @@
+"""What stands behind one stay's prediction, as frames. Nothing recorded after the prediction time is here."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from icucast.cohort.cohort import Cohort, Variable
+from icucast.cohort.every_hour import trajectory
+from icucast.cohort.hourly import Hourly, blocks
+from icucast.evidence.explanation_terms import terms
+from icucast.evidence.transfer import TransferTables, stay_transfer
+from icucast.model import Model
+from icucast.networks.forecaster import HORIZONS
+from icucast.predictions import as_frame
+from icucast.recipes.finetuning import FineTuned
+
+FORECASTS = {"variable": pl.String} | dict.fromkeys(("made_at", "start", "end", "value"), pl.Float64)
+SCARCELY_TRAINED = 0.1  # of an equal share of the forecasting loss; such a channel's forecasts are not shown
+
+
+@dataclass(frozen=True)
+class Explanation:
+    predictions: pl.DataFrame  # as `predict` gives them, with the variances
+    contributions: pl.DataFrame  # outcome, term, kind, contribution; they add up to the logit, or the value
+    measurements: pl.DataFrame  # time, variable, value, text, unit; a static fact has no time
+    forecasts: pl.DataFrame  # variable, made_at, start, end, value: its usual level over (start, end]
+    trajectory: pl.DataFrame | None  # the predictions at each hour so far, from a model of several times
+    transfer: TransferTables | None  # from TP-AMTL
+
+
+def explanation(model: Model, cohort: Cohort) -> Explanation:
+    """Of the cohort's one example."""
+    [hourly], [stay] = blocks(cohort), cohort.stays.id[cohort.examples.stay]
+    predictions, so_far = as_frame(model, cohort, model.score_block(hourly)), None
+    if model.hours is None:
+        earlier = trajectory(cohort, model.times)
+        earlier = earlier.subset(earlier.examples.time < cohort.examples.time[0] - 1e-9)
+        so_far = pl.concat([as_frame(model, earlier, model.score(earlier)), predictions])
+    transfer = stay_transfer(model, cohort, stay) if model.method.abilities.transfer_graph else None
+    parts = (_contributions(model, hourly), _measurements(cohort), _forecasts(model, cohort, hourly))
+    return Explanation(predictions, *parts, so_far, transfer)
+
+
+def _in_column_order(variables: tuple[Variable, ...]) -> list[Variable]:
+    """The variable of each channel, then of each fact."""
+    return [one for one in sorted(variables, key=lambda one: one.static) for _ in one.channels]
+
+
+def _contributions(model: Model, hourly: Hourly) -> pl.DataFrame:
+    found, rows = terms(model.require_predictor(), hourly, model.pretrained), []
+    names = [variable.name for variable in _in_column_order(model.variables)]
+    for index, (outcome, line) in enumerate(zip(model.outcomes, model.calibrations, strict=True)):
+        rows.append((outcome.name, found.start, "baseline", line.linear(found.baseline[index])))
+        for name, part in zip(names, found.columns[index], strict=True):
+            rows.append((outcome.name, name, "variable", line.slope * part))
+        for name, parts in found.remainders.items():
+            rows.append((outcome.name, name, "remainder", line.slope * parts[index]))
+    schema = dict.fromkeys(("outcome", "term", "kind"), pl.String) | {"contribution": pl.Float64}
+    merged = pl.DataFrame(rows, schema, orient="row").group_by("outcome", "term", "kind", maintain_order=True)
+    return merged.sum()
+
+
+def _measurements(cohort: Cohort) -> pl.DataFrame:
+    events, [stay], rows = cohort.events, cohort.examples.stay, []
+    for event in range(*events.offsets[stay : stay + 2]):
+        time, variable = events.time[event], cohort.variables[events.variable[event]]
+        value = float(str(events.value[event]))  # 36.6, and not the 36.599998 that single precision holds
+        if time <= cohort.examples.time[0]:
+            cells = (None, variable.levels[int(value)]) if variable.levels else (value, None)
+            rows.append((None if variable.static else time, variable.name, *cells, variable.unit))
+    numbers = dict.fromkeys(("time", "value"), pl.Float64)
+    schema = {name: numbers.get(name, pl.String) for name in ("time", "variable", "value", "text", "unit")}
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def _forecasts(model: Model, cohort: Cohort, hourly: Hourly) -> pl.DataFrame:
+    features, scaling = model.pretrained.features, model.pretrained.scaling
+    trained, frames = np.ones(scaling.channels, bool), [pl.DataFrame(schema=FORECASTS)]
+    if isinstance(model.predictor, FineTuned):
+        features = replace(features, forecasters=(model.predictor.forecaster,))
+        trained = (
+            model.predictor.weights * scaling.channels > SCARCELY_TRAINED * model.predictor.weights.sum()
+        )
+    if not features.forecasters or not (made := features.forecasts(features.states(hourly)[:, 0])).size:
+        return frames[0]
+    levels = made.reshape(len(made), 2, len(HORIZONS), -1)[:, 0]
+    hour = (np.arange(len(made)) + 1).repeat(len(HORIZONS))
+    first, last = np.tile(HORIZONS, (len(made), 1)).T
+    times = {
+        "made_at": np.minimum(hour * model.step, cohort.examples.time[0]),
+        "start": (hour + first - 1) * model.step,
+        "end": (hour + last) * model.step,
+    }
+    for channel, variable in enumerate(_in_column_order(model.variables)[: scaling.channels]):
+        if trained[channel] and not variable.levels:
+            value = scaling.values.inverse(levels[..., channel].ravel(), channel)
+            frames.append(pl.DataFrame({"variable": variable.name, **times, "value": value}, FORECASTS))
+    return pl.concat(frames)

@@ -1,0 +1,1 @@
+"""Scoring stays as their events arrive: in Python, and over HTTP."""

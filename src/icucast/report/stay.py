@@ -1,0 +1,174 @@
+"""One stay's page: the prediction, what moved it, and the measurements behind it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from markupsafe import Markup
+from scipy.special import expit
+
+from icucast.cohort.cohort import Outcome
+from icucast.evidence.explanation import Explanation
+from icucast.evidence.explanation_terms import ERROR
+from icucast.evidence.transfer import TransferTables
+from icucast.model import Model
+from icucast.report.axes import Axis
+from icucast.report.charts import GREY, Line, Row, bars, lines
+from icucast.report.page import render
+from icucast.report.wording import Format, counted, number, percent, signed
+
+BARS = 10  # variables that get a bar of their own; a table holds them all
+CHARTS = 60  # variables that are drawn
+RAISES, LOWERS = 1, 0  # colours
+HOURS = "Hours since admission"
+
+
+class Panel(NamedTuple):
+    title: str
+    chart: Markup
+    caption: str = ""
+
+
+def stay_page(model: Model, found: Explanation) -> str:
+    stay, time = found.predictions.select("stay_id", "time").row(0)
+    latest = _latest(found.measurements)
+    timed = found.measurements.drop_nulls("time")
+    strength = (
+        found.contributions.filter(kind="variable")
+        .select(
+            "term", share=pl.col("contribution").abs() / pl.col("contribution").abs().sum().over("outcome")
+        )
+        .group_by("term", maintain_order=True)
+        .max()
+        .sort("share", descending=True, maintain_order=True)
+    )
+    charted = [name for name in strength["term"] if name in set(timed.drop_nulls("value")["variable"])]
+    return render(
+        "stay.html",
+        stay=stay,
+        time=time,
+        model=model,
+        events=timed.height,
+        last_event=timed["time"].max(),
+        outcomes=[_outcome(outcome, found, latest) for outcome in model.outcomes],
+        facts=_latest(found.measurements.filter(pl.col("time").is_null())),
+        panels=[_measured(name, found, time) for name in charted[:CHARTS]],
+        undrawn={name: latest[name] for name in strength["term"] if name not in charted[:CHARTS]
+                 and name in set(timed["variable"])},
+        missing=[name for name in strength["term"].sort() if name not in latest],
+        forecasts=found.forecasts.height > 0,
+        transfer=_transfer(found.transfer) if found.transfer else [],
+    )  # fmt: skip
+
+
+def _latest(measurements: pl.DataFrame) -> dict[str, str]:
+    """Each variable's last value, such as "2.1 mmol/L at 46.5 h"."""
+    found = {}
+    for time, name, value, text, unit in measurements.iter_rows():
+        parts = (text or number(value), unit, None if time is None else f"at {number(round(time, 1))}\xa0h")
+        found[name] = " ".join(filter(None, parts))
+    return found
+
+
+def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> dict[str, Any]:
+    form: Format = percent if outcome.binary else number
+    parts = found.contributions.filter(outcome=outcome.name).sort(
+        pl.col("contribution").abs(), descending=True, maintain_order=True
+    )
+    own, shared = (
+        parts.filter(kind=kind).select("term", "contribution").rows() for kind in ("variable", "remainder")
+    )
+    start, baseline = parts.filter(kind="baseline").select("term", "contribution").row(0)
+
+    def amount(part: float) -> str:
+        return signed(part, 2) if outcome.binary else "+" * (part > 0) + number(float(f"{part:.2g}"))
+
+    def row(name: str, part: float, recorded: str = "") -> Row:
+        return Row(name, part, texts=(amount(part), recorded), colour=RAISES if part > 0 else LOWERS)
+
+    rows = [row(name, part, latest.get(name, "not recorded")) for name, part in own[:BARS]]
+    if rest := own[BARS:]:
+        rows.append(row(counted(len(rest), "other variable"), sum(part for _, part in rest)))
+    rows += [row(*pair)._replace(colour=GREY) for pair in shared]
+    total = parts["contribution"].sum()
+    return {
+        "name": outcome.name,
+        "binary": outcome.binary,
+        "recognition": outcome.recognition,
+        "form": form,
+        "amount": amount,
+        "integrated": ERROR in dict(shared),
+        "start": start,
+        "baseline": expit(baseline) if outcome.binary else baseline,
+        "moved": total - baseline,
+        "raising": [name for name, part in own[:BARS] if part > 0][:3],
+        "lowering": [name for name, part in own[:BARS] if part < 0][:3],
+        "bars": bars(
+            rows, Axis("log-odds" if outcome.binary else outcome.name), headings=("", "Effect", "Last value")
+        ),
+        "all": [(name, amount(part), latest.get(name, "not recorded")) for name, part in own] if rest else [],
+        "trajectory": None if found.trajectory is None else _trajectory(outcome, found.trajectory, form),
+        **found.predictions.filter(outcome=outcome.name)
+        .select("prediction", "low", "high")
+        .row(0, named=True),
+    }
+
+
+def _trajectory(outcome: Outcome, trajectory: pl.DataFrame, form: Format) -> Markup:
+    time, middle, low, high = (
+        trajectory.filter(outcome=outcome.name).select("time", "prediction", "low", "high").to_numpy().T
+    )
+    line = Line(time, middle, "", low, high, "marked" if len(time) < 13 else "line")
+    heights = Axis("Risk", 0, form=form) if outcome.binary else Axis(outcome.name)
+    return lines([line], _hours(time[-1], HOURS), heights, height=190)
+
+
+def _hours(last: float, label: str = "") -> Axis:
+    """Ticks at whole shifts and days."""
+    gap = next(gap for gap in (1, 2, 3, 6, *(12 << power for power in range(20))) if last <= 6 * gap)
+    return Axis(label, 0, max(last, 1), ticks=np.arange(0, max(last, 1) + 1e-9, gap).tolist())
+
+
+def _measured(name: str, found: Explanation, now: float) -> Panel:
+    own = found.measurements.filter(variable=name).drop_nulls(["time", "value"])
+    series = [Line(own["time"], own["value"], style="dots", colour=7)]
+    made = found.forecasts.filter(variable=name)
+    if made.height:
+        nearest = made.group_by("made_at", maintain_order=True).first().filter(pl.col("made_at") < now)
+        ahead = made.filter(pl.col("made_at") == pl.col("made_at").max())
+        middle = (pl.col("start") + pl.col("end")) / 2
+        series += [
+            Line(
+                ahead.select("start", "end").to_numpy().ravel(), ahead["value"].to_numpy().repeat(2), colour=0
+            ),
+            Line(nearest.select(middle).to_series(), nearest["value"], style="thin", colour=0),
+        ]
+    last = max(now, found.forecasts["end"].max() or 0)  # type: ignore[type-var]
+    unit = own["unit"][0]
+    return Panel(f"{name} ({unit})" if unit else name, lines(series, _hours(last), height=100, rules=[now]))
+
+
+def _transfer(tables: TransferTables) -> list[Panel]:
+    """Figures 4 and 5 of the TP-AMTL paper: an outcome's uncertainty beside what it sends and receives."""
+    names = tables.uncertainty["outcome"].unique(maintain_order=True).to_list()
+    hours = _hours(tables.uncertainty["hour"].max(), HOURS)  # type: ignore[arg-type]
+    panels = []
+    for name in names:
+        own = tables.uncertainty.filter(outcome=name)
+        kinds = [
+            Line(own["hour"], own[kind], label, style=style, colour=colour)  # type: ignore[arg-type]
+            for kind, label, style, colour in (
+                ("uncertainty", "total", "line", 7),
+                ("epistemic", "from few labels", "dashed", GREY),
+                ("aleatoric", "from the data", "thin", GREY),
+            )
+        ]
+        panels.append(Panel(f"Uncertainty of {name}", lines(kinds, hours, Axis(low=0), height=120)))
+        for title, frame, other in (
+            (f"What {name} lends to", tables.sent.filter(source=name), "target"),
+            (f"What {name} borrows from", tables.received.filter(target=name), "source"),
+        ):
+            parts = frame.partition_by(other, maintain_order=True)
+            series = [Line(part["hour"], part["amount"], part[other][0]) for part in parts]
+            panels.append(Panel(title, lines(series, hours, height=120)))
+    return panels
