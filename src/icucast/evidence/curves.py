@@ -10,7 +10,7 @@ from icucast.scoring.resampling import estimate
 from icucast.scoring.scored import Scored
 
 GRID = np.linspace(0, 1, 101)  # of the false positive rate for ROC, and of sensitivity for precision
-THRESHOLDS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95])
+THRESHOLDS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95])
 MOST_THRESHOLDS = 7
 
 
@@ -36,10 +36,10 @@ def thresholds(scored: Scored) -> list[float]:
     useful = [
         float(threshold)
         for threshold in THRESHOLDS
-        if scored.patients(flagged := scored.prediction >= threshold) >= FEWEST
-        and 0.002 < np.average(flagged, weights=scored.weight) < 0.85
+        if scored.patients(flagged := scored.prediction >= threshold) >= 2 * FEWEST
+        and 0.002 < np.average(flagged, weights=scored.weight) < 0.8
     ]
-    return useful[:: max(-(-len(useful) // MOST_THRESHOLDS), 1)]
+    return useful[-MOST_THRESHOLDS:]
 
 
 def at_threshold(scored: Scored, threshold: float) -> dict[str, Any]:

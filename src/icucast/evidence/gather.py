@@ -1,4 +1,4 @@
-"""All the evidence about one model on one cohort: the content of metrics.json, from which the report is drawn."""
+"""All the evidence about one model on one cohort: the content of metrics.json and of the report."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -17,6 +17,7 @@ from icucast.scoring.checks import Strongest
 from icucast.scoring.folds import Contender, Folds, Validated
 from icucast.scoring.scored import Scored
 from icucast.stored import VERSION
+from icucast.workers import each
 
 
 def of_training(
@@ -35,6 +36,7 @@ def of_training(
     }
     found |= {"training": learned.training_curves(model), "transfer": learned.transfer(model, cohort)}
     if folds.count:
+        found["outcomes"] = _label_counts(cohort.subset(folds.fold >= 0))
         baselines = {contender.name: one.predictions for contender, one in others}
         _add_performance(found, cohort, own[1].predictions, baselines, folds.fold)
         for outcome, extra in zip(found["outcomes"].values(), refits(folds, model.method), strict=True):
@@ -66,6 +68,7 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
         "description": METHODS[model.name].description.removesuffix(" (the default)"),
         "settings": model.method.settings(),
         "encoders": len(model.pretrained.forecasters),
+        "from_earlier_run": model.pretrained.weights is not None,
     }
     design = {
         "source": cohort.source,
@@ -120,7 +123,9 @@ def _add_performance(
 ) -> None:
     examples, patient = cohort.examples, patient_index(cohort)[1]
     facts = people.facts(cohort, patient)
-    for index, outcome in enumerate(found["outcomes"].values()):
+
+    def add(numbered: tuple[int, dict[str, Any]]) -> None:
+        index, outcome = numbered
         labels, prediction = examples.labels[:, index], predictions.prediction[:, index]
         scored = Scored.of(labels, prediction, examples.weight, patient, fold, outcome["binary"])
         others = {name: scored.instead(other.prediction[:, index]) for name, other in baselines.items()}
@@ -128,3 +133,5 @@ def _add_performance(
         outcome |= {} if scored.binary else performance.coverage(scored, predictions, index)
         outcome |= performance.over_time(scored, cohort, index, found["design"]["every_hour"])
         outcome["subgroups"] = performance.subgroups(scored, facts)
+
+    each(add, enumerate(found["outcomes"].values()))

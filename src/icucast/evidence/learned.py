@@ -1,4 +1,4 @@
-"""What training left in the model: the forecasts that it selected, its curves, and transfer between outcomes."""
+"""What training left in the model: the forecasts it selected, its curves, and transfer between outcomes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ RECORDS = ("loss", "validation", "outcome loss", "auroc")
 
 
 def selection(model: Model, by_fold: Sequence[Model], outcome: int) -> dict[str, Any] | None:
-    """The heaviest variables, each with its range over the folds and how many folds had it among the leading."""
+    """The heaviest variables, with their range over the folds and how many folds had each in the lead."""
     if model.forecast_weights is None:
         return None
     names, members = _timed(model)
@@ -62,7 +62,7 @@ def _curve(model: Model, curve: Curve) -> dict[str, Any]:
 
 
 def _timed(model: Model) -> tuple[list[str], np.ndarray]:
-    """The timed variables, and [channel, variable] who owns which. Levels are added up, as one may be rare."""
+    """The timed variables, and [channel, variable] who owns which. A rare level must not be named."""
     timed = [variable for variable in model.variables if not variable.static]
     widths = [len(variable.channels) for variable in timed]
     return [variable.name for variable in timed], np.eye(len(timed)).repeat(widths, axis=0)

@@ -10,6 +10,8 @@ from icucast.cohort.splits import patient_index, sampled
 from icucast.evidence.small_cells import described
 
 SAMPLE = 5000  # stays
+LARGE_SHIFT = 0.5  # standard deviations
+LARGE_CHANGE_IN_MEASURING = 0.25  # of the stays
 
 
 def measurements(cohort: Cohort) -> dict[str, Any]:
@@ -42,17 +44,20 @@ def shift(before: dict[str, Any], now: dict[str, Any]) -> list[dict[str, Any]]:
     pooled standard deviations, and `measured` the change in the share of stays that have the variable."""
     earlier, found = _rows(before), []
     for key, later in _rows(now).items():
-        if key in earlier:
-            mean, spread, measured = (
-                np.array([earlier[key].get(name), later.get(name)], float)
-                for name in ("mean", "spread", "measured")
-            )
-            pooled = max(np.sqrt((spread**2).mean()), 1e-3 * np.abs(mean).max(), 1e-12)
-            moved = {"difference": float(np.diff(mean)[0] / pooled), "measured": float(np.diff(measured)[0])}
-            found.append({"variable": key[0], "level": key[1], **moved, "before": earlier[key], "now": later})
-    return sorted(
-        found, key=lambda row: -np.nan_to_num([abs(row["difference"]), 2 * abs(row["measured"])]).max()
-    )
+        if key not in earlier:
+            continue
+        means, spreads, shares = (
+            np.array([earlier[key].get(name), later.get(name)], float)
+            for name in ("mean", "spread", "measured")
+        )
+        pooled = max(np.sqrt((spreads**2).mean()), 1e-3 * np.abs(means).max(), 1e-12)
+        difference, measured = float(np.diff(means)[0] / pooled), float(np.diff(shares)[0])
+        size = np.nan_to_num([abs(difference) / LARGE_SHIFT, abs(measured) / LARGE_CHANGE_IN_MEASURING]).max()
+        moved = {"difference": difference, "measured": measured, "large": bool(size >= 1)}
+        found.append(
+            (size, {"variable": key[0], "level": key[1], **moved, "before": earlier[key], "now": later})
+        )
+    return [row for _, row in sorted(found, key=lambda pair: -pair[0])]
 
 
 def _rows(cohort: dict[str, Any]) -> dict[tuple[str, str | None, bool], dict[str, Any]]:

@@ -55,7 +55,7 @@ def characteristics(cohort: Cohort) -> dict[str, Any]:
     stays, columns = cohort.latest(), _columns(cohort)
     patient, rows = patient_index(stays)[1], []
     for variable, values, groups, group in facts(stays, patient):
-        row = {"variable": variable.name, "unit": variable.unit}
+        row: dict[str, Any] = {"variable": variable.name, "unit": variable.unit}
         if values is not None:
             cells = [
                 described(values[own], patient[own]) | {"measured": float(np.isfinite(values[own]).mean())}

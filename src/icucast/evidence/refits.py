@@ -33,12 +33,12 @@ class _Refit(NamedTuple):
 
 
 def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
-    """For each outcome, its `learning_curve` and, where the method is `stack` with encoders, `pretraining`."""
+    """For each outcome, its `learning_curve` and, for `stack` with encoders, `pretraining`."""
     stack = method if isinstance(method, Stack) else Stack(Logistic().pretraining)
     plans = [_Refit(True, share) for share in SHARES] + [_Refit(False, 1.0)] * bool(
         stack.pretraining.encoders
     )
-    pretraining = {True: stack.pretraining, False: Logistic().pretraining}
+    pretraining = {True: stack.pretraining, False: replace(stack.pretraining, encoders=0)}
     limited = with_budget(folds.cohort, MOST_PATIENTS, folds.seed)
     example, weight = thinning(limited, MOST_EXAMPLES, folds.seed)
     cohort, fold = (

@@ -1,6 +1,7 @@
 """Charts as inline SVG and HTML. They stretch to their box while their text keeps its size."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -88,6 +89,9 @@ def _rows(
     kind: str, rows: Sequence[Row], axis: Axis, headings: Sequence[str], reference: float | None
 ) -> Markup:
     axis = axis.around(reference, *(row[1:4] for row in rows), most=4)
+    if len(axis.ticks) > 4:  # a narrow column has room for few
+        start = int(np.argmin(np.abs(axis.ticks))) % 2
+        axis = replace(axis, ticks=axis.ticks[start::2])
     placed = [(row, _colour(row.colour), *axis.place(row[1:4]).clip(0, 100).tolist()) for row in rows]
     origin, texts = float(axis.place(reference)), max((len(row.texts) for row in rows), default=0)
     context = {"kind": kind, "axis": axis, "origin": origin, "headings": headings, "texts": texts}

@@ -1,6 +1,7 @@
 """The charts of one outcome, from its part of metrics.json."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,9 @@ def roc(outcome: Found) -> Markup:
 def precision_recall(outcome: Found) -> Markup:
     chance = Line([0, 1], [outcome["observed"]["value"]] * 2, "Chance", style="dashed", colour=GREY)
     models = _models(outcome, "precision_recall", GRID)
-    top = 1 if max(np.max(line.y) for line in models) > 0.5 else None
+    up = SHARE if max(np.max(line.y) for line in models) > 0.5 else Axis(low=0, form=_fine_percent)
     return lines(
-        [*models, chance],
-        replace(SHARE, label="Sensitivity"),
-        Axis("Positive predictive value", 0, top, percent),
+        [*models, chance], replace(SHARE, label="Sensitivity"), replace(up, label="Positive predictive value")
     )
 
 
@@ -60,7 +59,7 @@ def calibration(outcome: Found) -> Markup:
         [one["observed"] for one in groups],
         "Groups of like predictions",
     )
-    axis = Axis(low=0, form=percent) if outcome["binary"] else Axis()
+    axis = Axis(low=0, form=_fine_percent) if outcome["binary"] else Axis()
     axis = axis.around(drawn.x, drawn.low, drawn.high, drawn.y)
     ends = np.array([axis.low, axis.high], float)
     ideal = Line(ends, ends, "Ideal", style="dashed", colour=GREY)
@@ -76,7 +75,7 @@ def decision(outcome: Found) -> Markup:
     everyone = Line(
         curves["thresholds"], 100 * curves["net_benefit_of_all"], "Alert on all", style="dashed", colour=GREY
     )
-    across = Axis("Risk threshold", 0, curves["thresholds"][-1], percent)
+    across = Axis("Risk threshold", 0, curves["thresholds"][-1], _fine_percent)
     return lines([*models, everyone], across, Axis("Net true alerts per 100", low=0, high=most * 1.05))
 
 
@@ -115,7 +114,8 @@ def calibration_by_hour(outcome: Found) -> Markup:
 
 
 def subgroups(outcome: Found) -> Markup:
-    headline, form = Headline.of(outcome), _fine_percent if outcome["binary"] else number
+    headline = Headline.of(outcome)
+    form = partial(percent, digits=1) if outcome["binary"] else headline.form
     rows = []
     for group in [outcome, *outcome["subgroups"]]:
         overall, figure = group is outcome, group.get(headline.key)
@@ -132,29 +132,26 @@ def subgroups(outcome: Found) -> Markup:
 
 def selection(outcome: Found, folds: int) -> Markup:
     chosen = outcome["selection"]
-    rows = [
-        Row(
-            one["variable"],
-            *(one.get(key, np.nan) for key in ("weight", "least", "most")),
-            (percent(one["weight"]), *[f"{one.get('folds_leading')} of {folds}"] * bool(folds)),
+    rows = []
+    for one in chosen["heaviest"]:
+        texts = [percent(one["weight"])] + ([f"{one['folds_leading']} of {folds}"] if folds else [])
+        rows.append(
+            Row(one["variable"], one["weight"], one.get("least", np.nan), one.get("most", np.nan), texts)
         )
-        for one in chosen["heaviest"]
-    ]
-    headings = ("Variable", "Weight", f"Folds with it in the top {chosen['leading']}")
+    headings = ("Variable", "Weight", f"Folds in top {chosen['leading']}")
     return bars(rows, Axis(low=0, form=percent), headings=headings)
 
 
 def overview(outcomes: dict[str, Found], doubts: dict[str, list[str]]) -> Markup:
     """A row for each outcome. Only AUROCs share the axis."""
     keys = list(dict.fromkeys(one.key for outcome in outcomes.values() for one in comparisons(outcome)))
-    words = {"not clearly different": "unclear"}
     rows = []
     for name, outcome in outcomes.items():
         headline, results = Headline.of(outcome), {one.key: one.result for one in comparisons(outcome)}
         figure = Markup("{}{}").format(
             "" if outcome["binary"] else "error ", stacked(outcome[headline.key], headline.form)
         )
-        standing = [words.get(result, result) for result in (results.get(key, "") for key in keys)]
+        standing = [results.get(key, "") for key in keys]
         rows.append(
             Row(name, *_ends(outcome.get("auroc")), (figure, *standing, str(len(doubts[name]) or "none")))
         )
@@ -191,4 +188,4 @@ def _ends(figure: Any) -> tuple[float, float, float]:
 
 
 def _fine_percent(share: float) -> str:
-    return number(round(100 * share, 1 if share >= 0.01 else 2)) + "%"
+    return number(100 * share) + "%"

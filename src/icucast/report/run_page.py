@@ -6,13 +6,15 @@ import numpy as np
 from markupsafe import Markup
 
 from icucast.evidence.hours import QUIET_HOURS
+from icucast.evidence.measurements import LARGE_SHIFT
 from icucast.evidence.small_cells import FEWEST
 from icucast.outputs import write_json
 from icucast.report import findings, outcome_charts
 from icucast.report.axes import Axis
 from icucast.report.charts import Line, Row, bars, heat, lines
+from icucast.report.doubts import general_doubts, outcome_doubts
 from icucast.report.findings import Found
-from icucast.report.page import render
+from icucast.report.page import render, stacked
 from icucast.report.wording import UNKNOWN, count, known, number, percent, signed
 from icucast.scoring.resampling import DRAWS
 
@@ -22,13 +24,13 @@ MOST_ROWS = 60  # of variables
 
 def write_evidence(found: Found, folder: Path) -> None:
     write_json(folder / METRICS, found)
-    doubts = {name: findings.outcome_doubts(name, outcome) for name, outcome in found["outcomes"].items()}
+    doubts = {name: outcome_doubts(name, outcome) for name, outcome in found["outcomes"].items()}
     drawers = (flow, measured, shifted, losses, weights_over_time, transfer, typical)
     page = render(
         "run/report.html",
         **{"overlap": None, "shift": None, "recalibration": None, "training": [], "transfer": None, **found},
         doubts=doubts,
-        general_doubts=findings.general_doubts(found),
+        general_doubts=general_doubts(found),
         words=findings,
         charts=outcome_charts,
         draw={drawer.__name__: drawer for drawer in drawers},
@@ -42,7 +44,7 @@ def write_evidence(found: Found, folder: Path) -> None:
 
 def flow(cohort: Found) -> list[tuple[str, str, str]]:
     """Each rule, the stays that it removed, and those left."""
-    steps = [*cohort["flow"], ("with a label", cohort["labelled_stays"])]
+    steps = cohort["flow"] or [("read", cohort["stays"])]
     before = [steps[0][1], *(stays for _, stays in steps[:-1])]
     return [
         (rule[:1].upper() + rule[1:], count(earlier - stays) if earlier > stays else "", count(stays))
@@ -55,11 +57,7 @@ def typical(cell: Found) -> Markup | str:
     if "quartiles" not in cell:
         return percent(cell["mean"])
     low, median, high = cell["quartiles"]
-    return (
-        Markup("{} <small>{} to {}</small>").format(*map(number, (median, low, high)))
-        if known(median)
-        else UNKNOWN
-    )
+    return stacked({"value": median, "low": low, "high": high}, number) if known(median) else UNKNOWN
 
 
 def measured(rows: list[Found], step: float) -> Markup:
@@ -79,22 +77,13 @@ def shifted(shift: list[Found]) -> Markup:
     rows = []
     for row in shift[: MOST_ROWS // 3]:
         before, now = row["before"], row["now"]
-        name = (
-            _named(row["variable"], now["unit"])
-            if row["level"] is None
-            else f"{row['variable']}: {row['level']}"
+        name = f"{row['variable']}: {row['level']}" if row["level"] else _named(row["variable"], now["unit"])
+        shares = " \N{RIGHTWARDS ARROW} ".join(
+            percent(one["measured"]) for one in (before, now) if "measured" in one
         )
-        share = (
-            f"{percent(before['measured'])} \N{RIGHTWARDS ARROW} {percent(now['measured'])}"
-            if "measured" in now and "measured" in before
-            else ""
-        )
-        large = (
-            abs(row["difference"]) >= findings.SHIFTED or abs(row["measured"]) >= findings.MEASURED_OTHERWISE
-        )
-        texts = (signed(row["difference"], 2), typical(before), typical(now), share)
-        rows.append(Row(name, row["difference"], texts=texts, colour=int(large), strong=large))
-    reach = max([findings.SHIFTED, *(min(abs(row.value), 3) for row in rows if known(row.value))])
+        texts = (signed(row["difference"], 2), typical(before), typical(now), shares)
+        rows.append(Row(name, row["difference"], texts=texts, colour=int(row["large"]), strong=row["large"]))
+    reach = max([LARGE_SHIFT, *(min(abs(row.value), 3) for row in rows if known(row.value))])
     axis = Axis("Standard deviations").around([-reach, reach], most=4)
     return bars(rows, axis, headings=("Variable", "Shift", "In training", "Here", "Stays measured"))
 
@@ -102,6 +91,7 @@ def shifted(shift: list[Found]) -> Markup:
 def losses(curve: Found) -> Markup:
     names = {"loss": "Training", "validation": "Held-out labels", "outcome loss": "Outcome"}
     drawn = [Line(curve["steps"], curve[key], name) for key, name in names.items() if key in curve]
+    drawn = drawn if len(drawn) > 1 else [line._replace(name="") for line in drawn]
     kept = [curve["kept"]] if "validation" in curve else []
     return lines(drawn, Axis("Steps", low=0), Axis("Loss"), height=150, rules=kept)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from math import floor, isfinite, log10
+from typing import Any
 
 UNKNOWN = "\N{EN DASH}"
 Format = Callable[[float], str]
@@ -21,11 +22,14 @@ def signed(value: float | None, digits: int = 3) -> str:
     return fixed(value, digits, "+")
 
 
+def decimals(value: float | None) -> int:
+    """The places that show three significant digits."""
+    return min(max(2 - floor(log10(abs(value))), 0), 9) if value and isfinite(value) else 0
+
+
 def number(value: float | None) -> str:
     """To three significant digits, or whole where it has more."""
-    if value is None or not isfinite(value) or value == 0:
-        return fixed(value, 0)
-    text = fixed(value, min(max(2 - floor(log10(abs(value))), 0), 9))
+    text = fixed(value, decimals(value))
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
@@ -45,11 +49,11 @@ def counted(value: int, noun: str) -> str:
     return f"{value:,} {noun}{'s' * (value != 1)}"
 
 
-def span(estimate: Mapping[str, float], form: Format = fixed) -> str:
+def span(estimate: Mapping[str, Any], form: Format = fixed) -> str:
     return f"{form(estimate['low'])} to {form(estimate['high'])}" if known(estimate["low"]) else "no interval"
 
 
-def interval(estimate: Mapping[str, float] | None, form: Format = fixed) -> str:
+def interval(estimate: Mapping[str, Any] | None, form: Format = fixed) -> str:
     """Such as "0.831 (0.790 to 0.866)"."""
     if estimate is None or not known(estimate["value"]):
         return "not estimable"

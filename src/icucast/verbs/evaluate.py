@@ -17,8 +17,8 @@ from icucast.evidence.measurements import profile, shift
 from icucast.evidence.recalibration import recalibrated
 from icucast.model import Model, Predictions, load
 from icucast.outputs import check_folder, new_folder, plain
-from icucast.report.findings import summary
 from icucast.report.run_page import METRICS, write_evidence
+from icucast.report.summary import summary
 from icucast.verbs.prepare import prepare_for
 from icucast.verbs.train import Run
 
@@ -52,7 +52,8 @@ def evaluate(
     names = [outcome.name for outcome in model.outcomes]
     columns = [names.index(outcome.name) for outcome in cohort.outcomes]
     predictions = Predictions(*(part[:, columns] for part in model.score(cohort)))
-    found = gather.of_evaluation(model, cohort, predictions) | {"overlap": overlap, "reference": reference}
+    found = gather.of_evaluation(model, cohort, predictions)
+    found |= {"overlap": overlap, "reference": reference}
     found["shift"] = None if reference is None else shift(reference, found["cohort"])
 
     with ExitStack() as drafts:
@@ -120,8 +121,8 @@ def _unseen(cohort: Cohort, fingerprints: Fingerprints | None) -> tuple[Cohort, 
     barred = seen.labelled | later
     if barred[stay].all():
         raise InputError(
-            f"All {here.sum():,} labelled stays overlap with the model's training data, so they cannot test it. "
-            "Evaluate on other patients; the run's own report has its cross-validated figures."
+            f"All {here.sum():,} labelled stays overlap with the model's training data, so they cannot test "
+            "it. Evaluate on other patients; the run's own report has its cross-validated figures."
         )
     kinds = {
         "labelled": seen.labelled,
