@@ -53,7 +53,7 @@ def write_database(folder, rows, catalogued):
         (folder / f"{name}.csv").write_text(header + "\n")
 
     known = {
-        item: entry.low + (entry.high - entry.low) / 3
+        item: 1.0 if entry.name in ("creatinine", "bilirubin") else entry.low + (entry.high - entry.low) / 3
         for item, entry in load_catalogue().items.items()
         if item > 220_000 and entry.unit and entry.items[item] == entry.unit
     }

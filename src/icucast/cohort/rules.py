@@ -14,6 +14,7 @@ from icucast.errors import InputError, listing
 
 # Findings of the whole stay that are still open at any prediction time, unlike a diagnosis.
 SETTLED_AT_THE_END = {"in_hospital_death", "length_of_stay", "survival"}
+EVENT_FINDINGS = {"death", "culture", "screen"}
 
 _NAMES = (str | list[str], "a name or a list of names")
 _COMPARISONS = {"at_least": np.greater_equal, "above": np.greater, "at_most": np.less_equal, "below": np.less}
@@ -64,6 +65,8 @@ class Rule:
         if "ended_early" in table and "within" not in table:
             raise InputError(f"{where}: ended_early has no meaning without a window. Add within.")
         tests = {key: table[key] for key in (*_COMPARISONS, "equals", "codes") if key in table}
+        # That nothing was recorded says that an event did not happen, but nothing about a level.
+        is_event = not tests or not EVENT_FINDINGS.isdisjoint(findings)
         return cls(
             name,
             where,
@@ -73,8 +76,7 @@ class Rule:
             table.get("within", math.inf),
             table.get("earlier", "exclude"),
             table.get("ended_early", "negative"),
-            # That nothing was charted says that an event did not happen, but nothing about a level.
-            table.get("unmeasured", "unknown" if tests else "negative"),
+            table.get("unmeasured", "negative" if is_event else "unknown"),
         )
 
     def label(self, seen: "Observations", hours: float, end: np.ndarray) -> Labels:

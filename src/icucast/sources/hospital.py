@@ -9,7 +9,6 @@ from icucast.cohort.catalogue import Catalogue
 from icucast.cohort.cohort import Outcome
 from icucast.sources.records import EVENTS, FINDINGS, Records
 
-OLDEST = 90  # databases hide ages over 89: MIMIC-III as about 300, MIMIC-IV as 91
 _HOUR = 3_600_000_000
 
 
@@ -26,11 +25,6 @@ def age_at(birth: pl.Expr) -> pl.Expr:
     start = pl.col("start")
     before_birthday = start.dt.strftime("%m%d") < birth.dt.strftime("%m%d")
     return start.dt.year() - birth.dt.year() - before_birthday.cast(pl.Int32)
-
-
-def capped_age(ages: pl.Series, audit: Audit) -> pl.Series:
-    audit.change(f"age capped at {OLDEST}", int((ages > OLDEST).sum()))
-    return ages.clip(upper_bound=OLDEST)
 
 
 def item_table(catalogue: Catalogue | None) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """MEDS datasets, read shard by shard: only the events inside a stay are held."""
 
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ from icucast.sources import meds_codes, meds_files, meds_stays
 from icucast.sources.hospital import (
     age_at,
     as_events,
-    capped_age,
     end_of_day,
     hours_since_start,
     with_mortality,
@@ -63,10 +63,7 @@ def read(path: Path, reading: Reading) -> Records:
     stays = stays.join(meds_files.read_splits(path), on="subject_id", how="left")
     stays = stays.sort("stay_id").with_row_index("stay")
 
-    ages = stays.select("stay", age=age_at(pl.col("birth"))).drop_nulls()
-    events = [
-        as_events(ages.with_columns(capped_age(ages["age"], audit)), variable="age", value=pl.col("age"))
-    ]
+    events = [as_events(stays.drop_nulls("birth"), variable="age", value=age_at(pl.col("birth")))]
     with progress("Reading MEDS shards", len(shards)) as advance:
         for shard, rows in shards.items():
             with meds_files.parquet_errors(shard):
@@ -119,7 +116,7 @@ def _read_events(shard: pl.LazyFrame, codes: pl.DataFrame, stays: pl.DataFrame, 
 
     rows = filled.sort("subject_id", "time").with_row_index("row")
     timed = rows.drop_nulls("time").select("subject_id", "time", "row")
-    spans = stays.select("stay", "subject_id", "start", last=pl.col("last").fill_null(timed["time"].max()))
+    spans = stays.select("stay", "subject_id", "start", last=pl.col("last").fill_null(datetime.max))
     for side, strategy in (("start", "forward"), ("last", "backward")):
         spans = spans.sort(side).join_asof(
             timed.rename({"time": side, "row": f"{side}_row"}),

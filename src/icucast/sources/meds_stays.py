@@ -18,15 +18,18 @@ MARKERS = (
 def from_admissions(markers: pl.DataFrame, audit: Audit) -> pl.DataFrame:
     """A stay from each ICU admission to the next discharge from the ICU, admission to it, or death."""
     stays = _marked(markers, meds_codes.ICU_ADMISSION).select("subject_id", "icustay_id", start="time")
-    stays = stays.sort(pl.all()).unique(["subject_id", "start"], keep="first", maintain_order=True)
+    stays = stays.sort("subject_id", "start", "icustay_id").unique(
+        ["subject_id", "start"], keep="first", maintain_order=True
+    )
     stays = stays.with_columns(readmitted=pl.col("start").shift(-1).over("subject_id"))
     stays = _with_subject(_with_next(stays, markers, meds_codes.ICU_DISCHARGE, "start", "left"), markers)
+    stays = _with_next(stays, markers, meds_codes.HOSPITAL_DISCHARGE, "start", "left_hospital")
     ids = stays["icustay_id"]
     own_ids = not ids.has_nulls() and ids.is_unique().all()
     audit.notes.append("Without MEDS labels, a stay starts at each ICU admission.")
     stays = stays.with_columns(
         stay_id=ids if own_ids else _stay_id("start"),
-        last=pl.min_horizontal("left", "readmitted", "death"),
+        last=pl.min_horizontal(pl.coalesce("left", "left_hospital"), "readmitted", "death"),
         anchor="start",
     )
     return stays.with_columns(end=hours_since_start(pl.col("last")).clip(0))

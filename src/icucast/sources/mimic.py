@@ -1,10 +1,10 @@
 """MIMIC-III and MIMIC-IV as distributed: the catalogue's items, streamed and joined to ICU stays."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute
@@ -162,7 +162,7 @@ def _read_events(
     columns = {"value": number, "text": pl.when(number.is_null()).then(layout.text)}
 
     batches = table.batches([*layout.columns, "itemid"], optional)
-    for rows in _catalogued(batches, items["itemid"].to_numpy(), name, audit):
+    for rows in _one_ahead(_catalogued(batches, items["itemid"], name, audit)):
         rows = rows.join(items, on="itemid").with_columns(at=time)
         if by_patient:
             rows = mimic_stays.join_by_time(rows, stays)
@@ -174,10 +174,10 @@ def _read_events(
 
 
 def _catalogued(
-    batches: Iterator[pa.RecordBatch], items: np.ndarray, table: str, audit: Audit
+    batches: Iterator[pa.RecordBatch], items: pl.Series, table: str, audit: Audit
 ) -> Iterator[pl.DataFrame]:
     """The rows of some items, which are a minority, gathered into frames large enough to work on."""
-    wanted, rows = pa.array(items, pa.float64()), 0
+    wanted, rows = items.cast(pl.Float64).to_arrow(), 0
     held: list[pa.RecordBatch] = []
     for batch in batches:
         if rows >= _ROWS_AT_ONCE:
@@ -187,3 +187,12 @@ def _catalogued(
         rows += len(held[-1])
         audit.count(table, "item not in the catalogue", len(batch) - len(held[-1]))
     yield to_frame(held)
+
+
+def _one_ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The same frames, each parsed in another thread while the one before it is worked on."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = thread.submit(next, frames, None)
+            yield frame

@@ -4,7 +4,7 @@ import polars as pl
 
 from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError
-from icucast.sources.hospital import age_at, capped_age, diagnosis, end_of_day, finding, hours_since_start
+from icucast.sources.hospital import age_at, diagnosis, end_of_day, finding, hours_since_start
 from icucast.sources.mimic_tables import Table
 
 
@@ -38,7 +38,7 @@ def read_stays(tables: dict[str, Table], min_age: float, audit: Audit) -> pl.Dat
     audit.flow.append((f"aged {min_age:g} or more", len(adults)))
     audit.count(icustays.path.name, f"under {min_age:g}, or of unknown age", len(stays) - len(adults))
     audit.count(icustays.path.name, KEPT, len(adults))
-    return adults.with_columns(capped_age(adults["age"], audit)).sort("stay_id").with_row_index("stay")
+    return adults.sort("stay_id").with_row_index("stay")
 
 
 def join_by_time(rows: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:

@@ -58,9 +58,8 @@ class Table:
                 pyarrow.csv.ParseOptions(newlines_in_values=True),
                 options,
             )
-            yield pa.RecordBatch.from_pylist([], reader.schema).rename_columns(
-                names
-            )  # even of an empty table
+            # A first batch of no rows, so that an empty table still has its columns.
+            yield pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in types.values()], names)
             for batch in reader:
                 yield batch.rename_columns(names)
                 advance()

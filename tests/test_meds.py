@@ -1,0 +1,188 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from cohort_views import labels_of, recorded, variable_names
+from meds_evaluation.evaluate import evaluate_binary_classification
+from mimic_layout import at
+
+import icucast
+from icucast.errors import InputError
+from icucast.sources.meds import write_meds_predictions
+
+FIRST, SECOND, OTHER = "1@2150-03-01T06:30:00", "1@2150-03-22T02:30:00", "2@2150-03-01T06:30:00"
+# Subject, hour, code, value. Hour 17.5 is midnight.
+ROWS = [
+    (1, None, "GENDER//F", None),
+    (1, -24 * 366 * 60, "MEDS_BIRTH", None),
+    (1, -3, "HR", 70),
+    (1, 0, "ICU_ADMISSION//MICU", None),
+    (1, 2, "HR", 80),
+    (1, 3, "HR", None),
+    (1, 4, "MEDICATION//heparin", None),
+    (1, 5, "RHYTHM", "sinus"),
+    (1, 17.5, "CLINIC_SCORE", "7"),
+    (1, 60, "ICU_DISCHARGE//MICU", None),
+    (1, 70, "HR", 75),
+    (1, 90, "HOSPITAL_DISCHARGE//HOME", None),
+    (1, 90, "DIAGNOSIS//ICD//10//I5021", None),
+    (1, 500, "ICU_ADMISSION//MICU", None),
+    (1, 501, "HR", 120),
+    (1, 517.5, "PROCEDURE//ICD//10//5A1955Z", None),
+    (1, 520, "DRG//APR//194", None),
+    (1, 560, "MEDS_DEATH", None),
+    (1, 560, "HOSPITAL_DISCHARGE//DIED", None),
+    (2, None, "GENDER//M", None),
+    (2, 0, "ICU_ADMISSION//SICU", None),
+    (2, 1, "HR", 60),
+    (2, 50, "ICU_DISCHARGE//SICU", None),
+    (2, 80, "HOSPITAL_DISCHARGE//HOME", None),
+    (2, 9000, "MEDS_DEATH", None),
+]
+
+
+def write_dataset(folder, rows=ROWS, subject="subject", name="ward"):
+    schema = {
+        f"{subject}_id": pl.Int64,
+        "time": pl.Datetime("us"),
+        "code": pl.String,
+        "numeric_value": pl.Float32,
+        "text_value": pl.String,
+    }
+    splits = {1: "train", 2: "held_out"}
+    for owner, split in splits.items():
+        own = [
+            (who, at(hour), code, *((None, value) if isinstance(value, str) else (value, None)))
+            for who, hour, code, value in rows
+            if who == owner
+        ]
+        pl.DataFrame(own, schema, orient="row").write_parquet(
+            folder / "data" / split / "0.parquet", mkdir=True
+        )
+    table = pl.DataFrame({f"{subject}_id": list(splits), "split": list(splits.values())})
+    table.write_parquet(folder / "metadata" / f"{subject}_splits.parquet", mkdir=True)
+    (folder / "metadata" / "dataset.json").write_text(json.dumps({"dataset_name": name}))
+    return folder
+
+
+def meds_labels(*rows, column="boolean_value"):
+    rows = [(subject, at(hour), label) for subject, hour, label in rows]
+    return pl.DataFrame(rows, ["subject_id", "prediction_time", column], orient="row")
+
+
+def concept(cohort, name):
+    return next(variable.name for variable in cohort.variables if variable.concept == name)
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("meds"))
+
+
+@pytest.mark.parametrize("subject", ["subject", "patient"])
+def test_without_labels_a_stay_starts_at_each_icu_admission(tmp_path, subject):
+    cohort = icucast.prepare(write_dataset(tmp_path, subject=subject))
+    assert labels_of(cohort, "mortality") == {FIRST: 0, SECOND: 1, OTHER: 0}
+    assert cohort.stays.end.tolist() == [60, 60, 50]
+    assert cohort.stays.split.tolist() == ["train", "train", "held_out"]
+    expected = {
+        concept(cohort, "heart_rate"): [(2, 80)],
+        "MEDICATION//heparin": [(4, 1)],
+        "RHYTHM": [(5, "sinus")],
+        "CLINIC_SCORE": [(41.5, 7)],  # only ever at midnight, so a date
+        "age": [(None, 60)],
+        "sex": [(None, "F")],
+    }
+    assert {name: recorded(cohort, FIRST, name) for name in expected} == expected
+    assert sum(cohort.audit.rows["MEDS data"].values()) == len(ROWS)
+
+
+def test_the_datasets_own_stay_ids_are_used_in_any_order(tmp_path):
+    for shard in (write_dataset(tmp_path) / "data").rglob("*.parquet"):
+        falling = 1000 * pl.col("subject_id") - pl.int_range(pl.len())
+        pl.read_parquet(shard).with_columns(icustay_id=falling).write_parquet(shard)
+    stays = icucast.prepare(tmp_path).stays
+    assert dict(zip(stays.id, stays.end, strict=True)) == {"997": 60, "987": 60, "1999": 50}
+
+
+def test_a_stay_may_lack_its_discharge_and_a_shard_may_be_empty(tmp_path):
+    rows = [row for row in ROWS if row[0] == 1 and "ICU_DISCHARGE" not in row[2] and row[1] != 560]
+    cohort = icucast.prepare(write_dataset(tmp_path, rows))
+    np.testing.assert_equal(cohort.stays.end, [90, np.nan])
+    assert recorded(cohort, SECOND, concept(cohort, "heart_rate")) == [(1, 120)]
+
+
+def test_deaths_discharges_and_billing_codes_are_never_inputs(dataset):
+    names = variable_names(
+        icucast.prepare(dataset, labels=meds_labels((1, 100, False), (1, 560, True)), hours=100)
+    )
+    assert "MEDICATION//heparin" in names
+    assert not [name for name in names if any(part in name for part in ("DEATH", "DISCHARGE", "ICD", "DRG"))]
+
+
+def test_task_rules_read_the_diagnoses_of_the_stays_own_admission(dataset):
+    cohort = icucast.prepare(dataset, tasks="heart-failure", outcome="heart_failure")
+    assert labels_of(cohort, "heart_failure") == {FIRST: 1, SECOND: None, OTHER: None}
+
+
+def test_each_label_sees_the_hours_before_it_and_nothing_later(dataset, tmp_path):
+    labels = meds_labels((1, 1, False), (1, 2, True), (1, 600, True), (99, 5, True))
+    labels.write_parquet(tmp_path / "train" / "0.parquet", mkdir=True)
+    cohort = icucast.prepare(dataset, labels=tmp_path, hours=6)
+    early, late = "1@2150-03-01T07:30:00", "1@2150-03-01T08:30:00"
+    assert labels_of(cohort, "boolean_value") == {early: 0, late: 1}  # by hour 600 the subject had died
+    assert cohort.examples.time.tolist() == [6, 6]
+    assert recorded(cohort, early, concept(cohort, "heart_rate")) == [(2, 70)]
+    assert recorded(cohort, late, concept(cohort, "heart_rate")) == [(1, 70), (6, 80)]
+    assert cohort.audit.rows["MEDS labels"]["subject not in the data"] == 1
+
+
+def test_numeric_labels_and_splits(dataset):
+    cohort = icucast.prepare(
+        dataset, labels=meds_labels((1, 9, 2.5), (2, 9, 7.5), column="float_value"), split="held_out"
+    )
+    assert list(labels_of(cohort, "float_value").values()) == [7.5]
+    assert not cohort.outcomes[0].binary
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (meds_labels((1, 9, True), (1, 9, False)), "subject 1 has two different labels"),
+        (meds_labels((7, 9, True)), "No label's subject_id occurs"),
+        (meds_labels((1, 9, True), (1, None, True)), "needs a subject_id and a prediction_time"),
+        (meds_labels((1, 9, "mild"), column="categorical_value"), "categorical_value cannot be predicted"),
+    ],
+)
+def test_faulty_labels_are_named(dataset, labels, message):
+    with pytest.raises(InputError, match=message):
+        icucast.prepare(dataset, labels=labels)
+
+
+def test_mimics_item_ids_count_only_in_a_mimic_dataset(tmp_path):
+    rows = [*ROWS, (2, 1, "LAB//223761//°F", 98.6)]
+    assert recorded(
+        icucast.prepare(write_dataset(tmp_path, rows, name="MIMIC-IV")), OTHER, "temperature"
+    ) == [(1, 37)]
+    assert "temperature" not in variable_names(icucast.prepare(write_dataset(tmp_path, rows)))
+
+
+def test_no_admissions_and_a_broken_shard_are_named(tmp_path):
+    write_dataset(tmp_path, [row for row in ROWS if "ICU" not in row[2]])
+    with pytest.raises(InputError, match=r"no ICU_ADMISSION code.*--labels"):
+        icucast.prepare(tmp_path)
+    shard = tmp_path / "data" / "train" / "0.parquet"
+    shard.write_bytes(shard.read_bytes()[:-20])
+    with pytest.raises(InputError, match=r"train.0\.parquet cannot be read"):
+        icucast.prepare(tmp_path)
+
+
+def test_meds_evaluation_accepts_the_predictions(dataset, tmp_path):
+    labels = meds_labels((1, 10.25, False), (1, 20, True), (2, 10, True), (2, 20, False))
+    cohort = icucast.prepare(dataset, labels=labels, hours=7.3)
+    write_meds_predictions(tmp_path / "out.parquet", cohort, np.array([0.1, 0.9, 0.4, 0.6]), "boolean_value")
+    written = pl.read_parquet(tmp_path / "out.parquet")
+    assert written.select(labels.columns).equals(labels)
+    scores = evaluate_binary_classification(written)["samples_equally_weighted"]
+    assert scores["roc_auc_score"] == 0.75

@@ -1,0 +1,154 @@
+"""The public demos of MIMIC-III, MIMIC-IV and MEDS, against sums made with pandas alone."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from cohort_views import labels_of, variable_names
+
+import icucast
+from icucast.cohort.hourly import grid
+
+HOUR = pd.Timedelta(hours=1)
+# Item ids, and the range outside which a value is impossible.
+MEAN_BP = ([52, 6702, 6927, 220052, 225312, 443, 456, 220181], 1, 375)
+CREATININE = ([791, 1525, 3750, 50912, 220615], 0, 80)
+BILIRUBIN = ([848, 1538, 50885, 225690], 0, 100)
+TEMPERATURE = ([676, 677, 678, 223761, 223762, 226329], 10, 47)
+HEART_RATE = ([211, 220045], 0, 350)
+FOLEY = ([40055, 226559], 0, 20000)
+
+
+class Demo:
+    def __init__(self, folder):
+        self.folder = folder
+        stays = self.table("ICUSTAYS").merge(self.table("ADMISSIONS"), on=["subject_id", "hadm_id"])
+        stays["death"] = (stays.deathtime - stays.intime) / HOUR
+        stays["end"] = np.fmin((stays.outtime - stays.intime) / HOUR, stays.death)
+        born = stays.merge(self.table("PATIENTS"), on="subject_id").dob.str[:4].astype(int)
+        stays["age"] = stays.intime.dt.year - born  # nobody in the demo is within a year of a limit
+        self.stays = stays[stays.end >= 48]
+        chart = self.table("CHARTEVENTS", usecols=["icustay_id", "itemid", "charttime", "valuenum", "error"])
+        output = self.table("OUTPUTEVENTS").eval("valuenum = value")
+        labs = self.table("LABEVENTS")
+        self.events = pd.concat(
+            [
+                self.within(chart[chart.error != 1], "icustay_id"),
+                self.within(output, "icustay_id"),
+                self.within(labs, "subject_id"),
+            ]
+        )
+
+    def table(self, name, **options):
+        table = pd.read_csv(self.folder / f"{name}.csv", dtype={"icd9_code": str}, **options)
+        return table.assign(**{name: pd.to_datetime(table[name]) for name in table if name.endswith("time")})
+
+    def within(self, rows, key):
+        rows = rows.merge(self.stays[list({key, "icustay_id", "intime", "end"})], on=key)
+        rows["hour"] = (rows.charttime - rows.intime) / HOUR
+        return rows[(rows.hour >= 0) & (rows.hour <= rows.end)]
+
+    def values(self, items, low, high):
+        rows = self.events[self.events.itemid.isin(items)][["icustay_id", "hour", "valuenum"]].copy()
+        if 678 in items:
+            rows["valuenum"] = rows.valuenum.where(rows.valuenum < 50, (rows.valuenum - 32) / 1.8).round(5)
+        return rows[rows.valuenum.between(low, high)]
+
+    def labels(self, positive, unknown=(), min_age=18):
+        positive, unknown = set(positive), set(unknown)
+        stays = self.stays.icustay_id[self.stays.age >= min_age]
+        return {str(stay): None if stay in unknown else stay in positive for stay in stays}
+
+    def begins(self, rows):
+        return self.labels(rows.icustay_id[rows.hour <= 96], rows.icustay_id[rows.hour <= 48])
+
+
+@pytest.fixture(scope="module")
+def demo(real_data):
+    return Demo(real_data("mimic3-demo"))
+
+
+@pytest.fixture(scope="module")
+def autoselect(demo):
+    return icucast.prepare(demo.folder, tasks="autoselect")
+
+
+def test_autoselect_labels(demo, autoselect):
+    expected = {
+        "mortality": demo.begins(demo.stays.eval("hour = death")),
+        "shock": demo.begins(demo.values(*MEAN_BP).query("valuenum <= 65")),
+        "kidney_failure": demo.begins(demo.values(*CREATININE).query("valuenum >= 2")),
+        "liver_failure": demo.begins(demo.values(*BILIRUBIN).query("valuenum >= 2")),
+    }
+    assert {name: labels_of(autoselect, name) for name in expected} == expected
+    assert len(variable_names(autoselect)) == 91
+
+
+def test_infection_labels(demo):
+    cohort = icucast.prepare(demo.folder, tasks="infection")
+    temperatures, cultures = demo.values(*TEMPERATURE), demo.table("MICROBIOLOGYEVENTS")
+    cultures["charttime"] = cultures.charttime.fillna(pd.to_datetime(cultures.chartdate) + 24 * HOUR)
+    grown = cultures[cultures.org_name.notna() & ~cultures.spec_type_desc.str.contains("SCREEN", case=False)]
+    unmeasured = set(demo.stays.icustay_id) - set(temperatures.icustay_id)
+    expected = {
+        "fever": demo.labels(temperatures.query("valuenum >= 38").icustay_id, unmeasured, min_age=16),
+        "infection": demo.labels(demo.within(grown, "subject_id").icustay_id, min_age=16),
+        "mortality": demo.labels(demo.stays.query("hospital_expire_flag == 1").icustay_id, min_age=16),
+    }
+    assert {name: labels_of(cohort, name) for name in expected} == expected
+
+
+def test_heart_failure_labels(demo):
+    cohort = icucast.prepare(demo.folder, tasks="heart-failure")
+    billed = demo.table("DIAGNOSES_ICD").merge(demo.stays, on="hadm_id")
+    patterns = {
+        "ischaemic": "41[0-4]",
+        "valvular": "39[4-7]|424",
+        "heart_failure": "428|39891|402[019]1|404[019][13]",
+    }
+    for name, pattern in patterns.items():
+        assert labels_of(cohort, name) == demo.labels(billed.icustay_id[billed.icd9_code.str.match(pattern)])
+
+
+@pytest.mark.parametrize(
+    ("name", "items", "summary"),
+    [
+        ("heart_rate", HEART_RATE, "mean"),
+        ("temperature", TEMPERATURE, "mean"),
+        ("creatinine", CREATININE, "mean"),
+        ("urine_foley", FOLEY, "sum"),
+    ],
+)
+def test_hourly_values(demo, autoselect, name, items, summary):
+    rows = demo.values(*items).query("hour <= 48")
+    steps = rows.groupby(["icustay_id", np.ceil(rows.hour).clip(lower=1)]).valuenum.agg(summary).unstack()
+    stays = autoselect.stays.id[autoselect.examples.stay].astype(int)
+    expected = steps.reindex(index=stays, columns=range(1, 49))
+    values, _ = grid(autoselect, autoselect.examples.stay, autoselect.examples.time)
+    np.testing.assert_allclose(values[..., autoselect.channels.index(name)].T, expected, rtol=1e-5)
+
+
+def test_mimic_iv_and_its_meds_copy_agree(real_data):
+    cohorts = [
+        icucast.prepare(real_data("mimic4-demo"), tasks="heart-failure", without="chartevents"),
+        icucast.prepare(real_data("mimic4-demo-meds"), tasks="heart-failure"),
+    ]
+    for outcome in cohorts[0].outcomes:
+        assert labels_of(cohorts[0], outcome.name) == labels_of(cohorts[1], outcome.name)
+    assert (cohorts[0].examples.labels == 1).any(axis=0).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "reading", "method"),
+    [
+        ("mimic4-demo", {"without": "chartevents"}, {}),
+        ("mimic4-demo-meds", {}, {"method": "logistic"}),
+    ],
+)
+def test_train_and_predict(real_data, tmp_path, name, reading, method):
+    data = real_data(name)
+    icucast.train(data, out=tmp_path / "run", hours=24, folds=0, **reading, **method)
+    predictions = icucast.predict(tmp_path / "run", data, **reading)
+    stays = pd.read_csv(real_data("mimic4-demo") / "icu" / "icustays.csv.gz").query("los >= 1")
+    assert set(predictions["stay_id"]) <= set(stays.stay_id.astype(str))
+    assert len(predictions) >= len(stays) - 3  # a few died hours before their bed was signed out
+    assert 0 < predictions["prediction"].min() < predictions["prediction"].max() < 1
