@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from wards import quick, small_ward
 
 from icucast.errors import InputError
+from icucast.model import Model
 from icucast.training import together as module
 from icucast.training.loop import Round, train
 from icucast.training.together import together
@@ -94,3 +96,14 @@ def test_a_group_that_runs_out_of_memory_starts_again_in_halves(monkeypatch):
 
     monkeypatch.setattr(module, "_play_all", cramped)
     assert_as_alone(JOBS, together(JOBS))
+
+
+def test_whole_fits_of_a_network_equal_separate_ones():
+    ward, method = small_ward(), quick("supervised")
+    pretrained = method.pretraining.run(ward, 0)
+
+    def risks(seed):
+        return Model.fit("supervised", method, ward, pretrained, seed).score(ward).prediction
+
+    for seed, found in enumerate(together([partial(risks, seed) for seed in range(2)])):
+        np.testing.assert_allclose(found, risks(seed), atol=2e-3)

@@ -1,0 +1,86 @@
+"""The page of a study: its tables, paired differences and label-efficiency curves."""
+
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from icucast.cohort.cohort import Cohort
+from icucast.report.axes import Axis
+from icucast.report.charts import COLOURS, GREY, Line, Row, dots, lines
+from icucast.report.page import render
+from icucast.report.study_text import Cell, by_row, heading, repeated_failures
+from icucast.report.wording import count, signed, span
+
+_NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "mae": "mean absolute error"}
+
+
+def study_page(summary: dict[str, Any], cohort: Cohort) -> str:
+    tables = [
+        table
+        | {
+            "heading": heading(table, summary["tables"]),
+            "rows": by_row(table),
+            "name": _NAMES[table["metric"]],
+        }
+        | {"repeats": max((cell["repeats"] for cell in table["cells"]), default=0)}
+        | {"curves": _curves(table), "differences": _differences(table)}
+        for table in summary["tables"]
+    ]
+    about = {
+        "stays": len(cohort.latest().examples),
+        "patients": len(set(cohort.patients)),
+        "flow": cohort.audit.flow,
+    }
+    failures = repeated_failures(summary["failures"])
+    return render(
+        "study.html",
+        title=summary["title"],
+        notes=summary["notes"],
+        tables=tables,
+        failures=failures,
+        **about,
+    )
+
+
+def _curves(table: dict[str, Any]) -> dict[str, Markup]:
+    """By outcome, where there are several budgets."""
+    methods, charts = list(dict.fromkeys(cell["method"] for cell in table["cells"])), {}
+    for outcome in table["outcomes"]:
+        cells = sorted(
+            (cell for cell in table["cells"] if cell["outcome"] == outcome), key=lambda cell: cell["labels"]
+        )
+        if len(labels := {cell["budget"]: cell["labels"] for cell in cells}) < 2:
+            continue
+        series = []
+        for place, method in enumerate(methods):
+            if own := [cell for cell in cells if cell["method"] == method]:
+                x, y, low, high = np.array(
+                    [[cell[key] for key in ("labels", "value", "low", "high")] for cell in own]
+                ).T
+                aside = 1.03 ** (
+                    (place - len(methods) / 2) * min(4 / len(methods), 1)
+                )  # keeps whiskers apart
+                series.append(
+                    Line(x * aside, y, method, low, high, "marked", place if place < COLOURS else GREY)
+                )
+        across = Axis("labelled patients", form=count, ticks=tuple(labels.values()), log=True)
+        charts[outcome] = lines(series, across, Axis(_NAMES[table["metric"]]))
+    return charts
+
+
+def _differences(table: dict[str, Any]) -> dict[str, Markup]:
+    several = len({cell["budget"] for cell in table["cells"]}) > 1
+
+    def row(cell: Cell) -> Row:
+        gap, name = cell["difference"], cell["method"] + f", {cell['budget']}" * several
+        clear = gap["low"] > 0 or gap["high"] < 0
+        texts = (signed(gap["value"]), span(gap, signed))
+        return Row(name, gap["value"], gap["low"], gap["high"], texts, 0 if clear else GREY)
+
+    rows = {
+        outcome: [row(cell) for cell in table["cells"] if cell["outcome"] == outcome and cell["difference"]]
+        for outcome in table["outcomes"]
+    }
+    headings = ("method" + ", budget" * several, "difference", "95%")
+    return {outcome: dots(own, headings=headings, reference=0) for outcome, own in rows.items() if own}

@@ -1,0 +1,133 @@
+"""The papers' studies, read from the data files in `named/`."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.splits import shuffled
+from icucast.errors import InputError, listing
+from icucast.recipes.registry import configured
+from icucast.studies.jobs import Accounting, Cut
+from icucast.studies.plan import Entrant, Table, fold_repeats
+
+FILES = Path(__file__).with_name("named")
+
+
+def study_names() -> list[str]:
+    return sorted(path.stem for path in FILES.glob("*.toml"))
+
+
+class Named:
+    """One study. A file may start from another with `extends`, under the words that `renames` gives."""
+
+    def __init__(self, name: str) -> None:
+        if name not in study_names():
+            raise InputError(f"There is no study {name!r}. Choose from {listing(study_names())}.")
+        content = tomllib.loads((FILES / f"{name}.toml").read_text(encoding="utf-8"))
+        if "extends" in content:
+            base, renames = (
+                (FILES / f"{content['extends']}.toml").read_text(encoding="utf-8"),
+                content["renames"],
+            )
+            words = rf"(?<!\w)({'|'.join(map(re.escape, renames))})(?!\w)"
+            content = tomllib.loads(re.sub(words, lambda word: renames[word[0]], base)) | content
+        self.name, self.content = name, content
+        self.title, self.notes, self.apart = content["title"], content["notes"], content["apart"]
+
+    def tables(self, chosen: Sequence[str]) -> list[Table]:
+        shown = self.content.get("shown", list(self.content["tables"]))
+        if unknown := [name for name in chosen if name not in shown]:
+            raise InputError(f"{self.name} has no table {listing(unknown)}. Choose from {listing(shown)}.")
+        tables = [self.content["tables"][name] for name in dict.fromkeys(chosen or shown)]
+        return [Table(**table | {"budgets": tuple(table["budgets"])}) for table in tables]
+
+    def entrant(self, name: str, as_published: bool) -> Entrant:
+        """With the paper's settings, or with icucast's defaults."""
+        own = self.content.get("entrants", {}).get(name, {})
+        method, settings = own.get("method", name), own.get("settings", {})
+        preset = "paper" if as_published and "paper" in configured(method).presets else None
+        published = own.get("paper_settings", {}) if as_published else {}
+        return Entrant(configured(method, preset, published | settings), own.get("guide"), tuple(settings))
+
+    def accountings(self, chosen: str | None) -> tuple[Accounting, ...]:
+        rules = self.content.get("paper_accounting", {})
+        paper = Accounting(
+            "paper", rules.get("free_validation", False), tuple(rules.get("unknown_positive", ()))
+        )
+        choices = {"ours": (Accounting(),)} | (
+            {"paper": (paper,), "both": (paper, Accounting())} if rules else {}
+        )
+        if (chosen := chosen or self.content.get("accounting", "ours")) not in choices:
+            raise InputError(f"--accounting is {chosen!r}. For {self.name}, choose from {listing(choices)}.")
+        return choices[chosen]
+
+    def repeats(self, folds: int | None, seeds: int | None) -> tuple[tuple[tuple[Cut, int], ...], list[str]]:
+        """The first `folds` folds under `seeds` seeds, and a note for each reduction."""
+        counts = {"folds": self.content.get("folds", 1), "seeds": self.content.get("seeds", 1)}
+        if not 1 <= (folds := counts["folds"] if folds is None else folds) <= counts["folds"]:
+            raise InputError(
+                f"--folds is {folds}, and {self.name} has {counts['folds']}. Give no more than that."
+            )
+        if not 1 <= (seeds := counts["seeds"] if seeds is None else seeds) <= 100:
+            raise InputError(f"--seeds is {seeds}. Give 1 to 100.")
+        notes = [
+            f"Reduced: {count} of the study's {counts[what]} {what}."
+            for what, count in (("folds", folds), ("seeds", seeds))
+            if count < counts[what]
+        ]
+        if "split" in self.content:
+            cut = Cut(1, 0, 0, tuple(self.content["split"]), self.content.get("in_order", False))
+            return tuple((cut, seed) for seed in range(seeds)), notes
+        return tuple(one for one in fold_repeats(counts["folds"], range(seeds)) if one[0].fold < folds), notes
+
+    def fitted_to(self, cohort: Cohort, outcomes: Sequence[str]) -> Cohort:
+        """The paper's cohort. A prepared cohort must have been made by the study's rules."""
+        names, reading = [outcome.name for outcome in cohort.outcomes], self.content["reading"]
+        inputs = {variable.name.casefold() for variable in cohort.variables}
+        faults = [f"it lacks the outcome {name}" for name in dict.fromkeys(outcomes) if name not in names]
+        faults += [
+            f"it has {name} as an input"
+            for name in self.content.get("never_inputs", ())
+            if name.casefold() in inputs
+        ]
+        if (cohort.examples.time != self.content["hours"]).any():
+            faults.append(f"its prediction time is not hour {self.content['hours']}")
+        if faults:
+            options = " ".join(f"--{option} {value}" for option, value in reading.items())
+            raise InputError(
+                f"This cohort does not suit {self.name}: {listing(faults)}. "
+                f"Give the raw data, or prepare it with {options}."
+            )
+        rows = [row for table in self.content["tables"].values() for row in table["rows"].values()]
+        cohort = cohort.with_outcomes(
+            [at for at, name in enumerate(names) if any(name in row for row in rows)]
+        )
+        if (split := self.content.get("source_split")) and (
+            own := cohort.stays.split[cohort.examples.stay] == split
+        ).any():
+            cohort = cohort if own.all() else cohort.subset(own).after(f"in the split {split}")
+        return _best_recorded(cohort, self.content.get("best_recorded", len(cohort.examples)))
+
+
+def _best_recorded(cohort: Cohort, most: int) -> Cohort:
+    """TP-AMTL keeps stays with "sufficient amount of features". We keep as many, by number of events."""
+    if len(cohort.examples) <= most:
+        return cohort
+    seen = np.append(0, np.cumsum(cohort.events.time <= cohort.examples.time[0]))
+    events, stays = np.diff(seen[cohort.events.offsets]), cohort.examples.stay
+    kept = np.lexsort((shuffled(cohort.stays.id[stays], 0), -events[stays]))[:most]
+    return cohort.subset(np.sort(kept)).after(f"among the {most:,} with the most events")
+
+
+def within_steps(entrant: Entrant, most: int) -> Entrant:
+    """No stage of training takes more than `most` steps."""
+    settings: dict[str, Any] = entrant.method.settings()
+    stages = {name: min(settings[name], most) for name in ("steps", "pretraining.steps") if name in settings}
+    if not entrant.method.pretraining.encoders:
+        del stages["pretraining.steps"]
+    return entrant._replace(method=entrant.method.changed(stages))

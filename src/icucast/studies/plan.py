@@ -1,0 +1,111 @@
+"""A study's plan: the tables that it fills, and from them its jobs."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+from icucast.cohort.cohort import Cohort
+from icucast.errors import InputError, listing
+from icucast.recipes.method import Method
+from icucast.studies.jobs import INNER_FOLDS, Accounting, Cut, Job
+
+MOST_JOBS = 200_000
+AVERAGE = "(average)"
+
+
+class Entrant(NamedTuple):
+    method: Method
+    guide: str | None = None  # the outcome that chooses its forecasts, where that is not the one tested
+    fixed: tuple[str, ...] = ()  # the settings that were asked for, which tuning leaves alone
+
+
+class Table(NamedTuple):
+    title: str
+    metric: str
+    budgets: tuple[str, ...]
+    rows: dict[str, dict[str, list[str]]]  # entrant -> outcome -> a paper's figure for each budget, or none
+    reference: str  # the entrant that the others' paired differences are taken from
+
+    @property
+    def columns(self) -> list[str]:
+        """Outcomes, and perhaps `AVERAGE`, their mean."""
+        return list(dict.fromkeys(outcome for row in self.rows.values() for outcome in row))
+
+    def at(self, budgets: tuple[str, ...]) -> "Table":
+        def moved(figures: list[str]) -> list[str]:
+            return [dict(zip(self.budgets, figures, strict=False)).get(budget, "") for budget in budgets]
+
+        rows = {name: {column: moved(row[column]) for column in row} for name, row in self.rows.items()}
+        return self._replace(budgets=budgets, rows=rows)
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    entrants: dict[str, Entrant]
+    tables: tuple[Table, ...]
+    repeats: tuple[tuple[Cut, int], ...]  # each with its jobs' seed
+    accountings: tuple[Accounting, ...] = (Accounting(),)
+    apart: bool = False  # each outcome gets a model of its own
+    trials: int = 0  # of tuning, for each job
+    notes: tuple[str, ...] = ()
+
+    def described(self) -> list[str]:
+        """The notes, and what the options that all studies share mean for this one."""
+        notes = list(self.notes)
+        if self.trials:
+            notes.append(
+                f"Every model was tuned in {self.trials} trials, by {INNER_FOLDS} folds of its own labels."
+            )
+        return notes + [accounting.meaning for accounting in self.accountings]
+
+    def jobs(self, cohort: Cohort) -> list[Job]:
+        """Each once, however many tables show it."""
+        names, cells = [outcome.name for outcome in cohort.outcomes], dict[tuple[Any, ...], None]()
+        for table in self.tables:
+            for (name, row), budget in product(table.rows.items(), table.budgets):
+                for outcomes in [[one] for one in row] if self.apart else [names]:
+                    cells[name, budget, tuple(map(names.index, outcomes))] = None
+        count = len(cells) * len(self.accountings) * len(self.repeats)
+        if count * max(self.trials, 1) > MOST_JOBS:
+            raise InputError(
+                f"{count} models with {self.trials} trials each are past the limit of {MOST_JOBS:,} in one "
+                "study. Use fewer methods, budgets, folds, seeds or trials."
+            )
+        guides = {
+            name: names.index(guide) if guide else None for name, (_, guide, _) in self.entrants.items()
+        }
+        return [
+            Job(name, self.entrants[name].method, budget, cut, seed, outcomes, accounting, guides[name])
+            for (name, budget, outcomes), accounting, (cut, seed) in product(
+                cells, self.accountings, self.repeats
+            )
+        ]
+
+
+def fold_repeats(folds: int, seeds: range) -> tuple[tuple[Cut, int], ...]:
+    """A cross-validation for each seed. Each fold draws its own labels, so no one lucky draw decides."""
+    return tuple(
+        (Cut(folds, fold, seed), (seed * folds + fold) % 2**31) for seed in seeds for fold in range(folds)
+    )
+
+
+def with_settings(entrants: dict[str, Entrant], settings: dict[str, Any]) -> dict[str, Entrant]:
+    """A setting changes every entrant that has it; one written `entrant:setting` changes that one."""
+    changed, used = {}, set()
+    for name, entrant in entrants.items():
+        spellings = {prefix + key: key for prefix in ("", f"{name}:") for key in entrant.method.settings()}
+        own = {key: settings[spelling] for spelling, key in spellings.items() if spelling in settings}
+        changed[name] = entrant._replace(method=entrant.method.changed(own), fixed=(*entrant.fixed, *own))
+        used |= set(spellings)
+    if unknown := [key for key in settings if key not in used]:
+        raise InputError(
+            f"None of these methods has the setting {listing(unknown)}. `icucast methods` lists them."
+        )
+    return changed
+
+
+def listed(given: Any) -> list[str]:
+    """From one value, several, or text with commas."""
+    several = [given] if isinstance(given, str | int | float) else given
+    return [part.strip() for item in several for part in str(item).split(",") if part.strip()]

@@ -1,0 +1,129 @@
+"""From held-out predictions to the rows of results.csv, and to tables with intervals."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.splits import patient_index
+from icucast.scoring.metrics import ratio
+from icucast.scoring.resampling import Estimate, estimate, positive_estimate, share_estimate
+from icucast.scoring.scored import Scored
+from icucast.studies.jobs import Job, Tested
+from icucast.studies.plan import AVERAGE, Plan, Table
+
+METRICS = ("auroc", "auprc", "brier", "mae", "rmse", "r2")
+COLUMNS = ("method", "budget", "fold", "outcome", *METRICS, "seed", "labels", "tested", "accounting", "tuned")
+Draws = dict[int, np.ndarray]  # by repeat: a figure, and its value in each resample of the patients
+
+
+class Evidence:
+    """Every job's metrics under one resampling of the patients, so that any two are paired."""
+
+    def __init__(self, plan: Plan, cohort: Cohort, tested: dict[Job, Tested], tuned: dict[Job, str]) -> None:
+        self.plan, self.rows = plan, list[dict[str, Any]]()
+        self._draws: dict[tuple[str, ...], Draws] = defaultdict(dict)
+        self._labels: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        self._support: dict[tuple[str, str], int] = {}
+        held = np.full(len(cohort.examples), -1)
+        for job, result in tested.items():
+            held[result.example] = job.cut.fold
+        blank = np.zeros(len(held))
+        everyone = Scored.of(blank, blank, cohort.examples.weight, patient_index(cohort)[1], held)
+        everyone = replace(everyone, fold=np.zeros_like(held))
+        labels = {one: one.relabelled(cohort).examples.labels.astype(np.float64) for one in plan.accountings}
+        for job, result in tested.items():
+            own = everyone.where(result.example)
+            for index, prediction in zip(job.outcomes, result.prediction.T, strict=True):
+                outcome, truth = cohort.outcomes[index], labels[job.accounting][:, index]
+                if (job.accounting.name, outcome.name) not in self._support:
+                    among = replace(everyone, labels=truth, binary=outcome.binary).where(
+                        (held >= 0) & ~np.isnan(truth)
+                    )
+                    self._support[job.accounting.name, outcome.name] = among.support
+                scored = replace(
+                    own, labels=truth[result.example], prediction=prediction, binary=outcome.binary
+                )
+                self._add(
+                    job,
+                    outcome.name,
+                    scored.where(~np.isnan(scored.labels)),
+                    result.labels,
+                    tuned.get(job, ""),
+                )
+
+    def _add(self, job: Job, outcome: str, scored: Scored, labels: int, tuned: str) -> None:
+        cell, draws = (job.accounting.name, job.name, job.budget, outcome), scored.draws
+        figures = {name: draws[name] for name in METRICS if name in draws and np.isfinite(draws[name][0])}
+        for name, figure in figures.items():
+            self._draws[*cell, name][job.seed] = figure
+        self._labels[cell].append(labels)
+        row = {"method": job.name, "budget": job.budget, "fold": job.cut.fold, "outcome": outcome}
+        row |= {name: round(float(figures[name][0]), 6) if name in figures else None for name in METRICS}
+        row |= {"seed": job.repeat_seed, "labels": labels, "tested": scored.patients()}
+        self.rows.append(row | {"accounting": job.accounting.name, "tuned": tuned})
+
+    def tables(self) -> list[dict[str, Any]]:
+        return [self._table(table, one.name) for table in self.plan.tables for one in self.plan.accountings]
+
+    def _table(self, table: Table, accounting: str) -> dict[str, Any]:
+        outcomes = [column for column in table.columns if column != AVERAGE]
+        columns = {column: outcomes if column == AVERAGE else [column] for column in table.columns}
+
+        def draws(name: str, budget: str, column: str) -> Draws:
+            parts = [self._draws[accounting, name, budget, one, table.metric] for one in columns[column]]
+            return {seed: np.mean([part[seed] for part in parts], axis=0) for seed in _common(parts)}
+
+        cells = []
+        for place, budget in enumerate(table.budgets):
+            for name, row in table.rows.items():
+                for column, among in columns.items():
+                    own, other = draws(name, budget, column), draws(table.reference, budget, column)
+                    if not own or column not in row:
+                        continue
+                    support = min(self._support[accounting, one] for one in among)
+                    gaps = [
+                        own[seed] - other[seed] for seed in _common([own, other]) if name != table.reference
+                    ]
+                    shape = positive_estimate if table.metric == "mae" else share_estimate
+                    cells.append(
+                        {"method": name, "budget": budget, "outcome": column, "repeats": len(own)}
+                        | {"labels": round(np.mean(self._labels[accounting, name, budget, among[0]]))}
+                        | {**shape(*over_repeats(list(own.values()), support))}
+                        | {
+                            "difference": _difference(gaps, support),
+                            "paper": row[column][place] if row[column] else None,
+                        }
+                    )
+        about = {"title": table.title, "metric": table.metric, "accounting": accounting}
+        return about | {"reference": table.reference, "outcomes": list(columns), "cells": cells}
+
+
+def over_repeats(repeats: list[np.ndarray], patients: int) -> tuple[np.ndarray, int]:
+    """Draws of the mean over folds and seeds, and the sample size that its interval should assume.
+
+    Resampling shows the luck of the tested patients. Whatever the repeats differ by beyond that is the luck
+    of the labels and of the training, and widens the draws.
+    """
+    figures = np.array([draws[0] for draws in repeats])
+    moves = np.array(repeats)[:, 1:] - figures[:, None]
+    known = np.isfinite(moves)
+    mean_move = ratio(np.nansum(moves, axis=0), known.sum(axis=0))
+    usable, count = mean_move[np.isfinite(mean_move)], len(repeats)
+    if count > 1 and len(usable) and (testing := usable.var()) > 0:
+        explained = np.nansum((moves - mean_move) ** 2) / max((known.sum(axis=0) - 1).clip(0).sum(), 1)
+        training = max(figures.var(ddof=1) - explained, 0) / count
+        mean_move = mean_move * np.sqrt(1 + training / testing)
+        doubt = testing**2 / max(patients - 1, 1) + training**2 / (count - 1)
+        patients = 1 + max(round((testing + training) ** 2 / doubt), 1)  # Satterthwaite
+    return figures.mean() + np.append(0, mean_move), patients
+
+
+def _difference(gaps: list[np.ndarray], patients: int) -> Estimate | None:
+    return estimate(*over_repeats(gaps, patients)) if gaps else None
+
+
+def _common(parts: list[Draws]) -> list[int]:
+    return sorted(set.intersection(*map(set, parts))) if parts else []

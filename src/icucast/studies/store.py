@@ -1,0 +1,104 @@
+"""Finished jobs on disk, each under a hash of the data, its settings and the code that ran it."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import icucast
+from icucast import stored
+from icucast.cohort.cohort import Cohort
+from icucast.errors import InputError
+from icucast.outputs import MANIFEST, check_folder, new_file, new_folder
+
+JOBS = "jobs"
+# What a job's result depends on. Changing how pages look, or how files are read, loses no finished job.
+_CODE = ("networks/*", "training/*", "recipes/*", "model", "scoring/folds", "scoring/calibration",
+         "cohort/hourly", "cohort/scaling", "cohort/splits", "studies/jobs")  # fmt: skip
+
+
+@cache
+def code_version() -> str:
+    package = Path(icucast.__file__).parent
+    sources = [
+        path.read_text(encoding="utf-8")
+        for pattern in _CODE
+        for path in sorted(package.glob(f"{pattern}.py"))
+    ]
+    return _hashed(sources)
+
+
+def data_version(cohort: Cohort) -> str:
+    arrays: dict[str, np.ndarray] = {}
+    content = (cohort.variables, cohort.outcomes, cohort.stays, cohort.events, cohort.examples, cohort.step)
+    digest = blake2b(json.dumps(stored.outlined(content, arrays)).encode(), digest_size=16)
+    for array in arrays.values():
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+class Store:
+    """The jobs of one study, in its output folder."""
+
+    def __init__(self, out: Path, cohort: Cohort, study: object, overwrite: bool) -> None:
+        """Resumes the same study. Another needs `overwrite`, and still reuses the jobs that they share."""
+        self.out, self._data, self._used = out, data_version(cohort), set[str]()
+        self._mark, name = out / JOBS / "study.txt", _hashed(self._data, study)
+        if self._mark.is_file() and self._mark.read_text(encoding="utf-8") == name:
+            overwrite = True
+        elif self._mark.is_file() and not overwrite:
+            raise InputError(
+                f"{out} holds another study: its data, methods or options differ. Name another folder, "
+                "or pass --overwrite, which keeps the finished jobs that the two have in common."
+            )
+        check_folder(out, overwrite)
+        ours = (out / MANIFEST).read_text(encoding="utf-8").splitlines() if (out / MANIFEST).exists() else []
+        if JOBS not in ours:
+            if (out / JOBS).exists():
+                raise InputError(f"{out} holds your own {JOBS}. Move that, or name another folder.")
+            out.mkdir(parents=True, exist_ok=True)
+            (out / MANIFEST).write_text("\n".join([*ours, JOBS]), encoding="utf-8")
+        (out / JOBS).mkdir(exist_ok=True)
+        with new_file(self._mark) as draft:
+            draft.write_text(name, encoding="utf-8")
+
+    def get(self, job: object) -> Any:
+        """The job's result, or None where it is missing or damaged, and so must be run."""
+        try:
+            return stored.read(*self._files(job), "job")
+        except InputError:
+            return None
+
+    def put(self, job: object, result: Any) -> None:
+        outline, arrays = self._files(job)
+        with new_file(outline) as outline_draft, new_file(arrays) as arrays_draft:  # the outline lands last
+            stored.write(result, outline_draft, arrays_draft, "job")
+
+    def keep(self, job: object) -> None:
+        """Count the job as this study's, without reading it."""
+        self._files(job)
+
+    @contextmanager
+    def results(self) -> Iterator[Path]:
+        """A draft folder for the results. It replaces the old one whole, less other studies' jobs."""
+        with new_folder(self.out, overwrite=True) as draft:
+            yield draft
+            (draft / JOBS).mkdir()
+            for path in (self.out / JOBS).iterdir():
+                if path.stem in self._used or path == self._mark:
+                    shutil.copy(path, draft / JOBS)
+
+    def _files(self, job: object) -> tuple[Path, Path]:
+        key = _hashed(self._data, job, code_version())
+        self._used.add(key)
+        return self.out / JOBS / f"{key}.json", self.out / JOBS / f"{key}.safetensors"
+
+
+def _hashed(*parts: object) -> str:
+    return blake2b(repr(parts).encode(), digest_size=16).hexdigest()

@@ -1,0 +1,117 @@
+"""Tuning with Optuna. Each job searches on its own, among the labelled patients of its own budget."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.errors import InputError
+from icucast.recipes.classical import Boosting, Logistic
+from icucast.recipes.method import Method
+from icucast.recipes.multitask import MultiTask
+from icucast.scoring.metrics import auroc
+from icucast.studies.executors import Failure
+from icucast.studies.jobs import INNER_FOLDS, Job, Tested
+from icucast.studies.plan import Plan
+from icucast.studies.running import Runner
+
+try:
+    import optuna
+except ImportError:
+    raise InputError("--trials needs Optuna. Install it with: pip install 'icucast[tune]'") from None
+
+_RATES, _WIDTHS = (0.0005, 0.001, 0.005, 0.01, 0.05), tuple(range(20, 101, 10))
+# A method takes the first entry that it is an instance of, and of that the settings that it has.
+RANGES: dict[type, dict[str, tuple[float, ...]]] = {
+    MultiTask: {  # TP-AMTL's appendix A.4
+        "width": (8, 16, 32, 64),
+        "layers": (2, 3, 6),
+        "batch": (32, 64, 128, 256),
+        "rate": (0.01, 0.001, 0.0001),
+        "decay": (0.02, 0.002, 0.0002, 0.0),
+        "dropout": (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5),
+    },
+    Logistic: {"c": (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)},  # in neither paper
+    Boosting: {"rate": (0.005, 0.01, 0.02, 0.05, 0.1), "trees": (100, 200, 300, 600)},
+    Method: {  # AutoSelect's Table 6, with the 0.005 that it selects but does not list
+        "rate": _RATES,
+        "pretraining.rate": _RATES,
+        "weight_rate": (0.001, 0.01, 0.1),
+        "width": _WIDTHS,
+        "pretraining.width": _WIDTHS,
+    },
+}
+
+
+class _Search:
+    """The first trial is the method as given, so tuning must beat it to change it."""
+
+    def __init__(self, job: Job, fixed: Sequence[str]) -> None:
+        given = job.method.settings()
+        ranges = next(ranges for kind, ranges in RANGES.items() if isinstance(job.method, kind))
+        idle = () if job.method.pretraining.encoders else ("pretraining.rate", "pretraining.width")
+        self.ranges = {
+            name: tuple(dict.fromkeys((given[name], *choices)))
+            for name, choices in ranges.items()
+            if name in given and name not in (*fixed, *idle)
+        }
+        sampler = optuna.samplers.TPESampler(seed=job.seed, n_startup_trials=5)
+        self.job, self.study = job, optuna.create_study(direction="maximize", sampler=sampler)
+        self.study.enqueue_trial({name: given[name] for name in self.ranges})
+        self.best: tuple[float, dict[str, Any]] = (-np.inf, {})
+
+    def ask(self) -> list[Job]:
+        self.trial = self.study.ask()
+        settings = {
+            name: self.trial.suggest_categorical(name, choices) for name, choices in self.ranges.items()
+        }
+        method = self.job.method.changed(settings)
+        return [replace(self.job, method=method, inner=inner) for inner in range(INNER_FOLDS)]
+
+    def tell(self, results: list[Any], cohort: Cohort) -> None:
+        failed = any(isinstance(result, Failure) for result in results)
+        scores = (
+            [] if failed else [score for result in results for score in _scores(self.job, result, cohort)]
+        )
+        if not (scores := [score for score in scores if np.isfinite(score)]):
+            self.study.tell(self.trial, state=optuna.trial.TrialState.FAIL)
+            return
+        self.study.tell(self.trial, score := float(np.mean(scores)))
+        if score > self.best[0]:
+            self.best = (score, self.trial.params)
+
+
+def tuned(
+    plan: Plan, jobs: Sequence[Job], cohort: Cohort, run: Runner
+) -> dict[Job, dict[str, Any] | Failure]:
+    """Each job's best settings. The searches are seeded and their trials stored, so a resumed one replays."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    searches = {job: _Search(job, plan.entrants[job.name].fixed) for job in jobs}
+    broken: dict[Job, Failure] = {}
+    for trial in range(plan.trials):
+        asked = {job: search.ask() for job, search in searches.items() if job not in broken}
+        results = run(
+            [inner for own in asked.values() for inner in own], f"trial {trial + 1} of {plan.trials}"
+        )
+        for job, own in asked.items():
+            found = [results[inner] for inner in own]
+            searches[job].tell(found, cohort)
+            # A trial that diverges is a bad trial. One that was lost must not change which settings win.
+            if lost := [result for result in found if isinstance(result, Failure) and not result.certain]:
+                broken[job] = lost[0]
+    return {job: broken.get(job, search.best[1]) for job, search in searches.items()}
+
+
+def _scores(job: Job, tested: Tested, cohort: Cohort) -> list[float]:
+    """For each outcome, the AUROC; for a numeric one, the share of its variance explained."""
+    examples, scores = job.accounting.relabelled(cohort).examples[tested.example], []
+    for index, prediction in zip(job.outcomes, tested.prediction.T, strict=True):
+        known = ~np.isnan(examples.labels[:, index])
+        labels, prediction, weight = examples.labels[known, index], prediction[known], examples.weight[known]
+        if cohort.outcomes[index].binary:
+            scores.append(auroc(labels, prediction, weight))
+        elif len(labels) and labels.var():
+            scores.append(1 - float(np.average((prediction - labels) ** 2, weights=weight) / labels.var()))
+    return scores
