@@ -2,8 +2,10 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from cohort_views import labels_of, variable_names
+from meds_evaluation.evaluate import evaluate_binary_classification
 
 import icucast
 from icucast.cohort.hourly import grid
@@ -152,3 +154,18 @@ def test_train_and_predict(real_data, tmp_path, name, reading, method):
     assert set(predictions["stay_id"]) <= set(stays.stay_id.astype(str))
     assert len(predictions) >= len(stays) - 3  # a few died hours before their bed was signed out
     assert 0 < predictions["prediction"].min() < predictions["prediction"].max() < 1
+
+
+def test_from_meds_labels_to_meds_evaluation(real_data, tmp_path):
+    data, out = real_data("mimic4-demo-meds"), tmp_path / "predictions.parquet"
+    stays = pd.read_csv(real_data("mimic4-demo") / "icu" / "icustays.csv.gz", parse_dates=["intime"])
+    stays = stays.assign(prediction_time=stays.intime + 24 * HOUR, boolean_value=stays.los > 3)
+    labels = stays.query("los > 1.5")[["subject_id", "prediction_time", "boolean_value"]]
+    icucast.train(data, labels=labels, hours=24, method="logistic", folds=0, out=tmp_path / "run")
+    icucast.predict(tmp_path / "run", data, labels=labels, split="held_out", meds=True, out=out)
+
+    splits = pd.read_parquet(data / "metadata" / "subject_splits.parquet").query("split == 'held_out'")
+    written = pl.read_parquet(out)
+    expected = labels[labels.subject_id.isin(splits.subject_id)]
+    assert set(written[list(labels)].iter_rows()) == set(expected.itertuples(index=False, name=None))
+    assert "roc_auc_score" in evaluate_binary_classification(written)["samples_equally_weighted"]

@@ -59,17 +59,15 @@ def test_a_threshold_is_judged_at_exact_times(prepare, settings, expected):
     assert cohort.outcomes[0].recognition == ("count" in settings)
 
 
-def test_the_onset_is_the_first_crossing_and_the_flow_shows_each_rule(prepare):
+def test_the_onset_is_the_first_crossing_and_the_audit_shows_each_rule(prepare):
     cohort = prepare(KIDNEY)
     onsets = dict(zip(cohort.stays.id[cohort.examples.stay], cohort.examples.onset[:, 0], strict=True))
     assert {stay: hour for stay, hour in onsets.items() if not np.isnan(hour)} == pytest.approx(
         {"1": 60, "4": 48.01, "5": 96, "9": 60}
     )
-    assert cohort.audit.flow[0][1] == 10
-    assert cohort.audit.flow[-2:] == [
-        ("kidney: had not happened by hour 48", 8),
-        ("kidney: Creatinine was recorded", 7),
-    ]
+    assert [stays for _, stays in cohort.audit.flow] == [10, 10, 9]
+    fates = {"had happened by hour 48": 1, "no Creatinine to judge by": 1, "kept": 7}
+    assert cohort.audit.rows["labels of kidney"] == fates
 
 
 def test_a_rule_reads_a_variable_that_is_no_input(prepare):
@@ -107,9 +105,9 @@ def test_requirements_choose_the_stays(prepare, condition, stays):
         (KIDNEY.replace("Creatinine", "creatinin"), "no stay has any creatinin"),
         (
             KIDNEY.replace("= 2", "= 0").replace("Creatinine", "HR"),
-            r'kidney\]: no stay is left after ".*by hour 48',
+            r'kidney\]: no stay keeps a label after ".*by hour 48',
         ),
-        (KIDNEY + '[require.old]\nvariable = "age"\nabove = 99', r"\[require.old\]: no stay is left"),
+        (KIDNEY + '[require.old]\nvariable = "age"\nabove = 99', r"\[require.old\]: no stay meets"),
         ('[outcomes.x]\nfinding = "in_hospital_death"\nwithin = 5', "has no time"),
         ('[outcomes.x]\nvariable = "sex"\nabove = 0', "holds text"),
         ('extends = "tasks.toml"', "extends itself"),

@@ -33,12 +33,12 @@ OUTCOME_KEYS = CONDITION_KEYS | {
 }
 
 
-class Labels(NamedTuple):
+class Verdict(NamedTuple):
     """What a rule says of each of a cohort's stays."""
 
     positive: np.ndarray
     onset: np.ndarray  # NaN where it is not positive, or has no time
-    unknown: dict[str, np.ndarray]  # the stays that get no label, under what the others have in common
+    unknown: dict[str, np.ndarray]  # the stays that get no label, by reason
     recognition: bool
 
 
@@ -79,7 +79,7 @@ class Rule:
             table.get("unmeasured", "negative" if is_event else "unknown"),
         )
 
-    def label(self, seen: "Observations", hours: float, end: np.ndarray) -> Labels:
+    def label(self, seen: "Observations", hours: float, end: np.ndarray) -> Verdict:
         """The outcome of every stay at the prediction time `hours`, from exact times."""
         timeless = np.isneginf(seen.time)
         if timeless.all() and self.within < math.inf:
@@ -97,17 +97,17 @@ class Rule:
 
         unknown = {}
         if self.earlier == "exclude" and not timeless.all():
-            unknown[f"had not happened by hour {hours:g}"] = seen.stays_with(before & seen.met, len(end))
+            unknown[f"had happened by hour {hours:g}"] = seen.stays_with(before & seen.met, len(end))
         if self.ended_early == "unknown":
             last = hours + self.within
-            unknown[f"happened, or the stay lasted to hour {last:g}"] = ~positive & (end < last)
+            unknown[f"the stay ended before hour {last:g}"] = ~positive & (end < last)
         if self.unmeasured == "unknown":
-            unknown[f"{self.subject} was recorded"] = unmeasured
+            unknown[f"no {self.subject} to judge by"] = unmeasured
         if timeless.any():
             recognition = bool(self.variables) or not SETTLED_AT_THE_END.issuperset(self.findings)
         else:
             recognition = self.earlier == "count"
-        return Labels(positive, onset, unknown, recognition)
+        return Verdict(positive, onset, unknown, recognition)
 
     def observe(self, cohort: Cohort, findings: pl.DataFrame, catalogue: Catalogue) -> "Observations":
         """The events or findings that the rule looks at. `findings` has the cohort's stay numbers."""
@@ -169,7 +169,7 @@ def _events(cohort: Cohort, identities: set[str], catalogue: Catalogue) -> pl.Da
             rows = np.flatnonzero(events.variable == index)
             stay = np.searchsorted(events.offsets, rows, side="right") - 1
             value = pl.Series(events.value[rows], dtype=pl.Float64)
-            held = (
+            held: dict[str, Any] = (
                 {"value": pl.lit(None, pl.Float64), "text": pl.Series(variable.levels)[value.cast(pl.UInt32)]}
                 if variable.levels
                 else {"value": value, "text": pl.lit(None, pl.String)}

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from icucast import limits
-from icucast.cohort.audit import Audit
+from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.catalogue import Catalogue
 from icucast.cohort.cohort import Cohort, Outcome
-from icucast.cohort.rules import CONDITION_KEYS, OUTCOME_KEYS, Rule
+from icucast.cohort.rules import CONDITION_KEYS, OUTCOME_KEYS, Rule, Verdict
 from icucast.cohort.settings import Number, check_keys, read_toml
 from icucast.errors import InputError, listing
 
@@ -93,14 +93,16 @@ def apply_tasks(
     """Label a cohort that has one example for each eligible stay, and still has every variable and hour.
 
     `stay_rows` gives the cohort's stay for each stay number in `findings`, or -1. The audit's flow gains
-    the requirements and then, for each outcome apart, the stays that keep a label.
+    the requirements. A stay without one outcome's label stays in the cohort, so each outcome has a table.
     """
     stays, hours = len(cohort.stays.id), float(cohort.examples.time[0])
     findings = findings.with_columns(stay=stay_rows[findings["stay"].to_numpy()]).filter(pl.col("stay") >= 0)
     for rule in tasks.requirements:
         seen = rule.observe(cohort, findings, catalogue)
         met = seen.stays_with(seen.met & (seen.time <= hours), stays)[cohort.examples.stay]
-        _record(cohort.audit, rule, f"meets the requirement {rule.name}", met)
+        if not met.any():
+            raise InputError(f"{rule.where}: no stay meets this requirement. Loosen or remove it.")
+        cohort.audit.flow.append((f"meets the requirement {rule.name}", int(met.sum())))
         cohort = cohort.subset(met)
 
     chosen = cohort.examples.stay
@@ -108,10 +110,7 @@ def apply_tasks(
     outcomes = []
     for column, rule in enumerate(tasks.outcomes):
         found = rule.label(rule.observe(cohort, findings, catalogue), hours, cohort.stays.end)
-        known = np.ones(len(chosen), bool)
-        for condition, unknown in found.unknown.items():
-            known &= ~unknown[chosen]
-            _record(cohort.audit, rule, f"{rule.name}: {condition}", known)
+        known = _labelled(rule, found, chosen, cohort.audit)
         labels[known, column] = found.positive[chosen[known]]
         onsets[known, column] = found.onset[chosen[known]]
         outcomes.append(Outcome(rule.name, recognition=found.recognition))
@@ -120,10 +119,16 @@ def apply_tasks(
     return replace(cohort, outcomes=tuple(outcomes), examples=examples)
 
 
-def _record(audit: Audit, rule: Rule, step: str, left: np.ndarray) -> None:
-    if not left.any():
-        raise InputError(f'{rule.where}: no stay is left after "{step}". Loosen or remove that rule.')
-    audit.flow.append((step, int(left.sum())))
+def _labelled(rule: Rule, found: Verdict, stays: np.ndarray, audit: Audit) -> np.ndarray:
+    """Which of the stays keep a label. Each other is counted under the first reason that takes it away."""
+    table, known = f"labels of {rule.name}", np.ones(len(stays), bool)
+    for reason, unknown in found.unknown.items():
+        audit.count(table, reason, int((known & unknown[stays]).sum()))
+        known &= ~unknown[stays]
+        if not known.any():
+            raise InputError(f'{rule.where}: no stay keeps a label after "{reason}". Loosen that rule.')
+    audit.count(table, KEPT, int(known.sum()))
+    return known
 
 
 def _assumptions(rule: Rule, hours: float) -> list[str]:

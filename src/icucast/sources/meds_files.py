@@ -15,7 +15,7 @@ from icucast.outputs import new_file
 
 LABEL_VALUES = ("boolean_value", "integer_value", "float_value")
 
-_SHARD = pl.Schema({"subject_id": pl.Int64, "time": pl.Datetime("us"), "code": pl.String})
+_SHARD = pl.Schema({"subject_id": pl.Int64(), "time": pl.Datetime("us"), "code": pl.String()})
 _EXTRAS = pl.Schema({"numeric_value": pl.Float32, "text_value": pl.String, "icustay_id": pl.String})
 _EARLY_NAMES = {"patient_id": "subject_id"}  # of MEDS 0.3.0
 
