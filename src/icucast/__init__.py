@@ -20,6 +20,7 @@ _HOMES = {
     "predict": "verbs.predict",
     "prepare": "verbs.prepare",
     "reproduce": "verbs.reproduce",
+    "select_forecasts": "verbs.select",
     "serve": "verbs.serve",
     "simulate": "sources.simulate",
     "train": "verbs.train",

@@ -10,6 +10,7 @@ import numpy as np
 from icucast.networks.heads import Classifier
 from icucast.recipes.finetuning import Guided, Job, Start, learner
 from icucast.recipes.method import Abilities
+from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.settings import setting
 from icucast.stored import stored
 from icucast.training.batches import Windows
@@ -47,9 +48,8 @@ class AutoSelect(Nested):
     freedom: float = setting(1.5, 0, 10)  # how far the ridge head may move the log of a weight
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": Nested.presets["paper"] | {"weight_rate": 0.01}}
 
-    @property
-    def straying(self) -> float:
-        return self.freedom
+    def start(self, pretrained: Pretrained) -> Start:
+        return super().start(pretrained)._replace(freedom=self.freedom)
 
     def guided(self, start: Start, job: Job) -> Start:
         classifier, by_outcome = self.headed(start, job)
@@ -60,7 +60,8 @@ class AutoSelect(Nested):
             learner(np.log(weights, dtype=np.float32)),
         )
         (pair, _), curve = train(loop, state, job.material(), job.key, self.rounds, "selection")
-        return Start(jax.device_get(pair.forecaster.network), curve.records["weights"][-1], (curve,))
+        freedom = start.freedom / 2  # the labels have moved the weights once already
+        return Start(jax.device_get(pair.forecaster.network), curve.records["weights"][-1], freedom, (curve,))
 
 
 @stored
@@ -71,13 +72,8 @@ class PretrainSome(AutoSelect):
     on_top: bool = True
     top: float = setting(0.2, 0.01, 0.99)  # the share of channels that count as highest
 
-    @property
-    def straying(self) -> float:
-        return 0.0
-
     def guided(self, start: Start, job: Job) -> Start:
-        selector = AutoSelect().changed({k: v for k, v in self.settings().items() if k != "top"})
-        selected = selector.guided(start, job)
+        selected = super().guided(start, job)
         channels = len(selected.weights)
         is_top = np.argsort(np.argsort(-selected.weights)) < np.clip(
             round(self.top * channels), 1, channels - 1
@@ -86,7 +82,9 @@ class PretrainSome(AutoSelect):
         weights = chosen / chosen.sum()
         windows = Windows.of(job.cohort, job.scaling)
         forecaster, curve = self.pretraining.whole().trained(job.scaling, windows, weights, job.key)
-        return Start(forecaster, weights, (*selected.curves, replace(curve, stage="pretraining afresh")))
+        return Start(
+            forecaster, weights, curves=(*selected.curves, replace(curve, stage="fresh pretraining"))
+        )
 
 
 @stored
@@ -101,4 +99,4 @@ class CoTrain(Guided):
         head: Classifier = eqx.tree_at(lambda it: it.encoder, self.headed(start, job)[0], None)
         state = learner((start.forecaster, head))
         state, curve = train(both, state, job.material(), job.key, self.rounds, "co-training")
-        return Start(jax.device_get(state.network[0]), start.weights, (curve,))
+        return Start(jax.device_get(state.network[0]), start.weights, curves=(curve,))

@@ -108,4 +108,4 @@ class AutoSem(Nested):
 
         spent = sum(len(part["loss"]) for part in rounds.played)
         pair, _ = rounds.play(best, weights, self.rounds - spent)
-        return Start(jax.device_get(pair.forecaster.network), weights, (rounds.curve(),))
+        return Start(jax.device_get(pair.forecaster.network), weights, curves=(rounds.curve(),))

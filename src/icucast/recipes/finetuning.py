@@ -38,6 +38,7 @@ class Start(NamedTuple):
 
     forecaster: Forecaster
     weights: np.ndarray  # [channel] of the forecasts, adding up to 1
+    freedom: float = 0.0  # how far a ridge head may move their logs
     curves: tuple[Curve, ...] = ()
 
 
@@ -83,11 +84,9 @@ class PretrainAll(Neural):
 
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
         job = Job(cohort, pretrained.scaling, self.split(cohort, pretrained.scaling, seed), seed)
-        if pretrained.weights is None:
-            channels = pretrained.scaling.channels
-            start = self.guided(Start(pretrained.forecasters[0], np.full(channels, 1 / channels)), job)
-        else:
-            start = Start(pretrained.forecasters[0], pretrained.weights)
+        start = self.start(pretrained)
+        if pretrained.weights is None:  # another run's encoder gets no new pretraining
+            start = self.guided(start, job)
         classifier, _ = self.headed(start, job)
         stays = sum(int(bucket.count) for bucket in job.split.fitting.buckets)
         steps = self.interval * ceil(self.epochs * stays / self.batch / self.interval)
@@ -101,14 +100,13 @@ class PretrainAll(Neural):
         shown = weights if self.abilities.forecast_weights else None
         return Fit(predictor, held_out, (*start.curves, curve), shown)
 
+    def start(self, pretrained: Pretrained) -> Start:
+        equal = np.full(pretrained.scaling.channels, 1 / pretrained.scaling.channels)
+        return Start(pretrained.forecasters[0], equal if pretrained.weights is None else pretrained.weights)
+
     def guided(self, start: Start, job: Job) -> Start:
         """The part of pretraining that looks at labels."""
         return start
-
-    @property
-    def straying(self) -> float:
-        """How far the head may move the log of each channel's weight."""
-        return 0.0
 
     def headed(self, start: Start, job: Job) -> tuple[Classifier, np.ndarray]:
         """A classifier that has seen no held-out label, and its weights [outcome, channel]."""
@@ -122,7 +120,7 @@ class PretrainAll(Neural):
         self, classifier: Classifier, start: Start, cohort: Cohort, job: Job
     ) -> tuple[Classifier, np.ndarray]:
         encoded = Encoded.of(classifier, cohort, job.scaling, job.seed)
-        return with_gated_head(classifier, start.forecaster, encoded, start.weights, self.straying)
+        return with_gated_head(classifier, start.forecaster, encoded, start.weights, start.freedom)
 
 
 @stored
@@ -133,11 +131,12 @@ class WarmUp(Pretraining):
     unguided: float = setting(0.5, 0.01, 0.9)  # their share of `steps`
 
     @property
-    def guided_steps(self) -> int:
-        return max(self.steps - self.first().steps, 1)
+    def unguided_steps(self) -> int:
+        return max(round(self.unguided * self.steps), 1)
 
-    def first(self) -> Pretraining:
-        return replace(self.whole(), steps=max(round(self.unguided * self.steps), 1))
+    @property
+    def guided_steps(self) -> int:
+        return max(self.steps - self.unguided_steps, 1)
 
     def whole(self) -> Pretraining:
         """All the steps, without labels."""
@@ -146,7 +145,7 @@ class WarmUp(Pretraining):
     def trained(
         self, scaling: Scaling, windows: Windows, weights: np.ndarray, key: jax.Array
     ) -> tuple[Forecaster, Curve]:
-        return self.first().trained(scaling, windows, weights, key)
+        return Pretraining.trained(replace(self, steps=self.unguided_steps), scaling, windows, weights, key)
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ def with_gated_head(
         readout = fit_readout(columns[known], labels[known], weight, outcome.binary, prior, intervals=False)
         head[:-1, index] = to_columns @ readout.weight
         head[-1, index] = readout.intercept - centre @ head[:-1, index]
-        if gated:
+        if prior.freedom:
             weights[index] = np.bincount(group, readout.prior)[:channels]
     classifier = eqx.tree_at(lambda it: (it.head.weight, it.head.bias), classifier, (head[:-1], head[-1]))
     return classifier, weights / weights.sum(axis=1, keepdims=True)

@@ -1,0 +1,177 @@
+"""AutoSelect's measurements.
+
+python benchmarks/autoselect.py paired       against pretrain-all, on the draws of protocol.py
+python benchmarks/autoselect.py planted      does it find 6 useful variables among 60? (simulated)
+python benchmarks/autoselect.py estimators   each estimator's cosine with the exact hypergradient
+python benchmarks/autoselect.py cost         its time beside that of pretrain-all
+"""
+
+import argparse
+import resource
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import numpy as np
+import protocol
+from scipy import stats
+
+import icucast
+from icucast.cohort.cohort import Cohort
+from icucast.model import Model
+from icucast.recipes.finetuning import Job, learner
+from icucast.recipes.registry import configured
+from icucast.scoring.folds import Contender, run_fold
+from icucast.scoring.resampling import estimate
+from icucast.scoring.scored import Scored
+from icucast.training.hypergradients import Estimator, NestedLoop, Pair
+from icucast.training.loop import AdamW, train
+from icucast.training.together import together
+from icucast.workers import each
+
+
+def sets(options):
+    if options.cohort is None:
+        return protocol.sets()
+    both = Cohort.load(options.cohort)
+    return [both.subset(both.stays.split[both.examples.stay] == name) for name in ("set-a", "set-b")]
+
+
+def method(name, options):
+    """Each setting goes to the methods that have it."""
+    settings = dict(pair.split("=") for pair in options.set)
+    own = {key: value for key, value in settings.items() if key in configured(name).settings()}
+    return configured(name, options.preset, own)
+
+
+def run_all(jobs):
+    """{key: result}, side by side on a GPU."""
+    on_cpu = jax.default_backend() == "cpu"
+    results = each(lambda job: job(), jobs.values()) if on_cpu else together(list(jobs.values()))
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return dict(zip(jobs, results, strict=True))
+
+
+def paired(options):
+    """Both methods get the same labels and seed. An interval covers both the draws and set B's patients."""
+    set_a, set_b = sets(options)
+    methods = {name: method(name, options) for name in ("pretrain-all", *options.methods.split(","))}
+    seeds = range(options.draws)
+    pretrainings = {one.pretraining for one in methods.values()}
+    pretrained = run_all(
+        {(one, seed): partial(one.run, set_a, seed) for one in pretrainings for seed in seeds}
+    )
+
+    def risk(name, budget, seed):
+        training, start = protocol.drawn(set_a, budget, seed), pretrained[methods[name].pretraining, seed]
+        return run_fold(Contender(name, methods[name]), training, set_b, start, seed)[1].prediction[:, 0]
+
+    print("| labels | method | AUROC | pretrain-all | difference (95% interval) | draws won |")
+    for budget in map(int, options.budgets.split(",")):
+        risks = run_all(
+            {(name, seed): partial(risk, name, budget, seed) for name in methods for seed in seeds}
+        )
+        scored = Scored.of_outcome(set_b, 0, risks["pretrain-all", 0][:, None], None)
+        # [seed, resample]; the first resample is set B itself
+        plain, *others = (
+            np.stack([scored.instead(risks[name, seed]).draws["auroc"] for seed in seeds]) for name in methods
+        )
+        for name, auroc in zip(list(methods)[1:], others, strict=True):
+            gain = auroc - plain
+            by_patients = estimate(gain.mean(axis=0), scored.support)
+            by_draws = stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(gain[:, 0])
+            mean, reach = by_patients["value"], np.hypot(by_patients["high"] - by_patients["value"], by_draws)
+            print(
+                f"| {budget} | {name} | {auroc[:, 0].mean():.3f} | {plain[:, 0].mean():.3f} | {mean:+.3f} "
+                f"({mean - reach:+.3f} to {mean + reach:+.3f}) | {(gain[:, 0] > 0).sum()} of {len(seeds)} |",
+                flush=True,
+            )
+
+
+def planted(options):
+    for seed in range(options.draws):
+        ward = icucast.simulate(
+            4000, labelled=1000, variables=60, useful=6, outcomes=("mortality",), seed=seed
+        )
+        cohort = icucast.prepare(ward.events, stays=ward.stays, labels=ward.labels)
+        for name in options.methods.split(","):
+            chosen = method(name, options)
+            weights = Model.fit(name, chosen, cohort, chosen.pretraining.run(cohort, 0), 0).forecast_weights[
+                0
+            ]
+            top = {cohort.channels[channel] for channel in np.argsort(-weights)[:8]}
+            print(f"cohort {seed}: {name} puts {len(top & set(ward.useful))} of 6 in the top 8", flush=True)
+
+
+def estimators(options):
+    """Along one selection with 1,000 labels. All three see the same state and the same batches."""
+    cohort, chosen = protocol.drawn(sets(options)[0], 1000, 0), method("autoselect", options)
+    pretrained = chosen.pretraining.run(cohort, 0)
+    job = Job(cohort, pretrained.scaling, chosen.split(cohort, pretrained.scaling, 0), 0)
+    start, material = chosen.start(pretrained), job.material()
+    loop = NestedLoop(chosen.inner_loops(start.weights), AdamW(chosen.weight_rate), Estimator.ALIGNMENT)
+    pair = Pair(learner(start.forecaster), learner(chosen.headed(start, job)[0]))
+    state, cosines = (pair, learner(np.log(start.weights, dtype=np.float32))), []
+    for key in jax.random.split(job.key, options.draws):
+        state, _ = train(loop, state, material, key, 1, "selection")
+        slopes = {
+            kind: eqx.filter_jit(NestedLoop.hypergradient)(
+                replace(loop, estimator=kind),
+                state[1].network,
+                state[0],
+                material,
+                jax.random.fold_in(key, 1),
+            )[0]
+            for kind in Estimator
+        }
+        units = {kind.value: np.asarray(slope) / np.linalg.norm(slope) for kind, slope in slopes.items()}
+        cosines.append([units[name] @ units["exact"] for name in ("alignment", "reciprocal")])
+    for name, found in zip(("alignment", "reciprocal"), np.transpose(cosines), strict=True):
+        print(f"{name}: mean cosine {found.mean():+.2f} ({found.min():+.2f} to {found.max():+.2f})")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{chosen.forecast_steps} + {chosen.label_steps} inner steps; the process peaked at {peak:.1f} GiB")
+
+
+def cost(options):
+    """Pretraining and one fit with 1,000 labels. The first turn compiles, and the best other turn counts."""
+    cohort, seconds = protocol.drawn(sets(options)[0], 1000, 0), {"pretrain-all": [], "autoselect": []}
+    for seed in range(options.draws):
+        for name, turns in seconds.items():
+            chosen, began = method(name, options), (time.perf_counter(), time.process_time())
+            Model.fit(name, chosen, cohort, chosen.pretraining.run(cohort, seed), seed)
+            turns.append((time.perf_counter() - began[0], time.process_time() - began[1]))
+    plain, selecting = (np.min(turns[1:], axis=0) for turns in seconds.values())
+    for clock, without, within in zip(("wall", "CPU"), plain, selecting, strict=True):
+        print(
+            f"{clock}: pretrain-all {without:.1f} s, autoselect {within:.1f} s, {within / without - 1:+.0%}"
+        )
+
+
+def main():
+    measures = {
+        "paired": (paired, 10),
+        "planted": (planted, 3),
+        "estimators": (estimators, 6),
+        "cost": (cost, 3),
+    }
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--methods", default="autoselect")
+    parser.add_argument("--budgets", default="100,300,1000,4000")
+    parser.add_argument("--draws", type=int, help="draws of labels, cohorts, rounds or turns")
+    parser.add_argument("--preset")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--cohort", type=Path, help="PhysioNet 2012 prepared, in place of the archive")
+    options = parser.parse_args()
+    measure, draws = measures[options.measure]
+    options.draws = options.draws or draws
+    measure(options)
+
+
+if __name__ == "__main__":
+    main()
