@@ -8,7 +8,7 @@ import typer
 
 from icucast.cli.app import app
 from icucast.cli.options import Data, reads_data
-from icucast.errors import InputError
+from icucast.cli.training import Overwrite, settings_of
 
 if TYPE_CHECKING:
     from icucast.studies.study import Study
@@ -29,7 +29,6 @@ Allow = Annotated[
 ]
 Workers = Annotated[int | None, _option("N", "Processes on this machine.  [default: one to a core]")]
 Cluster = Annotated[str | None, _option("ADDRESS", "Run the jobs on this Dask scheduler's workers.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another study in the folder.")]
 _BUDGETS = "Numbers of labelled patients, percentages or all, such as 100,10%,all."
 
 
@@ -56,20 +55,12 @@ def compare(
     """Cross-validate methods at several label budgets, on the same folds and labels."""
     from icucast.verbs.compare import compare
 
-    design = {
-        "methods": methods,
-        "budgets": budgets,
-        "folds": folds,
-        "seeds": seeds,
-        "seed": seed,
-        "apart": apart,
-    }
-    training = {"trials": trials, "preset": preset, "settings": _settings(settings), "allow": allow or ()}
-    _show(
-        compare(
-            data, out, workers=workers, cluster=cluster, overwrite=overwrite, **design | training | reading
-        )
-    )
+    study = compare(
+        data, out, methods=methods, budgets=budgets, folds=folds, seeds=seeds, seed=seed, apart=apart,
+        trials=trials, preset=preset, settings=settings_of(settings), allow=allow or (), workers=workers,
+        cluster=cluster, overwrite=overwrite, **reading,
+    )  # fmt: skip
+    _show(study)
 
 
 @app.command()
@@ -103,22 +94,12 @@ def reproduce(
     """
     from icucast.verbs.reproduce import reproduce
 
-    design = {
-        "tables": tables,
-        "methods": methods,
-        "budgets": budgets,
-        "accounting": accounting,
-        "folds": folds,
-    }
-    training = {"defaults": defaults, "seeds": seeds, "steps": steps, "trials": trials}
-    running = {"settings": _settings(settings), "allow": allow or (), "workers": workers, "cluster": cluster}
-    _show(reproduce(study, data, out, overwrite=overwrite, **design | training | running | reading))
-
-
-def _settings(given: list[str] | None) -> dict[str, str]:
-    if bare := [text for text in given or () if "=" not in text]:
-        raise InputError(f"--set {bare[0]} has no value. Write NAME=VALUE, such as steps=500.")
-    return {name.strip(): value for name, _, value in (text.partition("=") for text in given or ())}
+    done = reproduce(
+        study, data, out, tables=tables, methods=methods, budgets=budgets, accounting=accounting,
+        defaults=defaults, folds=folds, seeds=seeds, steps=steps, trials=trials, workers=workers,
+        settings=settings_of(settings), allow=allow or (), cluster=cluster, overwrite=overwrite, **reading,
+    )  # fmt: skip
+    _show(done)
 
 
 def _show(study: "Study") -> None:

@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -126,8 +125,6 @@ def _best_recorded(cohort: Cohort, most: int) -> Cohort:
 
 def within_steps(entrant: Entrant, most: int) -> Entrant:
     """No stage of training takes more than `most` steps."""
-    settings: dict[str, Any] = entrant.method.settings()
-    stages = {name: min(settings[name], most) for name in ("steps", "pretraining.steps") if name in settings}
-    if not entrant.method.pretraining.encoders:
-        del stages["pretraining.steps"]
-    return entrant._replace(method=entrant.method.changed(stages))
+    stages = ("steps", "pretraining.steps") if entrant.method.pretraining.encoders else ("steps",)
+    fewer = {name: min(value, most) for name, value in entrant.method.settings().items() if name in stages}
+    return entrant._replace(method=entrant.method.changed(fewer))

@@ -27,7 +27,7 @@ class Runner:
         pretrained = {job: self.store.get(job) for job in needed}
         self._complete(
             pretrained,
-            lambda job: Task(job, (type(job.pretraining), job.pretraining.encoders)),
+            lambda job: Task(job, job.pretraining.encoders),
             "pretraining",
         )
         for job in jobs:

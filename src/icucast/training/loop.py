@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from icucast.errors import InputError
 from icucast.progress import progress
@@ -74,7 +74,7 @@ class Round(eqx.Module):
     def __call__(self, state: Any, data: Any, key: PRNGKeyArray) -> tuple[Any, Record]: ...
 
 
-def play(round: Round, state: Any, data: Any, key: PRNGKeyArray, number: Array) -> tuple[Any, Record]:
+def play(round: Round, state: Any, data: Any, key: PRNGKeyArray, number: ArrayLike) -> tuple[Any, Record]:
     """Round `number` of a training."""
     return round(state, data, jax.random.fold_in(key, number))
 

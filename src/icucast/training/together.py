@@ -167,7 +167,7 @@ def _stacked(*leaves: Any) -> Any:
 
 
 @eqx.filter_jit
-def _play_all(states: Any, own: Any, shared: Any, number: jax.Array) -> Any:
+def _play_all(states: Any, own: Any, shared: Any, number: np.ndarray) -> Any:
     def play_one(state: Any, own: Any) -> Any:
         round, data, key = eqx.combine(own, shared)
         return play(round, state, data, key, number)
@@ -176,5 +176,5 @@ def _play_all(states: Any, own: Any, shared: Any, number: jax.Array) -> Any:
 
 
 @eqx.filter_jit
-def _row(stacked: Any, row: jax.Array) -> Any:
+def _row(stacked: Any, row: np.ndarray) -> Any:
     return jax.tree.map(lambda leaf: leaf[row] if eqx.is_array(leaf) else leaf, stacked)
