@@ -8,6 +8,7 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import class_counts, patient_index
+from icucast.cohort.times import Times
 from icucast.evidence import learned, people, performance
 from icucast.evidence.measurements import measurements
 from icucast.evidence.refits import refits
@@ -63,6 +64,7 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
     examples, patients = cohort.examples, patient_index(cohort)
     labelled = cohort.subset(examples.labelled)
     repeated = len(labelled.latest().examples) < len(labelled.examples)
+    times = Times.of(labelled.examples.time, cohort.step) if cohort.outcomes else model.times
     method = {
         "name": model.name,
         "description": METHODS[model.name].description.removesuffix(" (the default)"),
@@ -72,10 +74,10 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
     }
     design = {
         "source": cohort.source,
-        "times": str(model.times),
+        "times": str(times),
         "step": cohort.step,
         "repeated": repeated,
-        "every_hour": repeated and not model.times.only,
+        "every_hour": repeated and not times.only,
         "weighted": bool(len(np.unique(labelled.examples.weight)) > 1),
     }
     counts = {

@@ -8,6 +8,7 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.evidence.transfer import mean_transfer
 from icucast.model import Model
+from icucast.recipes.stack import StackPredictor
 from icucast.training.curve import Curve
 
 SHOWN = 12  # variables
@@ -40,12 +41,17 @@ def training_curves(model: Model) -> list[dict[str, Any]]:
     return [_curve(model, curve) for curve in model.curves[:MOST_CURVES]]
 
 
-def transfer(model: Model, cohort: Cohort) -> np.ndarray | None:
-    """[source, target] mean weights between outcomes, where the method has them."""
+def transfer(model: Model, cohort: Cohort) -> dict[str, Any] | None:
+    """[source, target] `weights` between outcomes, if any. Those of `stack` are `borrowed` scores."""
     count = len(model.outcomes)
+    if isinstance(model.predictor, StackPredictor) and model.predictor.borrowed.any():
+        return {"borrowed": True, "weights": model.predictor.borrowed}
     if count < 2 or not model.method.abilities.transfer_graph:
         return None
-    return mean_transfer(model, cohort)["weight"].to_numpy().reshape(count, count)
+    return {
+        "borrowed": False,
+        "weights": mean_transfer(model, cohort)["weight"].to_numpy().reshape(count, count),
+    }
 
 
 def _curve(model: Model, curve: Curve) -> dict[str, Any]:

@@ -36,33 +36,42 @@ def profile(metrics: dict[str, Any]) -> dict[str, Any] | None:
     """What a run's metrics say of its training data. A recalibrated copy carries its original's."""
     if metrics["kind"] == "evaluation":
         return metrics["reference"]
-    return {part: metrics["cohort"][part] for part in ("characteristics", "measurements")}
+    kept = ("patients", "events", "auroc", "mae")
+    outcomes = {name: {key: one.get(key) for key in kept} for name, one in metrics["outcomes"].items()}
+    return {part: metrics["cohort"][part] for part in ("characteristics", "measurements")} | {
+        "outcomes": outcomes
+    }
 
 
 def shift(before: dict[str, Any], now: dict[str, Any]) -> list[dict[str, Any]]:
     """From a `profile` to a cohort's description, largest first. `difference` is the change in the mean, in
-    pooled standard deviations, and `measured` the change in the share of stays that have the variable."""
+    pooled standard deviations, and `measured` the change in the share of stays that have the variable.
+    A `large` change is also more than three standard errors."""
     earlier, found = _rows(before), []
     for key, later in _rows(now).items():
         if key not in earlier:
             continue
-        means, spreads, shares = (
-            np.array([earlier[key].get(name), later.get(name)], float)
-            for name in ("mean", "spread", "measured")
+        means, spreads, shares, stays = (
+            np.array([earlier[key][name], later[name]], float)
+            for name in ("mean", "spread", "measured", "stays")
         )
         pooled = max(np.sqrt((spreads**2).mean()), 1e-3 * np.abs(means).max(), 1e-12)
-        difference, measured = float(np.diff(means)[0] / pooled), float(np.diff(shares)[0])
-        size = np.nan_to_num([abs(difference) / LARGE_SHIFT, abs(measured) / LARGE_CHANGE_IN_MEASURING]).max()
-        moved = {"difference": difference, "measured": measured, "large": bool(size >= 1)}
-        found.append(
-            (size, {"variable": key[0], "level": key[1], **moved, "before": earlier[key], "now": later})
-        )
+        changes = np.append(np.diff(means) / pooled, np.diff(shares))
+        errors = np.sqrt([(1 / np.maximum(stays * shares, 1)).sum(), (0.25 / stays).sum()])
+        size = np.nan_to_num(
+            np.abs(changes) / np.maximum(3 * errors, [LARGE_SHIFT, LARGE_CHANGE_IN_MEASURING])
+        ).max()
+        row = {"variable": key[0], "level": key[1], "difference": changes[0], "measured": changes[1]}
+        found.append((size, row | {"large": bool(size >= 1), "before": earlier[key], "now": later}))
     return [row for _, row in sorted(found, key=lambda pair: -pair[0])]
 
 
 def _rows(cohort: dict[str, Any]) -> dict[tuple[str, str | None, bool], dict[str, Any]]:
+    people, timed = cohort["characteristics"], cohort["measurements"]
+    everyone = {"stays": people["columns"][0]["stays"]}
     static = {
-        (row["variable"], row["level"], True): row["cells"][0] | {"unit": row["unit"]}
-        for row in cohort["characteristics"]["rows"]
+        (row["variable"], row["level"], True): row | row["cells"][0] | everyone for row in people["rows"]
     }
-    return static | {(row["variable"], None, False): row for row in cohort["measurements"]["rows"]}
+    rows = static | {(row["variable"], None, False): row | {"stays": timed["stays"]} for row in timed["rows"]}
+    kept = ("unit", "stays", "measured", "quartiles", "mean", "spread")
+    return {key: {name: row[name] for name in kept if name in row} for key, row in rows.items()}

@@ -56,25 +56,40 @@ def characteristics(cohort: Cohort) -> dict[str, Any]:
     patient, rows = patient_index(stays)[1], []
     for variable, values, groups, group in facts(stays, patient):
         row: dict[str, Any] = {"variable": variable.name, "unit": variable.unit}
-        if values is not None:
-            cells = [
-                described(values[own], patient[own]) | {"measured": float(np.isfinite(values[own]).mean())}
-                for own in columns.values()
-            ]
-            rows.append(row | {"level": None, "cells": cells})
-            continue
-        counts = np.stack([patients_in(group[own], patient[own], len(groups)) for own in columns.values()], 1)
-        shown = np.column_stack([publishable(counts[:, :1]), *[publishable(counts)] * (len(columns) - 1)])
-        for place, level in enumerate(groups):
-            shares = np.where(
-                shown[place], [np.mean(group[own] == place) for own in columns.values()], np.nan
+        recorded = np.array(groups)[group] != UNKNOWN
+        measured = [{"measured": float(recorded[own].mean())} for own in columns.values()]
+        if values is None:
+            cells = _shares(groups, group, patient, [own & recorded for own in columns.values()])
+        else:
+            cells = {None: [described(values[own], patient[own]) for own in columns.values()]}
+        for level, own_cells in cells.items():
+            rows.append(
+                row | {"level": level, "cells": [a | b for a, b in zip(own_cells, measured, strict=True)]}
             )
-            cells = [{"mean": share, "spread": (share * (1 - share)) ** 0.5} for share in shares.tolist()]
-            rows.append(row | {"level": level, "cells": cells})
     return {
         "columns": [{"name": name, "stays": int(own.sum())} for name, own in columns.items()],
         "rows": rows,
     }
+
+
+def _shares(
+    groups: list[str], group: np.ndarray, patient: np.ndarray, columns: list[np.ndarray]
+) -> dict[str | None, list[dict[str, Any]]]:
+    """Each level's share of each column. The first column does not wait for the others to be large enough."""
+    counts = np.column_stack([patients_in(group[own], patient[own], len(groups)) for own in columns])
+    present = np.flatnonzero(counts[:, 0])
+    shown = np.column_stack(
+        [publishable(counts[present, :1]), *[publishable(counts[present])] * len(columns[1:])]
+    )
+    found: dict[str | None, list[dict[str, Any]]] = {}
+    for place, allowed in zip(present, shown, strict=True):
+        shares = np.where(
+            allowed, [(group[own] == place).sum() / max(own.sum(), 1) for own in columns], np.nan
+        )
+        found[groups[place]] = [
+            {"mean": share, "spread": (share * (1 - share)) ** 0.5} for share in shares.tolist()
+        ]
+    return found or {None: [described(np.zeros(0), np.zeros(0))] * len(columns)}
 
 
 def _columns(cohort: Cohort) -> dict[str, np.ndarray]:

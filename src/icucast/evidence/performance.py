@@ -8,11 +8,13 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.evidence import curves, hours
-from icucast.evidence.people import Fact
+from icucast.evidence.people import UNKNOWN, Fact
 from icucast.evidence.small_cells import FEWEST, FEWEST_FOR_VALUES, publishable
 from icucast.model import Predictions
 from icucast.scoring.resampling import positive_estimate
 from icucast.scoring.scored import Scored
+
+ESTIMABLE = 10  # patients of each class, for a subgroup's AUROC
 
 
 def figures(scored: Scored) -> dict[str, Any]:
@@ -75,12 +77,15 @@ def subgroups(scored: Scored, facts: list[Fact]) -> list[dict[str, Any]]:
         present = [(name, part) for name, part in zip(names, parts, strict=True) if len(part.labels)]
         if len(present) < 2:
             continue
-        support = np.array([[part.support] for _, part in present])
-        for (name, part), shown in zip(present, publishable(support), strict=True):
+        named = [name for name, _ in present if name != UNKNOWN]
+        support = np.array([[part.support] for name, part in present if name != UNKNOWN])
+        shown = dict(zip(named, publishable(support), strict=True))
+        for name, part in present:
             patients = part.patients() if part.patients() >= FEWEST else None
             row: dict[str, Any] = {"variable": variable.name, "group": name, "patients": patients}
-            if part.support >= (FEWEST if scored.binary else FEWEST_FOR_VALUES):
+            if part.support >= (ESTIMABLE if scored.binary else FEWEST_FOR_VALUES):
                 row[part.headline] = part.metric(part.headline)
-                row |= curves.agreement(part) if shown else {}
+            if part.support >= (FEWEST if scored.binary else FEWEST_FOR_VALUES) and shown.get(name, True):
+                row |= curves.agreement(part)
             found.append(row)
     return found

@@ -7,6 +7,7 @@ import numpy as np
 
 from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.times import Times
 from icucast.evidence.performance import figures
 from icucast.model import Model, Predictions
 from icucast.scoring.calibration import Calibration
@@ -19,7 +20,8 @@ FOLDS = 5
 
 def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tuple[Model, dict[str, Any]]:
     """A copy of the model and, for each of the cohort's outcomes, what recalibrating gives on patients who
-    were held out of it. Outcomes that the cohort lacks keep their calibration."""
+    were held out of it. Outcomes that the cohort lacks keep their calibration. The copy gives risks
+    only at the cohort's times."""
     require_labels(cohort, 0)
     lines = dict(zip((outcome.name for outcome in model.outcomes), model.calibrations, strict=True))
     fold, found = splits.folds(cohort, FOLDS, "recalibration"), {}
@@ -37,7 +39,8 @@ def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tupl
         found[outcome.name] = {name: after[name] for name in after if name not in ("auroc", "auprc")}
         slope, intercept = line.slope * earlier.slope, line.slope * earlier.intercept + line.intercept
         lines[outcome.name] = replace(line, slope=float(slope), intercept=float(intercept))
-    return replace(model, calibrations=tuple(lines.values())), found
+    times = Times.of(cohort.examples.time, cohort.step)
+    return replace(model, calibrations=tuple(lines.values()), times=times), found
 
 
 def _score(scored: Scored) -> np.ndarray:

@@ -126,7 +126,8 @@ def subgroups(outcome: Found) -> Markup:
         name = "All" if overall else f"{group['variable']}: {group['group']}"
         rows.append(Row(name, *_ends(figure), texts, 7 if overall else 0, overall))
     headings = ("Group", headline.title, "Patients", "Observed", "Predicted")
-    axis = Axis(high=1) if outcome["binary"] else Axis(low=0)
+    axis = Axis(low=0.4, high=1, ticks=(0.5, 0.75, 1)) if outcome["binary"] else Axis(low=0)
+    axis = replace(axis, low=0, ticks=()) if any(row.value < 0.4 for row in rows) else axis
     return dots(rows, axis, headings=headings, reference=outcome[headline.key]["value"])
 
 

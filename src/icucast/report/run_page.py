@@ -28,7 +28,15 @@ def write_evidence(found: Found, folder: Path) -> None:
     drawers = (flow, measured, shifted, losses, weights_over_time, transfer, typical)
     page = render(
         "run/report.html",
-        **{"overlap": None, "shift": None, "recalibration": None, "training": [], "transfer": None, **found},
+        **{
+            "overlap": None,
+            "shift": None,
+            "reference": None,
+            "recalibration": None,
+            "training": [],
+            "transfer": None,
+            **found,
+        },
         doubts=doubts,
         general_doubts=general_doubts(found),
         words=findings,
@@ -75,12 +83,10 @@ def measured(rows: list[Found], step: float) -> Markup:
 
 def shifted(shift: list[Found]) -> Markup:
     rows = []
-    for row in shift[: MOST_ROWS // 3]:
+    for row in shift[: MOST_ROWS // 4]:
         before, now = row["before"], row["now"]
         name = f"{row['variable']}: {row['level']}" if row["level"] else _named(row["variable"], now["unit"])
-        shares = " \N{RIGHTWARDS ARROW} ".join(
-            percent(one["measured"]) for one in (before, now) if "measured" in one
-        )
+        shares = f"{percent(before['measured'])} \N{RIGHTWARDS ARROW} {percent(now['measured'])}"
         texts = (signed(row["difference"], 2), typical(before), typical(now), shares)
         rows.append(Row(name, row["difference"], texts=texts, colour=int(row["large"]), strong=row["large"]))
     reach = max([LARGE_SHIFT, *(min(abs(row.value), 3) for row in rows if known(row.value))])

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.every_hour import for_training
+from icucast.cohort.examples import has_own_times
 from icucast.cohort.fingerprints import Fingerprints
 from icucast.errors import InputError, listing
 from icucast.evidence import gather
 from icucast.evidence.measurements import profile, shift
+from icucast.evidence.overlap import unseen
 from icucast.evidence.recalibration import recalibrated
 from icucast.model import Model, Predictions, load
 from icucast.outputs import check_folder, new_folder, plain
@@ -46,8 +49,8 @@ def evaluate(
     """
     _check_folders(run, [Path(folder) for folder in (out, recalibrate) if folder is not None], overwrite)
     model, fingerprints, reference = _opened(run)
-    cohort = _labelled(model, prepare_for(model, data, **reading))
-    cohort, overlap = _unseen(cohort, fingerprints)
+    model.require_predictor()
+    cohort, overlap = unseen(_labelled(model, _read(model, data, reading)), fingerprints)
 
     names = [outcome.name for outcome in model.outcomes]
     columns = [names.index(outcome.name) for outcome in cohort.outcomes]
@@ -96,39 +99,28 @@ def _opened(run: Any) -> tuple[Model, Fingerprints | None, dict[str, Any] | None
     return model, Fingerprints.load(Path(run)), reference
 
 
+def _read(model: Model, data: Any, reading: dict[str, Any]) -> Cohort:
+    """An every-hour model is tested at every hour, unless --hours or the labels name the times."""
+    times = model.times
+    hourly = times.first == 0 and not times.only and reading.get("hours") is None
+    reading = reading | {"until_end": True} if hourly else reading
+    cohort = prepare_for(model, data, **reading)
+    if not hourly or has_own_times(cohort):
+        return cohort
+    if cohort.hours != times.last:
+        cohort = prepare_for(model, data, **reading | {"hours": times.last})
+    return for_training(cohort)
+
+
 def _labelled(model: Model, cohort: Cohort) -> Cohort:
-    """The labelled examples of the outcomes that the model predicts."""
-    kinds = {outcome.name: outcome.binary for outcome in model.outcomes}
-    if not kinds:
-        raise InputError("This run was trained without labels, so there is nothing to evaluate.")
-    known = ~np.isnan(cohort.examples.labels).all(axis=0)
-    cohort = cohort.with_outcomes(
-        [i for i, one in enumerate(cohort.outcomes) if one.name in kinds and known[i]]
-    )
-    if not cohort.outcomes:
-        raise InputError(f"The data has no labels for {listing(kinds)}. Give them with --labels.")
-    model.times.require(cohort.examples.time[cohort.examples.labelled])
-    return cohort.subset(cohort.examples.labelled)
-
-
-def _unseen(cohort: Cohort, fingerprints: Fingerprints | None) -> tuple[Cohort, dict[str, Any]]:
-    """Without the stays that training could have learned the answer from, and the counts of them."""
-    if fingerprints is None:
-        return cohort, {"checked": False}
-    seen, stay = fingerprints.recognise(cohort), cohort.examples.stay
-    here, later = np.zeros((2, len(seen.seen)), bool)
-    here[stay], later[stay[seen.until[stay] > cohort.examples.time + 1e-6]] = True, True
-    barred = seen.labelled | later
-    if barred[stay].all():
-        raise InputError(
-            f"All {here.sum():,} labelled stays overlap with the model's training data, so they cannot test "
-            "it. Evaluate on other patients; the run's own report has its cross-validated figures."
-        )
-    kinds = {
-        "labelled": seen.labelled,
-        "seen_later": later & ~seen.labelled,
-        "unlabelled": seen.seen & ~barred,
-    }
-    if barred[stay].any():
-        cohort = cohort.subset(~barred[stay]).after("not part of the model's training")
-    return cohort, {"checked": True} | {kind: int((stays & here).sum()) for kind, stays in kinds.items()}
+    """The examples that have a label, at times for which the model gives a prediction."""
+    known = np.flatnonzero(~np.isnan(cohort.examples.labels).all(axis=0))
+    if not len(known):
+        names = listing(outcome.name for outcome in model.outcomes)
+        raise InputError(f"The data has no labels for {names}. Give them with --labels.")
+    labelled, covered = cohort.examples.labelled, model.times.cover(cohort.examples.time)
+    if model.times.only or not (labelled & covered).any():
+        model.times.require(cohort.examples.time[labelled])
+    if outside := (labelled & ~covered).sum():
+        cohort.audit.notes.append(f"{outside:,} labels outside the model's {model.times} are left out.")
+    return cohort.with_outcomes(known.tolist()).subset(labelled & covered).after("with a label")
