@@ -2,7 +2,10 @@
 
 from functools import cache
 
+import numpy as np
+
 import icucast
+from icucast.cohort.cohort import NO_START, Cohort, Events, Examples, Stays
 from icucast.recipes.registry import METHODS, configured
 
 HOURS = 12
@@ -36,3 +39,16 @@ def small_tables():
 def small_ward():
     ward = small_tables()
     return icucast.prepare(ward.events, stays=ward.stays, labels=ward.labels, hours=HOURS)
+
+
+def cohort_of(variables, events, examples):
+    """From (stay, time, variable, value) rows and sorted (stay, time) pairs, with stays numbered from 0."""
+    stay, time, variable, value = np.array(sorted(events), float).reshape(-1, 4).T
+    count = 1 + int(max([*stay, *(pair[0] for pair in examples)]))
+    ids = np.array([str(number) for number in range(count)], object)
+    stays = Stays(ids, ids, np.full(count, NO_START), np.full(count, np.nan), np.full(count, "", object))
+    coded = Events(
+        np.searchsorted(stay, np.arange(count + 1)), time, variable.astype("i2"), value.astype("f4")
+    )
+    example_stay, example_time = np.array(examples, float).T
+    return Cohort(variables, (), stays, coded, Examples.unlabelled(example_stay.astype(int), example_time))

@@ -63,7 +63,9 @@ def thinning(cohort: Cohort, most: int, seed: int) -> tuple[np.ndarray, np.ndarr
     chance = rarity
     for _ in range(20):  # each pass hands what a group kept whole cannot use to the others
         chance = np.minimum(chance * most / chance.sum(), 1)
-    kept = np.random.default_rng(seed).random(len(chance)) < chance
+    # Systematic sampling spreads the draw evenly over the stays and their hours.
+    turns = np.floor(np.random.default_rng(seed).random() + np.cumsum(chance))
+    kept = (np.diff(turns, prepend=0) > 0) | (chance == 1)
     return labelled[kept], (examples.weight / chance)[kept]
 
 

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+from wards import HOURS, cohort_of, quick
+
+import icucast
+from icucast.cohort.cohort import Variable
+from icucast.cohort.hourly import blocks
+from icucast.model import Model
+from icucast.recipes.severity import Severity
+from icucast.recipes.summaries import summaries
+
+
+def test_severity_points_equal_the_published_tables():
+    latest = {
+        "heart_rate": 125,
+        "systolic_bp_noninvasive": 85,
+        "gcs": 7,
+        "bun": 30,
+        "pao2": 75,
+        "fio2": 0.5,
+        "platelets": 45,
+        "creatinine": 2.0,
+    }
+    variables = (
+        *(Variable(name, concept=name) for name in latest),
+        Variable("urine", concept="urine", summary="sum"),
+        Variable("age", static=True, concept="age"),
+    )
+    events = [(0, 47, place, value) for place, value in enumerate(latest.values())]
+    events += [(0, 2, 0, 30), (0, 10, 8, 2000), (0, 30, 8, 250), (0, 40, 8, 350), (0, -np.inf, 9, 72)]
+    cohort = cohort_of(variables, events, [(0, 48), (1, 48)])
+    [hourly] = blocks(cohort)
+    found = Severity.of(cohort)(summaries(hourly, 1.0), hourly, 1.0)
+    saps = 15 + 4 + 5 + 9 + 4 + 6 + 13  # age, pulse, pressure, PaO2/FiO2 of 150, 600 mL, urea, coma
+    apache = 5 + 2 + 3 + 8  # age, pulse, creatinine, coma
+    sofa = 3 + 3 + 3 + 2  # PaO2/FiO2, platelets, coma, creatinine
+    oasis = 6 + 10 + 3 + 10  # age, coma, pulse, urine
+    np.testing.assert_array_equal(
+        found[np.argsort(hourly.example)], [[saps, apache, sofa, oasis] * 2, [0] * 8]
+    )
+
+
+@pytest.fixture(scope="module")
+def planted():
+    """Three useful variables of 24, and outcomes that are known for the first 1,000 stays."""
+    ward = icucast.simulate(
+        2000, outcomes=("mortality", "shock", "fever"), variables=24, useful=3, hours=HOURS
+    )
+    cohort = icucast.prepare(ward.events, labels=ward.labels, hours=HOURS)
+    training = cohort.subset(cohort.examples.stay < 1000)
+    method = quick("stack").changed({"trees": 0, "pretraining.encoders": 0, "pretraining.severity": False})
+    return (
+        ward,
+        training,
+        cohort.subset(cohort.examples.stay >= 1000),
+        method,
+        method.pretraining.run(training, 0),
+    )
+
+
+def test_the_weights_single_out_each_outcomes_variables(planted):
+    ward, training, _, method, pretrained = planted
+    weights = Model.fit("stack", method, training, pretrained, 0).forecast_weights
+    ranked = np.array(training.channels)[np.argsort(-weights, axis=1)]
+    assert set(ranked[1, :3]) == set(ward.useful)
+    assert ranked[2, 0] == "temperature"
+
+
+def test_a_scarce_outcome_borrows_from_the_one_that_informs_it(planted):
+    """A hundred labels judge a loan noisily, so this averages five draws of them."""
+    _, training, testing, method, pretrained = planted
+    truth, gains, borrowed = testing.examples.labels[:, 0], [], 0
+    for draw in range(5):
+        labels = training.examples.labels.copy()
+        labels[training.examples.stay // 100 != draw, 0] = np.nan
+        together, alone = (
+            Model.fit("stack", method.changed({"transfer": on}), training.with_labels(labels), pretrained, 0)
+            for on in (True, False)
+        )
+        with_transfer, without = (model.score(testing).prediction for model in (together, alone))
+        np.testing.assert_array_equal(with_transfer[:, 1:], without[:, 1:])  # nothing flows back
+        gains.append(roc_auc_score(truth, with_transfer[:, 0]) - roc_auc_score(truth, without[:, 0]))
+        borrowed += together.predictor.borrowed
+    assert np.mean(gains) > 0.02
+    assert borrowed[1, 0] > 2 * borrowed[2, 0]

@@ -1,0 +1,49 @@
+"""The manual's examples run, its commands exist, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+import icucast
+from icucast.cli import app
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def code(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code(page, "python")])
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    icucast.simulate(200, variables=8).write(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for block in code(page, "python"):
+        exec(compile(block, page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_and_their_options_exist(page):
+    commands = typer.main.get_command(app).commands
+    lines = "".join(code(page, "(?:sh|bash|shell)")).replace("\\\n", " ").splitlines()
+    for _, verb, *words in (
+        shlex.split(line, comments=True) for line in lines if line.startswith("icucast ")
+    ):
+        known = {flag for option in commands[verb].params for flag in option.opts} | {"--help"}
+        assert {word.split("=")[0] for word in words if word.startswith("--")} <= known
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", PAGES[page].read_text())
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+
+
+def test_every_method_is_in_the_manual():
+    text = PAGES["methods.md"].read_text()
+    assert [entry["name"] for entry in icucast.methods() if f"`{entry['name']}`" not in text] == []
