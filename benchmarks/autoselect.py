@@ -73,6 +73,7 @@ def paired(options):
 
     print("| labels | method | AUROC | pretrain-all | difference (95% interval) | draws won |")
     for budget in map(int, options.budgets.split(",")):
+        seeds = range(options.draws if budget < len(set_a.examples) else min(options.draws, 3))  # seeds alone
         risks = run_all(
             {(name, seed): partial(risk, name, budget, seed) for name in methods for seed in seeds}
         )

@@ -10,11 +10,12 @@ Rows = Float[Array, "row outcome"]
 
 def mean_auroc(scores: Rows, labels: Rows, weight: Rows, binary: Bool[Array, " outcome"]) -> Float[Array, ""]:
     """Over the binary outcomes that have both classes; 0 if there are none."""
+    scores = jax.lax.stop_gradient(scores)
     low = jnp.min(scores, axis=0, where=weight > 0, initial=jnp.inf)
     high = jnp.max(scores, axis=0, where=weight > 0, initial=-jnp.inf)
     place = jnp.clip(((scores - low) / (high - low + 1e-12) * BINS).astype(int), 0, BINS - 1)
     counts = jnp.zeros((2, BINS, len(binary))).at[(labels > 0).astype(int), place, jnp.arange(len(binary))]
-    negative, positive = jax.lax.stop_gradient(counts.add(weight))
+    negative, positive = counts.add(weight)
     pairs = negative.sum(axis=0) * positive.sum(axis=0)
     ordered = (positive * (jnp.cumsum(negative, axis=0) - negative / 2)).sum(axis=0)
     counted = binary & (pairs > 0)
