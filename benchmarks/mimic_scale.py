@@ -1,4 +1,4 @@
-"""Time and memory of `icucast prepare` on a simulated CHARTEVENTS.csv.gz, beside `zcat` on the same file.
+"""Time and memory of `prepare` on a simulated CHARTEVENTS.csv.gz, beside `zcat` on the same file.
 
 python benchmarks/mimic_scale.py 100_000_000 [--catalogued 0.3] [--keep FOLDER]
 """
@@ -24,6 +24,7 @@ ROWS_PER_STAY = 5_000  # MIMIC-III has 330 million rows for 62,000 stays
 STAYS_PER_MEMBER = 100
 HOUR = np.timedelta64(3600_000, "ms")
 TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
+PREPARE = "import sys, icucast; icucast.prepare(*sys.argv[1:], tasks='autoselect')"
 EMPTY_TABLES = {
     "LABEVENTS": "SUBJECT_ID,ITEMID,CHARTTIME,VALUE,VALUENUM",
     "OUTPUTEVENTS": "ICUSTAY_ID,ITEMID,CHARTTIME,VALUE",
@@ -107,8 +108,7 @@ def main():
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 pool.submit(write_database, folder, arguments.rows, arguments.catalogued).result()
         zcat = measure("zcat", folder / "CHARTEVENTS.csv.gz")
-        options = ["--tasks", "autoselect", "--out", Path(scratch) / "cohort"]
-        prepare = measure(sys.executable, "-m", "icucast", "prepare", folder, *options)
+        prepare = measure(sys.executable, "-c", PREPARE, folder, Path(scratch) / "cohort")
     print(f"{arguments.rows:,} rows, {arguments.catalogued:.0%} of them in the catalogue")
     print(f"zcat     {zcat[0]:6.1f} s ({zcat[1]:.1f} s of CPU)")
     print(f"prepare  {prepare[0]:6.1f} s ({prepare[1]:.1f} s of CPU), peak {prepare[2]:.2f} GiB")
