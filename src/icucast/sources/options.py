@@ -12,9 +12,9 @@ from icucast.errors import InputError, listing
 DEFAULT_HOURS = 48.0
 COMMONEST = 200  # the variables kept where there are more, unless max_variables says otherwise
 ROLES = ("stay_id", "time", "variable", "value", "unit", "patient_id", "start", "end", "weight")
-HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0}
-CHOICES = {"time_unit": tuple(HOURS_IN), "date_order": ("dmy", "mdy"), "decimal": (".", ",")}
-NAMES = ("outcome", "static", "variables", "drop", "without")
+SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
+CHOICES = {"time_unit": tuple(SECONDS_IN), "date_order": ("dmy", "mdy"), "decimal": (".", ",")}
+NAMES = ("outcome", "static", "variables", "drop", "category", "without")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Reading:
     catalogue: Path | None = None  # a file that extends the built-in catalogue
     variables: tuple[str, ...] = ()  # keep only these
     drop: tuple[str, ...] = ()
+    category: tuple[str, ...] = ()  # variables whose numbers are codes
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # role -> its names in the files
     time_unit: str | None = None  # of times given as numbers; None: hours
     date_order: str | None = None
@@ -42,6 +43,9 @@ class Reading:
     min_age: float | None = None  # MIMIC; None: adults only
     without: tuple[str, ...] = ()  # MIMIC tables to go on without
     split: str | None = None  # keep only the stays of this split of the source
+    # Set by the verbs, not by users:
+    until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
+    facts: tuple[str, ...] = ()  # a model's static variables, read from the stays table where it has them
 
     @classmethod
     def of(cls, **given: Any) -> Self:

@@ -1,5 +1,6 @@
 """What every source yields: the one contract between reading files and building a cohort."""
 
+import math
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -51,3 +52,5 @@ class Records:
     `outcomes` and, where known, `weight` and `NAME_onset`."""
     outcomes: tuple[Outcome, ...] = ()
     whole_stays: bool = False  # every step is a prediction time, unless --hours or the labels say otherwise
+    categories: tuple[str, ...] = ()  # variables whose numbers are codes
+    horizon: float = math.inf  # the hour at which the source's records stop

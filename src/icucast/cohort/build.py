@@ -1,0 +1,223 @@
+"""From a source's records to a cohort."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from icucast import limits
+from icucast.cohort.audit import Audit
+from icucast.cohort.cells import key
+from icucast.cohort.coding import Coder, Kind
+from icucast.cohort.cohort import NO_START, Cohort, Events, Examples, Stays, Variable
+from icucast.cohort.examples import OWN_TIMES, Labels, last_times, make_examples
+from icucast.cohort.gathering import BLOCK, Block, Gatherer
+from icucast.cohort.inference import AS_WRITTEN, Inference
+from icucast.cohort.plan import Plan, some_stays
+from icucast.cohort.tasks import TaskSet, apply_tasks, load_tasks
+from icucast.errors import InputError
+from icucast.progress import progress
+from icucast.sources.options import COMMONEST, DEFAULT_HOURS
+from icucast.sources.records import Records
+
+HORIZON = 14 * 24.0  # events are stored up to here at least, so that later labels may have other times
+
+
+def build_cohort(records: Records, plan: Plan, source: str) -> Cohort:
+    """The cohort that `plan` asks for. The records' events are used up."""
+    return _Builder(records, plan, plan.step()).build(source)
+
+
+@dataclass
+class _Builder:
+    records: Records
+    plan: Plan
+    step: float
+
+    def build(self, source: str) -> Cohort:
+        records, reading, like, audit = self.records, self.plan.reading, self.plan.like, self.records.audit
+        self.stays, self.places = _sorted_stays(records)
+        if not audit.flow:
+            audit.flow.append(("read", len(self.stays.id)))
+        known = self.stays.id
+        self._keep_stays(self.plan.in_split(self.stays.split, audit))
+
+        tasks = load_tasks(reading.tasks) if reading.tasks else None
+        labels, examples, hours = self._by_rules(tasks) if tasks else self._by_labels(known)
+        if examples.time.max() > records.horizon:
+            raise InputError(f"These records stop at hour {records.horizon:g}, before the prediction time of "
+                             f"{examples.time.max():g}. Give an earlier one.")  # fmt: skip
+        until = last_times(examples, len(self.stays.id))
+        names = [name for name in records.events["variable"].unique() if name]
+        if like:
+            wanted = self.plan.wanted([*names, *(variable.name for variable in like.variables)])
+            variables = like.variables
+        else:
+            wanted = self.plan.wanted(names, *((tasks.variables, tasks.drop) if tasks else ()))
+            listed = reading.variables or (tasks and tasks.variables)
+            variables = self._infer(
+                until, wanted, reading.max_variables or (None if listed else COMMONEST), audit
+            )
+            if not variables:
+                raise InputError("No variable has a value at or before the prediction time. Check the times "
+                                 "(--time-unit, --hours, the stays' start) and the choice of variables.")  # fmt: skip
+
+        horizon = min(max(HORIZON, examples.time.max()), records.horizon)
+        gatherer = Gatherer(Coder(variables, self.plan.catalogue), until, horizon, audit)
+        hidden = [name for name in names if like and not wanted(name)]
+        events = self._gather(gatherer, hidden, last_use=True)
+        if like:
+            gatherer.check_for_model(
+                events, {place for place, item in enumerate(variables) if not wanted(item.name)}
+            )
+        horizon = horizon if gatherer.cut else records.horizon
+        return Cohort(
+            variables, labels.outcomes, self.stays, events, examples, self.step, hours, horizon, source, audit
+        )
+
+    def _by_labels(self, known: np.ndarray) -> tuple[Labels, Examples, float | None]:
+        records, plan = self.records, self.plan
+        labels, self.stays = plan.labels(self._own_labels(), self.stays, known, records.audit)
+        whole = records.whole_stays and plan.reading.labels is None
+        hours = plan.hours(None if whole else labels.own_hours(self.step))
+        if whole and hours is not None:
+            labels = labels.at(hours)
+        last = np.zeros(len(self.stays.id) + 1)
+        if hours is None:
+            timed = records.events.lazy().filter(pl.col("time") <= limits.STEPS * self.step)
+            latest = timed.group_by("stay").agg(pl.col("time").max()).collect(engine="streaming")
+            last[self.places[latest["stay"].to_numpy()]] = latest["time"].to_numpy()
+        examples = make_examples(
+            labels, self.stays, last, hours, self.step, plan.reading.until_end, records.audit
+        )
+        return labels, examples, hours
+
+    def _by_rules(self, tasks: TaskSet) -> tuple[Labels, Examples, float | None]:
+        """The rules read a cohort of their own, so what they see of later hours cannot shape the inputs."""
+        records, plan, catalogue = self.records, self.plan, self.plan.catalogue
+        if plan.reading.labels is not None:
+            raise InputError("--tasks and --labels both give the outcomes. Choose one.")
+        learned = {outcome.name for outcome in plan.like.outcomes} if plan.like else set()
+        tasks = tasks.only(
+            plan.reading.outcome or tuple(rule.name for rule in tasks.outcomes if rule.name in learned)
+        )
+        hours = plan.reading.hours or tasks.hours or plan.hours(DEFAULT_HOURS)
+        count = len(self.stays.id)
+        examples = make_examples(
+            Labels.none(), self.stays, np.zeros(0), hours or DEFAULT_HOURS, self.step, False, records.audit
+        )
+        if examples.time[0] + tasks.reach > records.horizon and np.isfinite(tasks.reach):
+            raise InputError(f"These records stop at hour {records.horizon:g}, and the tasks read them up to hour "
+                             f"{examples.time[0] + tasks.reach:g}. Give earlier --hours, or other tasks.")  # fmt: skip
+
+        needs = {catalogue.identity(name) for name in tasks.needs}
+        until = last_times(examples, count) + tasks.reach
+        variables = self._infer(until, lambda name: catalogue.identity(name) in needs, None, Audit())
+        events = self._gather(
+            Gatherer(Coder(variables, catalogue), until, np.inf, Audit()), [], last_use=False
+        )
+        ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, audit=records.audit)
+        ruled = apply_tasks(tasks, ruled, records.findings, self.places, catalogue)
+        records.audit.notes.append(OWN_TIMES)
+        places = self._keep_stays(np.isin(np.arange(count), ruled.examples.stay))
+        labels = plan.outcomes(
+            Labels(replace(ruled.examples, stay=places[ruled.examples.stay]), ruled.outcomes)
+        )
+        return labels, labels.rows, hours
+
+    def _keep_stays(self, chosen: np.ndarray) -> np.ndarray:
+        self.stays, places = some_stays(self.stays, chosen)
+        self.places = np.append(places, -1)[self.places]
+        return places
+
+    def _own_labels(self) -> Labels:
+        table, outcomes = self.records.labels, self.records.outcomes
+        if table is None:
+            return Labels.none()
+
+        def columns(names: list[str], default: float = np.nan) -> np.ndarray:
+            found = np.full((len(table), len(names)), default)
+            for place, name in enumerate(names):
+                if name in table.columns:
+                    found[:, place] = table[name].cast(pl.Float64).fill_null(default).to_numpy()
+            return found
+
+        rows = Examples(
+            self.places[table["stay"].to_numpy()],
+            columns(["time"])[:, 0],
+            columns([outcome.name for outcome in outcomes]).astype(np.float32),
+            columns(["weight"], 1.0)[:, 0].astype(np.float32),
+            columns([f"{outcome.name}_onset" for outcome in outcomes]).astype(np.float32),
+        )
+        return Labels(rows[rows.stay >= 0], outcomes)
+
+    def _infer(
+        self, until: np.ndarray, wanted: Callable[[str], bool], most: int | None, audit: Audit
+    ) -> tuple[Variable, ...]:
+        categories = {key(name) for name in (*self.records.categories, *self.plan.reading.category)}
+        inference = Inference(
+            self.records.events, np.append(until, np.nan)[self.places], self.plan.catalogue, audit
+        )
+        return inference.variables(wanted, categories, most)
+
+    def _gather(self, gatherer: Gatherer, hidden: list[str], last_use: bool) -> Events:
+        events = self.records.events
+        total, slices = len(events), list(events.iter_slices(BLOCK))[::-1]
+        names = [name for name in events["variable"].unique() if name and name not in hidden]
+        variables = gatherer.coder.variables
+        used, textual = (
+            {key(item.name) for item in variables},
+            {key(item.name) for item in variables if item.levels},
+        )
+        if last_use:  # so that each block's memory is free once it is coded
+            self.records.events = events.clear()
+        del events
+
+        def blocks() -> Iterator[Block]:
+            with progress("Building the cohort", total) as advance:
+                while slices:
+                    rows = slices.pop()
+                    yield self._block(
+                        rows,
+                        *([name for name in names if key(name) in some] for some in (used, textual)),
+                        hidden,
+                    )
+                    advance(len(rows))
+
+        return gatherer.gather(blocks(), total)
+
+    def _block(self, rows: pl.DataFrame, used: list[str], textual: list[str], hidden: list[str]) -> Block:
+        """Each distinct kind of row is listed once, so that the coder's rules run once for it."""
+        name, time = pl.col("variable"), pl.col("time")
+        text = pl.when(pl.col("value").is_null() & name.is_in(used)).then(pl.col("text").fill_null(""))
+        if textual:
+            written = rows["variable"].is_in(textual).arg_true()
+            rows = rows.with_columns(
+                rows["text"].clone().scatter(written, rows[written].select(AS_WRITTEN).to_series())
+            )
+            text = text.when(name.is_in(textual)).then("text")
+        keys = rows.select(name, "unit", text=text, static=time.is_null(), at_admission=time.eq_missing(0))
+        distinct = keys.unique().with_row_index("kind")
+        kind = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")[
+            "kind"
+        ]
+        kinds = [Kind(*row[1:]) for row in distinct.iter_rows()]
+        kinds = [item._replace(text="") if item.name in hidden else item for item in kinds]
+        stay, hours = self.places[rows["stay"].to_numpy()], rows["time"].fill_null(-np.inf).to_numpy()
+        return Block(stay, hours, kinds, kind.to_numpy(), rows["value"].to_numpy())
+
+
+def _sorted_stays(records: Records) -> tuple[Stays, np.ndarray]:
+    """The stays in order of id, and the place there of each row of the records'."""
+    if not 0 < len(records.stays) <= limits.STAYS:
+        raise InputError(f"The data has {len(records.stays):,} stays. Give 1 to {limits.STAYS:,}.")
+    table = records.stays.with_row_index("row").sort("stay_id")
+    stays = Stays(
+        table["stay_id"].to_numpy(),
+        table["patient_id"].fill_null(table["stay_id"]).to_numpy(),
+        table["start"].dt.epoch("us").fill_null(NO_START).to_numpy(),
+        table["end"].to_numpy(),
+        table["split"].fill_null("").to_numpy(),
+    )
+    return stays, np.argsort(table["row"].to_numpy())

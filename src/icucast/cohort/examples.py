@@ -1,0 +1,142 @@
+"""From labels and the stays to examples: who is predicted, and when."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from icucast import limits
+from icucast.cohort.audit import Audit
+from icucast.cohort.cohort import Cohort, Examples, Outcome, Stays
+from icucast.errors import InputError, listing
+from icucast.sources.options import DEFAULT_HOURS
+
+OWN_TIMES = "The prediction times come with the labels."
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Rows of labels for some of the cohort's stays. A time of NaN stands for the default."""
+
+    rows: Examples
+    outcomes: tuple[Outcome, ...] = ()
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(Examples.unlabelled(np.zeros(0, np.int64), np.zeros(0)))
+
+    def only(self, names: Sequence[str], required: bool = True) -> Self:
+        """The named outcomes, in that order and spelling."""
+        places = {item.name.casefold(): place for place, item in enumerate(self.outcomes)}
+        places |= {item.name: place for place, item in enumerate(self.outcomes)}
+        found = {name: places.get(name, places.get(name.casefold())) for name in names}
+        if required and (unknown := [name for name in names if found[name] is None]):
+            known = listing(item.name for item in self.outcomes)
+            remedy = f"Choose from {known}." if known else "Give labels with --labels."
+            raise InputError(f"There is no outcome {listing(unknown)}. {remedy}")
+        chosen = {name: place for name, place in found.items() if place is not None}
+        columns = list(chosen.values())
+        rows = replace(self.rows, labels=self.rows.labels[:, columns], onset=self.rows.onset[:, columns])
+        return type(self)(
+            rows, tuple(replace(self.outcomes[place], name=name) for name, place in chosen.items())
+        )
+
+    def at(self, hours: float) -> Self:
+        """Of a label for every hour, those of one."""
+        return replace(self, rows=self.rows[self.rows.time == hours])
+
+    def own_hours(self, step: float) -> float | None:
+        """The prediction time that suits these labels: one of theirs, or None where they come every step."""
+        rows = self.rows
+        if not len(rows) or np.isnan(rows.time).any():
+            return DEFAULT_HOURS
+        order = np.lexsort((rows.time, rows.stay))
+        gaps = np.diff(rows.time[order])[np.diff(rows.stay[order]) == 0]
+        if 2 * ((gaps > 0) & (gaps <= max(step, 1.0) * 1.001)).sum() > len(rows):
+            return None
+        return (
+            DEFAULT_HOURS if DEFAULT_HOURS in rows.time else float(np.sort(rows.time)[len(rows) // 2]) or step
+        )
+
+
+def has_own_times(cohort: Cohort) -> bool:
+    """Whether the labels or the source set the prediction times, so that they cannot be moved."""
+    return OWN_TIMES in cohort.audit.notes
+
+
+def make_examples(
+    labels: Labels,
+    stays: Stays,
+    last: np.ndarray,
+    hours: float | None,
+    step: float,
+    until_end: bool,
+    audit: Audit,
+) -> Examples:
+    """The labels' examples, and unlabelled ones for every other stay.
+
+    Those are at `hours` or, where that is None, at every step up to the `last` event. With `until_end`, a
+    stay that ended before the default time is predicted at its end rather than excluded.
+    """
+    given = labels.rows
+    if not np.isnan(given.time).all():
+        audit.notes.append(OWN_TIMES)
+    default = np.full(len(stays.id), hours or DEFAULT_HOURS)
+    if until_end:
+        default = np.fmin(default, stays.end.clip(0))
+    given = replace(given, time=np.where(np.isnan(given.time), default[given.stay], given.time))
+    others = np.setdiff1d(np.arange(len(stays.id)), given.stay)
+    time = default[others]
+    if hours is None:
+        steps = np.floor(np.fmin(np.ceil(last[others] / step), stays.end[others] / step))
+        steps = steps.clip(1, limits.STEPS).astype(np.int64)
+        time = (np.arange(steps.sum()) - np.repeat(np.cumsum(steps) - steps, steps) + 1) * step
+        others = np.repeat(others, steps)
+    rest = Examples.unlabelled(others, time, len(labels.outcomes))
+    both = Examples(
+        *(np.concatenate([getattr(given, part.name), getattr(rest, part.name)]) for part in fields(rest))
+    )
+    examples = _merged(both[np.lexsort((both.time, both.stay))], labels.outcomes, stays)
+
+    ended = stays.end[examples.stay] < examples.time
+    if ended.all():
+        raise InputError(f"Every stay ended before its prediction time; the longest lasted "
+                         f"{stays.end.max():g} hours. Give an earlier time with --hours.")  # fmt: skip
+    if ended.any():
+        if labelled := int((ended & examples.labelled).sum()):
+            audit.notes.append(
+                f"{labelled} labels are not used, as their stay ended before the prediction time."
+            )
+        examples = examples[~ended]
+        audit.flow.append(("had not ended before the prediction time", len(np.unique(examples.stay))))
+    check_steps(examples.time.max(), step)
+    return examples
+
+
+def check_steps(hours: float, step: float) -> None:
+    if hours > limits.STEPS * step:
+        raise InputError(f"A prediction at hour {hours:g} needs {np.ceil(hours / step):,.0f} steps, and the limit "
+                         f"is {limits.STEPS:,}. Give a longer --step or an earlier time, or check --time-unit.")  # fmt: skip
+
+
+def last_times(examples: Examples, stays: int) -> np.ndarray:
+    """The last prediction time of each stay; NaN where it has none."""
+    until = np.full(stays, np.nan)
+    np.fmax.at(until, examples.stay, examples.time)
+    return until
+
+
+def _merged(rows: Examples, outcomes: Sequence[Outcome], stays: Stays) -> Examples:
+    """One example for each stay and time. Rows may repeat or complete each other, but not disagree."""
+    first = np.flatnonzero(np.append(True, (np.diff(rows.stay) != 0) | (np.diff(rows.time) != 0)))
+    if len(first) == len(rows):
+        return rows
+    values = np.column_stack([rows.labels, rows.weight])
+    least, most = np.fmin.reduceat(values, first), np.fmax.reduceat(values, first)
+    for row, column in np.argwhere(least < most):
+        name = [*(outcome.name for outcome in outcomes), "weight"][column]
+        raise InputError(f"The labels give stay {stays.id[rows.stay[first[row]]]} two values of {name} at hour "
+                         f"{rows.time[first[row]]:g}: {least[row, column]:g} and {most[row, column]:g}. Keep one, "
+                         "or give each its own time.")  # fmt: skip
+    return replace(rows[first], labels=least[:, :-1], onset=np.fmin.reduceat(rows.onset, first))

@@ -1,0 +1,69 @@
+"""The one table of formats. Each is a module with `recognise(path)` and `read(path, reading)`."""
+
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from icucast.errors import InputError, listing
+from icucast.sources.options import Reading
+
+if TYPE_CHECKING:
+    from icucast.sources.records import Records
+
+
+class Format(NamedTuple):
+    module: str
+    options: tuple[str, ...] = ()  # of those that only some formats take
+    several: bool = False  # whether `read` takes a list of paths
+
+
+_TABLES = Format("table", ("stays", "static", "sheet"), several=True)
+_MIMIC = Format("mimic", ("min_age", "without"))
+# In the order in which they are tried. Tables come last: anything may be one.
+FORMATS = {
+    "physionet2012": Format("physionet2012", several=True),
+    "physionet2019": Format("physionet2019", several=True),
+    "mimic3": _MIMIC,
+    "mimic4": _MIMIC,
+    "meds": Format("meds"),
+    "table": _TABLES,
+    "wide": _TABLES,
+}
+
+
+def read_records(parts: list[Any], reading: Reading) -> tuple[str, "Records", Any]:
+    """The name of the data's format, its records, and the labels table that is still to be read, if any."""
+    if not parts:
+        raise InputError("No data was given. Name a file or a folder.")
+    for part in parts:
+        if isinstance(part, Path) and not part.exists():
+            raise InputError(f"{part} does not exist. Check the path.")
+    name = reading.format or _recognised(parts[0])
+    if name not in FORMATS:
+        raise InputError(f"There is no format {name}. Choose from {listing(FORMATS)}.")
+    chosen, reader = FORMATS[name], _module(name)
+    particular = {option for other in FORMATS.values() for option in other.options}
+    if unusable := reading.given(*sorted(particular.difference(chosen.options))):
+        raise InputError(f"{listing(unusable)} cannot apply to data in the format {name}. Leave that out.")
+    if chosen is _TABLES:
+        parts, stays, labels = reader.sort_out(parts, reading)
+        reading = replace(reading, stays=stays, labels=labels)
+    elif not all(isinstance(part, Path) for part in parts) or (len(parts) > 1 and not chosen.several):
+        raise InputError(f"Data in the format {name} is read from one folder. Name that folder.")
+    records = reader.read(parts if chosen.several else parts[0], reading)
+    used = name == "meds" and reader.holds_labels(reading.labels)
+    return "table" if chosen is _TABLES else name, records, None if used else reading.labels
+
+
+def _recognised(data: Any) -> str:
+    if not isinstance(data, Path):
+        return "table"
+    # MIMIC and MEDS are folders, and their readers are slow to import.
+    names = [name for name, known in FORMATS.items() if known.several or data.is_dir()]
+    name = next(name for name in names if _module(name).recognise(data))
+    return "mimic4" if name == "mimic3" and (data / "icu").is_dir() else name
+
+
+def _module(name: str) -> Any:
+    return import_module(f"icucast.sources.{FORMATS[name].module}")
