@@ -31,9 +31,9 @@ def random_like(build, *arguments):
     return jax.tree.map(lambda leaf: random.normal(0, 0.6, leaf.shape).astype(leaf.dtype), shapes)
 
 
-def layer_with(other_outcomes=True, earlier_hours=True, later_hours=False, averaged=False):
-    reach = Reach(*map(np.asarray, (other_outcomes, earlier_hours, later_hours, averaged)))
-    layer = random_like(Transfer, OUTCOMES, WIDTH, reach, jax.random.key(0))
+def layer_with(other_outcomes=True, earlier_hours=True, later_hours=False, paper=True):
+    reach = Reach(*map(np.asarray, (other_outcomes, earlier_hours, later_hours, not paper)))
+    layer = random_like(Transfer, OUTCOMES, WIDTH, reach, not paper, jax.random.key(0))
     return eqx.tree_at(lambda layer: layer.reach, layer, reach)
 
 
@@ -43,6 +43,8 @@ def double_sum(layer, stay, in_reach):
 
     def through(part, outcome, features):
         values = features @ part.layers.weight[outcome] + part.layers.bias[outcome]
+        if layer.tempered and part is not layer.gift:
+            return np.tanh(values) / WIDTH**0.25
         return np.where(values > 0, values, 0.2 * values)
 
     f, hours = FEATURES[:, stay], range(LENGTH[stay])
@@ -59,7 +61,7 @@ def double_sum(layer, stay, in_reach):
     return combined
 
 
-@pytest.mark.parametrize("averaged", [False, True])
+@pytest.mark.parametrize("paper", [True, False])
 @pytest.mark.parametrize(
     ("switches", "in_reach"),
     [
@@ -70,8 +72,8 @@ def double_sum(layer, stay, in_reach):
     ],
     ids=["full", "intratask", "samestep", "unconstrained"],
 )
-def test_the_layer_is_the_papers_double_sum(switches, in_reach, averaged):
-    layer = layer_with(**switches, averaged=averaged)
+def test_the_layer_is_the_papers_double_sum(switches, in_reach, paper):
+    layer = layer_with(**switches, paper=paper)
     combined = np.asarray(called(layer, FEATURES, LENGTH, NOISE))
     for stay, hours in enumerate(LENGTH):
         np.testing.assert_allclose(combined[:, stay, :hours], double_sum(layer, stay, in_reach), atol=2e-5)
@@ -96,7 +98,10 @@ def test_training_sends_no_gradient_to_a_source():
 
 def test_otherwise_the_gradient_is_whole_also_in_groups_of_stays(monkeypatch):
     """Against a central difference of the layer in one piece."""
-    layer, step = layer_with(), 1e-3 * np.random.default_rng(2).standard_normal(FEATURES.shape, np.float32)
+    layer, step = (
+        layer_with(paper=False),
+        1e-3 * np.random.default_rng(2).standard_normal(FEATURES.shape, np.float32),
+    )
     ends = [np.float64(called(layer, FEATURES + sign * step, LENGTH, NOISE))[0] for sign in (1, -1)]
     for place in transfer.LINKS_AT_ONCE:
         monkeypatch.setitem(transfer.LINKS_AT_ONCE, place, 3 * (OUTCOMES * HOURS) ** 2)

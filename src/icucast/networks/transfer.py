@@ -110,12 +110,13 @@ class Transfer(eqx.Module):
     gift: PerOutcome
     doubt: Float[Array, "2"]  # the slope and the intercept from a weight's mean to its spread
     reach: Reach
+    tempered: bool = eqx.field(static=True)
 
-    def __init__(self, outcomes: int, width: int, reach: Reach, key: PRNGKeyArray) -> None:
+    def __init__(self, outcomes: int, width: int, reach: Reach, tempered: bool, key: PRNGKeyArray) -> None:
         keys = jax.random.split(key, 3)
         self.key, self.query = (PerOutcome(outcomes, width, width, own, 1.0) for own in keys[:2])
         self.gift = PerOutcome(outcomes, width, outcomes * width, keys[2])
-        self.doubt, self.reach = jnp.zeros(2), reach
+        self.doubt, self.reach, self.tempered = jnp.zeros(2), reach, tempered
 
     def __call__(self, features: Features, length: Lengths, noise: Noise) -> Features:
         """The combined features C of section 3.3."""
@@ -148,14 +149,14 @@ class Transfer(eqx.Module):
 
     def sources(self, features: Features) -> Sources:
         gifts = leaky_relu(self.gift(features)).reshape(*features.shape[:3], len(features), -1)
-        return Sources(leaky_relu(self.key(features)).swapaxes(0, 1), gifts.transpose(1, 3, 0, 2, 4))
+        return Sources(self._half(self.key, features), gifts.transpose(1, 3, 0, 2, 4))
 
     def weights(
         self, features: Features, sources: Sources, links: Links, length: Lengths
     ) -> Float[Array, "stay target hour source source_hour"]:
         """Equations 8 to 10, and 0 for a source out of reach."""
         outcomes, stays, hours, width = features.shape
-        queries = leaky_relu(self.query(features)).swapaxes(0, 1).reshape(stays, -1, width)
+        queries = self._half(self.query, features).reshape(stays, -1, width)
         mean = jnp.einsum("bqw,bkw->bqk", queries, sources.keys.reshape(stays, -1, width))
         spread = softplus(self.doubt[0] * mean + self.doubt[1])
         linked = links.outcomes & self.reach.hours(links.hour, links.source_hour, length[:, None, None])
@@ -169,6 +170,11 @@ class Transfer(eqx.Module):
 
     def combined(self, features: Features, received: Features, hour: Hours, length: Lengths) -> Features:
         return features + received / self.reach.divisor(len(features), hour, length[:, None])[..., None]
+
+    def _half(self, projection: PerOutcome, features: Features) -> Float[Array, "stay outcome hour width"]:
+        """One side of F. An inner product of leaky ReLUs only grows, until nearly every weight is 1."""
+        values = projection(features).swapaxes(0, 1)
+        return jnp.tanh(values) * values.shape[-1] ** -0.25 if self.tempered else leaky_relu(values)
 
 
 class Latent(NamedTuple):
@@ -202,6 +208,7 @@ class TransferNetwork(NoisyNetwork):
         width: int,
         layers: int,
         reach: Reach,
+        tempered: bool,
         jitter: Jitter,
         key: PRNGKeyArray,
         encoder: LSTM | None = None,
@@ -210,7 +217,7 @@ class TransferNetwork(NoisyNetwork):
         self.embedding = Linear(inputs, width, keys[0], 2.0)
         self.encoder, self.pretrained = encoder or LSTM(width, width, keys[1]), encoder is not None
         self.entry = Linear(self.encoder.width, outcomes * width, keys[2], 2.0)
-        self.transfer = Transfer(outcomes, width, reach, keys[3])
+        self.transfer = Transfer(outcomes, width, reach, tempered, keys[3])
         self.output, self.jitter = PerOutcome(outcomes, width, 1, keys[4], 1.0), jitter
         self.mean, self.spread, self.attention, *hidden = (
             PerOutcome(outcomes, width, width, own) for own in keys[5:]

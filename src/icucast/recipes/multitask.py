@@ -8,26 +8,22 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly, step_of
+from icucast.cohort.scaling import Scaling
+from icucast.cohort.splits import class_counts
 from icucast.errors import InputError
 from icucast.networks.contexts import HEADS, Context, Recurrent, Retain, Transformer
 from icucast.networks.multitask import AsymmetricWeighing, KendallWeighing, MultiTaskNetwork, Weighing
 from icucast.networks.noise import Jitter
 from icucast.recipes.memory import Memory
 from icucast.recipes.method import Abilities, Estimates, Fit, Predictor
-from icucast.recipes.neural import Neural
+from icucast.recipes.neural import Neural, Split
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.sampling import SampledPredictor, Sampler
 from icucast.recipes.settings import setting
 from icucast.stored import stored
-from icucast.training.batches import CHUNK, padded_hours
+from icucast.training.batches import CHUNK, Labelled, padded_hours
 
-PAPER = {
-    "dropout": 0.3,
-    "input_dropout": 0.0,
-    "rate": 1e-3,
-    "steps": 100_000,
-    "pretraining.scaling": "z-scores",
-}
+PAPER = {"rate": 1e-3, "dropout": 0.3, "steps": 100_000, "pretraining.scaling": "z-scores"}
 ATTENTION_CELLS = CHUNK * HEADS * 768**2  # of the Transformer, in one batch
 
 
@@ -36,11 +32,25 @@ class MultiTask(Neural):
     """The width and the regularisation, which are the same for TP-AMTL, its ablations and its baselines."""
 
     width: int = setting(32, 2, 256)
-    input_dropout: float = setting(0.1, 0, 0.95)
+    rate: float = setting(4e-3, 1e-9, 1e3)
+    input_dropout: float = setting(0.0, 0, 0.95)
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
 
     def jitter(self, gaussian: bool, masked: bool = True) -> Jitter:
         return Jitter(masked * self.dropout, masked * self.input_dropout, gaussian)
+
+    def split(self, cohort: Cohort, scaling: Scaling, seed: int) -> Split:
+        """An outcome counts by its labelled patients, as in the paper's likelihood. Given an equal say, a
+        scarce outcome would bend the shared layers to its few labels."""
+        split, patients = super().split(cohort, scaling, seed), class_counts(cohort).sum(axis=1)
+
+        def weighed(part: Labelled) -> Labelled:
+            share = (patients / patients.max()).astype(np.float32)
+            return part._replace(
+                buckets=tuple(own._replace(weight=own.weight * share) for own in part.buckets)
+            )
+
+        return Split(weighed(split.fitting), weighed(split.validation), split.held)
 
 
 def longest_series(cohort: Cohort) -> int:

@@ -47,12 +47,13 @@ class TpAmtl(MultiTask):
     layers: int = setting(2, 1, 6)  # of each outcome's own network
     samples: int = setting(20, 4, 200)  # for each prediction
     averaged: bool = setting(True)  # divides what a target receives by its number of sources
+    tempered: bool = setting(True)  # keeps the transfer weights from saturating
     other_outcomes: bool = True
     earlier_hours: bool = True
     later_hours: bool = False
     epistemic: bool = True  # dropout stays on in prediction; every variant trains with it
     aleatoric: bool = True  # features and transfer weights are drawn from Gaussians
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER | {"averaged": False}}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER | {"averaged": False, "tempered": False}}
 
     @property
     def abilities(self) -> Abilities:
@@ -83,7 +84,9 @@ class TpAmtl(MultiTask):
     ) -> TransferNetwork:
         reach = Reach(*jnp.array([self.other_outcomes, self.earlier_hours, self.later_hours, self.averaged]))
         jitter = self.jitter(self.aleatoric)
-        return TransferNetwork(inputs, outcomes, self.width, self.layers, reach, jitter, key, encoder)
+        return TransferNetwork(
+            inputs, outcomes, self.width, self.layers, reach, self.tempered, jitter, key, encoder
+        )
 
     def predictor(self, network: Any, seed: int) -> Predictor:
         return TransferPredictor(

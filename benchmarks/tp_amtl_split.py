@@ -1,0 +1,137 @@
+"""A method on TP-AMTL's split of PhysioNet 2012, and each outcome against that method trained on it alone.
+
+    python benchmarks/tp_amtl_split.py PHYSIONET2012 --method tp-amtl
+
+Set A, in the order of its record ids, is cut into 2,800 stays to train on, 400 to validate and 800 to test.
+The comparison with single outcomes is on set B. Where the method has a transfer graph, the last lines say
+whether transfer follows uncertainty there.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+from scipy.stats import rankdata
+
+import icucast
+from icucast.recipes.registry import configured
+from icucast.recipes.transfer_graph import graphs
+from icucast.scoring.folds import Contender, run_fold
+from icucast.scoring.metrics import auroc
+from icucast.scoring.resampling import estimate
+from icucast.scoring.scored import Scored
+from icucast.training.together import together
+from icucast.workers import each
+
+TRAINING, VALIDATION, GRAPHS = 2800, 400, 100
+
+
+def run_all(jobs):
+    if jax.default_backend() == "cpu":
+        return each(lambda job: job(), jobs)
+    results = together(jobs)
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+def papers_split(set_a):
+    """The stays to learn from, of which the last are marked for validation, and the stays to test on."""
+    place = np.argsort(np.argsort(set_a.stays.id.astype(int)))
+    split = np.where(place < TRAINING, "", "validation").astype(object)
+    set_a, learning = replace(set_a, stays=replace(set_a.stays, split=split)), place < TRAINING + VALIDATION
+    return set_a.subset(learning[set_a.examples.stay]), set_a.subset(~learning[set_a.examples.stay])
+
+
+def paired(labels, ours, theirs):
+    """Two mean AUROCs over seeds, and their difference with a 95% interval from resampling patients."""
+    scored = Scored.of(labels, ours[0])
+    draws = [
+        np.mean([scored.instead(risk).draws["auroc"] for risk in side], axis=0) for side in (ours, theirs)
+    ]
+    gain = estimate(draws[0] - draws[1], scored.support)
+    return (
+        f"{draws[0][0]:.3f} against {draws[1][0]:.3f}: "
+        + "{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**gain)
+    )
+
+
+def correlations(model, cohort):
+    """Spearman's, over the hours of one outcome in one stay, of its uncertainty with the amounts that it
+    sends to and receives from the other outcomes; then the means over outcomes and stays."""
+    found, others = [], ~np.eye(len(model.outcomes), dtype=bool)[:, None]
+    for _, graph in graphs(model.predictor.sampler, model.pretrained.scaling, cohort):
+        series = [graph.uncertainty, (graph.sent * others).sum(axis=2), (graph.received * others).sum(axis=2)]
+        found += [np.corrcoef(ranks)[0, 1:] for ranks in rankdata(series, axis=2).swapaxes(0, 1)]
+    return np.nanmean(found, axis=0)
+
+
+def measure(set_a, set_b, contender, seeds, alone=True):
+    learning, testing = papers_split(set_a)
+    names = [outcome.name for outcome in set_a.outcomes]
+    pretrained = run_all([partial(contender.method.pretraining.run, learning, seed) for seed in range(seeds)])
+
+    def fitted(outcomes, scored, seed):
+        cohorts = learning.with_outcomes(outcomes), scored.with_outcomes(outcomes)
+        return run_fold(contender, *cohorts, pretrained[seed], seed)
+
+    everyone = list(range(len(names)))
+    jobs = [partial(fitted, everyone, testing, seed) for seed in range(seeds)]
+    jobs += [partial(fitted, [index], set_b, seed) for index in everyone * alone for seed in range(seeds)]
+    models, scored = zip(*run_all(jobs), strict=True)
+
+    labels = testing.examples.labels
+    found = np.array(
+        [
+            [
+                auroc(truth[known], risk[known])
+                for truth, risk, known in zip(labels.T, own.prediction.T, ~np.isnan(labels.T), strict=True)
+            ]
+            for own in scored[:seeds]
+        ]
+    )
+    print(f"{contender.name}: AUROC on the {len(labels)} test stays, mean and deviation over {seeds} seeds")
+    for name, column in zip([*names, "mean"], [*found.T, found.mean(axis=1)], strict=True):
+        print(f"  {name}: {column.mean():.4f} ± {column.std():.4f}", flush=True)
+    if alone:
+        print("Set B: trained on all outcomes against trained on one")
+        joint = np.array([model.score(set_b).prediction for model in models[:seeds]])
+        for index, name in enumerate(names):
+            single = [own.prediction[:, 0] for own in scored[seeds * (index + 1) : seeds * (index + 2)]]
+            print(
+                f"  {name}: {paired(set_b.examples.labels[:, index], joint[..., index], single)}", flush=True
+            )
+    if contender.method.abilities.transfer_graph:
+        print(f"Rank correlation of uncertainty with transfer in {GRAPHS} test stays, by seed")
+        by_seed = np.array(
+            [correlations(model, testing.subset(np.arange(GRAPHS))) for model in models[:seeds]]
+        )
+        for name, column in zip(("sent (the paper: below 0)", "received (above 0)"), by_seed.T, strict=True):
+            print(f"  {name}: {column.mean():+.2f}", column.round(2))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="the folder that holds set-a, set-b and their outcomes")
+    parser.add_argument("--method", default="tp-amtl")
+    parser.add_argument("--preset")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--tasks", default="physionet-paper")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--alone", action=argparse.BooleanOptionalAction, default=True)
+    options = parser.parse_args()
+    method = configured(options.method, options.preset, dict(pair.split("=") for pair in options.set))
+    set_a, set_b = (
+        icucast.prepare(options.data / part, tasks=options.tasks, variables="physionet29")
+        for part in ("set-a", "set-b")
+    )
+    assert set_a.variables == set_b.variables
+    measure(set_a, set_b, Contender(options.method, method), options.seeds, options.alone)
+
+
+if __name__ == "__main__":
+    main()
