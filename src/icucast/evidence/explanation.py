@@ -14,6 +14,7 @@ from icucast.model import Model
 from icucast.networks.forecaster import HORIZONS
 from icucast.predictions import as_frame
 from icucast.recipes.finetuning import FineTuned
+from icucast.recipes.summaries import summaries
 
 FORECASTS = {"variable": pl.String} | dict.fromkeys(("made_at", "start", "end", "value"), pl.Float64)
 SCARCELY_TRAINED = 0.1  # of an equal share of the forecasting loss; such a channel's forecasts are not shown
@@ -25,6 +26,7 @@ class Explanation:
     contributions: pl.DataFrame  # outcome, term, kind, contribution; they add up to the logit, or the value
     measurements: pl.DataFrame  # time, variable, value, text, unit; a static fact has no time
     forecasts: pl.DataFrame  # variable, made_at, start, end, value: its usual level over (start, end]
+    severity: pl.DataFrame  # variable, points: what the severity scores would lose without it
     trajectory: pl.DataFrame | None  # the predictions at each hour so far, from a model of several times
     transfer: TransferTables | None  # from TP-AMTL
 
@@ -39,7 +41,7 @@ def explanation(model: Model, cohort: Cohort) -> Explanation:
         so_far = pl.concat([as_frame(model, earlier, model.score(earlier)), predictions])
     transfer = stay_transfer(model, cohort, stay) if model.method.abilities.transfer_graph else None
     parts = (_contributions(model, hourly), _measurements(cohort), _forecasts(model, cohort, hourly))
-    return Explanation(predictions, *parts, so_far, transfer)
+    return Explanation(predictions, *parts, _severity(model, hourly), so_far, transfer)
 
 
 def _in_column_order(variables: tuple[Variable, ...]) -> list[Variable]:
@@ -59,6 +61,22 @@ def _contributions(model: Model, hourly: Hourly) -> pl.DataFrame:
     schema = dict.fromkeys(("outcome", "term", "kind"), pl.String) | {"contribution": pl.Float64}
     merged = pl.DataFrame(rows, schema, orient="row").group_by("outcome", "term", "kind", maintain_order=True)
     return merged.sum()
+
+
+def _severity(model: Model, hourly: Hourly) -> pl.DataFrame:
+    scores, rows = model.pretrained.features.severity, []
+    names = np.array([variable.name for variable in _in_column_order(model.variables)], object)
+
+    def points_without(name: str | None) -> float:
+        shown = np.split(np.where(names == name, np.nan, 1).astype(np.float32), [hourly.values.shape[-1]])
+        rest = hourly._replace(values=hourly.values * shown[0], facts=hourly.facts * shown[1])
+        return float(scores(summaries(rest, model.step), rest, model.step).sum()) if scores else 0.0
+
+    if whole := points_without(None):
+        recorded = ~np.isnan(np.append(np.fmax.reduce(hourly.values[:, 0]), hourly.facts))
+        rows = [(name, whole - points_without(name)) for name in dict.fromkeys(names[recorded])]
+    found = pl.DataFrame(rows, {"variable": pl.String, "points": pl.Float64}, orient="row")
+    return found.filter(pl.col("points") > 0).sort("points", descending=True, maintain_order=True)
 
 
 def _measurements(cohort: Cohort) -> pl.DataFrame:

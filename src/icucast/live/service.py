@@ -1,6 +1,7 @@
 """The HTTP service: its routes, and a server that logs nothing of a request."""
 
 import json
+import logging
 from importlib.metadata import version
 from typing import Any
 
@@ -26,13 +27,13 @@ _REFUSALS = {
 
 def server(model: Model, token: str | None) -> uvicorn.Server:
     """Ready to run, with all compiling done."""
+    logging.getLogger("uvicorn.access").disabled = True  # a caller could put an id in the address
     config = uvicorn.Config(
         Guard(_application(model, token is not None), token),
         interface="asgi3",
         lifespan="off",
         ws="none",
         log_config=None,
-        access_log=False,  # a caller could put an id in the address
         proxy_headers=False,
         server_header=False,
     )

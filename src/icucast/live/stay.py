@@ -119,6 +119,6 @@ class LiveStay:
                 )
                 raise FieldError(("events", number, "unit"), problem)
             if variable.unit is None and convert(unit, units.setdefault(route.variable, unit)) != (1.0, 0.0):
-                problem = f"{variable.name} had no unit in training, and now has two. Give that of the training data."
+                problem = f"{variable.name} had no unit in training, and now has two. Keep to one."
                 raise FieldError(("events", number, "unit"), problem)
         return units

@@ -12,6 +12,7 @@ from icucast.evidence.explanation import Explanation
 from icucast.evidence.explanation_terms import ERROR
 from icucast.evidence.transfer import TransferTables
 from icucast.model import Model
+from icucast.recipes.features import SEVERITY
 from icucast.report.axes import Axis
 from icucast.report.charts import GREY, Line, Row, bars, lines
 from icucast.report.page import render
@@ -89,7 +90,11 @@ def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> di
     rows = [row(name, part, latest.get(name, "not recorded")) for name, part in own[:BARS]]
     if rest := own[BARS:]:
         rows.append(row(counted(len(rest), "other variable"), sum(part for _, part in rest)))
-    rows += [row(*pair)._replace(colour=GREY) for pair in shared]
+    scoring = ", ".join(found.severity["variable"].head(3))
+    sources = {SEVERITY: scoring and f"most points from {scoring}"}
+    rows += [row(name, part, sources.get(name, ""))._replace(colour=GREY) for name, part in shared]
+    named = parts.filter((pl.col("kind") == "variable") | (pl.col("term") == SEVERITY))
+    notable = named.select("term", "contribution").head(BARS // 2).rows()
     total = parts["contribution"].sum()
     return {
         "name": outcome.name,
@@ -101,8 +106,8 @@ def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> di
         "start": start,
         "baseline": expit(baseline) if outcome.binary else baseline,
         "moved": total - baseline,
-        "raising": [name for name, part in own[:BARS] if part > 0][:3],
-        "lowering": [name for name, part in own[:BARS] if part < 0][:3],
+        "raising": [name for name, part in notable if part > 0][:3],
+        "lowering": [name for name, part in notable if part < 0][:3],
         "bars": bars(
             rows, Axis("log-odds" if outcome.binary else outcome.name), headings=("", "Effect", "Last value")
         ),
@@ -126,7 +131,8 @@ def _trajectory(outcome: Outcome, trajectory: pl.DataFrame, form: Format) -> Mar
 def _hours(last: float, label: str = "") -> Axis:
     """Ticks at whole shifts and days."""
     gap = next(gap for gap in (1, 2, 3, 6, *(12 << power for power in range(20))) if last <= 6 * gap)
-    return Axis(label, 0, max(last, 1), ticks=np.arange(0, max(last, 1) + 1e-9, gap).tolist())
+    last = max(np.ceil(last), 1)
+    return Axis(label, 0, last, ticks=np.arange(0, last + 1, gap).tolist())
 
 
 def _measured(name: str, found: Explanation, now: float) -> Panel:

@@ -1,14 +1,16 @@
 """`predict`: a saved model's predictions for other stays."""
 
 import logging
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.every_hour import current, to_the_end, trajectory
+from icucast.cohort.every_hour import current, last_events, to_the_end, trajectory
 from icucast.cohort.examples import OWN_TIMES, has_own_times
 from icucast.errors import InputError, listing
 from icucast.model import Model, load
@@ -71,6 +73,11 @@ def cohort_to_score(model: Model, data: Any, reading: dict[str, Any], every_hour
         return cohort
     found = prepare_for(model, data, **reading | {"until_end": True})
     if not asked and not has_own_times(found):
+        if longer := (last_events(found, found.latest().examples.stay, np.inf) > times.last).sum():
+            found.audit.notes.append(
+                f"{longer:,} of the stays have events after hour {times.last:g}, the model's last. Those events "
+                "are not used."
+            )
         found = to_the_end(found, times) if every_hour else current(found, times)
     going = found.subset(~(found.stays.end[found.examples.stay] < found.examples.time))
     cohort = trajectory(going, times) if every_hour else going.subset(times.cover(going.examples.time))
@@ -111,7 +118,7 @@ def _chosen_outcomes(model: Model, asked: tuple[str, ...]) -> list[int]:
 
 def _notes(cohort: Cohort) -> list[str]:
     flow, notes = cohort.audit.flow, [note for note in cohort.audit.notes if note != OWN_TIMES]
-    for (_, before), (rule, after) in zip(flow, flow[1:], strict=False):
+    for (_, before), (rule, after) in pairwise(flow):
         if after < before:
             notes.append(f"Left out {before - after:,} of {before:,} stays, by the rule: {rule}.")
     return notes
