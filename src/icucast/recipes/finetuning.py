@@ -15,7 +15,7 @@ from icucast.networks.forecaster import Forecaster
 from icucast.networks.heads import Classifier
 from icucast.recipes.gated_head import Encoded, with_gated_head
 from icucast.recipes.method import Fit, Method
-from icucast.recipes.neural import NetworkPredictor, Neural, Split
+from icucast.recipes.neural import Checkpointed, NetworkPredictor, Split
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.settings import setting
 from icucast.stored import stored
@@ -67,7 +67,7 @@ class FineTuned(NetworkPredictor):
 
 @stored
 @dataclass(frozen=True)
-class PretrainAll(Neural):
+class PretrainAll(Checkpointed):
     pretraining: Pretraining = Pretraining(**PRETRAINING)  # noqa: RUF009 (frozen)
     epochs: float = setting(8.0, 0.01, 1e6)  # of fine-tuning, at most: few labels bear few steps
     patience: int = setting(4, 1)
@@ -78,9 +78,6 @@ class PretrainAll(Neural):
     def __post_init__(self) -> None:
         if self.pretraining.encoders != 1:
             raise InputError("This method fine-tunes one encoder. Leave pretraining.encoders at 1.")
-
-    def network(self, inputs: int, outcomes: int, key: jax.Array) -> Classifier:
-        raise TypeError("The network starts from a pretrained encoder.")
 
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
         job = Job(cohort, pretrained.scaling, self.split(cohort, pretrained.scaling, seed), seed)

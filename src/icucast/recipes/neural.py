@@ -50,7 +50,9 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Neural(Method):
+class Checkpointed(Method):
+    """Trains a network that a subclass supplies."""
+
     steps: int = setting(2000, 1)  # on labels, at most
     interval: int = setting(20, 1)  # steps between checkpoints
     patience: int = setting(10, 1)  # checkpoints without a better one before it stops
@@ -60,19 +62,8 @@ class Neural(Method):
     dropout: float = setting(0.3, 0, 0.95)
     validation: float = setting(0.2, 0.02, 0.5)  # the share of labelled patients
 
-    @abstractmethod
-    def network(self, inputs: int, outcomes: int, key: jax.Array) -> OutcomeNetwork:
-        """An untrained one."""
-
     def predictor(self, network: Any, seed: int) -> Predictor:
         return NetworkPredictor(network)
-
-    def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
-        key = jax.random.key(seed)
-        learner = begin(self.network, pretrained.scaling.width, len(cohort.outcomes), key)
-        split = self.split(cohort, pretrained.scaling, seed)
-        network, curve = self.trained(learner, split, key)
-        return self.finished(network, cohort, pretrained, split, seed)._replace(curves=(curve,))
 
     def split(self, cohort: Cohort, scaling: Scaling, seed: int) -> Split:
         """Patients whose stays carry the source's own split "validation" are those held out, if there are any."""
@@ -112,6 +103,22 @@ class Neural(Method):
                 hourly, pretrained
             ).score
         return Fit(predictor, held_out)
+
+
+@dataclass(frozen=True)
+class Neural(Checkpointed):
+    """Trains a new network."""
+
+    @abstractmethod
+    def network(self, inputs: int, outcomes: int, key: jax.Array) -> OutcomeNetwork:
+        """An untrained one."""
+
+    def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
+        key = jax.random.key(seed)
+        learner = begin(self.network, pretrained.scaling.width, len(cohort.outcomes), key)
+        split = self.split(cohort, pretrained.scaling, seed)
+        network, curve = self.trained(learner, split, key)
+        return self.finished(network, cohort, pretrained, split, seed)._replace(curves=(curve,))
 
 
 @stored

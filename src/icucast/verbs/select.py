@@ -44,7 +44,7 @@ def select_forecasts(
     require_labels(cohort, 0)
     inputs = Scaling.fit(cohort).width
     width = _width(encoder(inputs, jax.random.key(seed)), inputs)
-    pretraining = _Around(**method.pretraining.settings() | {"width": width}, build=encoder)
+    pretraining = replace(_Around(**method.pretraining.settings(), build=encoder), width=width)
     method = replace(method, pretraining=pretraining)
     model = Model.fit("autoselect", method, cohort, pretraining.run(cohort, seed), seed)
     assert model.forecast_weights is not None
