@@ -49,7 +49,8 @@ def summary(cohort: "Cohort") -> list[str]:
     when = f"hour {first:g}" if first == last else f"hours {first:g} to {last:g}"
     lines = [
         f"{len(set(examples.stay.tolist())):,} stays of {len(set(cohort.patients)):,} patients; "
-        f"{len(examples):,} examples at {when}; {len(cohort.variables) - static} timed and {static} static variables"
+        f"{len(examples):,} examples at {when}; {len(cohort.variables) - static} timed and {static} "
+        "static variables"
     ]
     for outcome, labels in zip(cohort.outcomes, examples.labels.T, strict=True):
         positives = f", {(labels == 1).sum():,} positive" if outcome.binary else ", numeric"

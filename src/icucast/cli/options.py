@@ -72,9 +72,8 @@ def reads_data(command: Callable[..., Any]) -> Callable[..., Any]:
 
     for name in added:
         kind, metavar, text = _OPTIONS[name]
-        annotation = Annotated[
-            kind | None, typer.Option(flag(name), metavar=metavar, help=text, show_default=False)
-        ]
+        option = typer.Option(flag(name), metavar=metavar, help=text, show_default=False)
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
         own.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         )

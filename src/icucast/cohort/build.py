@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -108,8 +109,10 @@ class _Builder:
             Labels.none(), self.stays, np.zeros(0), hours or DEFAULT_HOURS, self.step, False, records.audit
         )
         if examples.time[0] + tasks.reach > records.horizon and np.isfinite(tasks.reach):
-            raise InputError(f"These records stop at hour {records.horizon:g}, and the tasks read them up to hour "
-                             f"{examples.time[0] + tasks.reach:g}. Give earlier --hours, or other tasks.")  # fmt: skip
+            raise InputError(
+                f"These records stop at hour {records.horizon:g}, and the tasks read them up to hour "
+                f"{examples.time[0] + tasks.reach:g}. Give earlier --hours, or other tasks."
+            )
 
         needs = {catalogue.identity(name) for name in tasks.needs}
         until = last_times(examples, count) + tasks.reach
@@ -166,23 +169,21 @@ class _Builder:
         total, slices = len(events), list(events.iter_slices(BLOCK))[::-1]
         names = [name for name in events["variable"].unique() if name and name not in hidden]
         variables = gatherer.coder.variables
-        used, textual = (
-            {key(item.name) for item in variables},
-            {key(item.name) for item in variables if item.levels},
-        )
+        has_levels = {key(item.name): False for item in variables}
+        has_levels |= {key(item.name): True for item in variables if item.levels}
+        used = [name for name in names if key(name) in has_levels]
+        textual = [name for name in used if has_levels[key(name)]]
         if last_use:  # so that each block's memory is free once it is coded
             self.records.events = events.clear()
+        else:  # the rules read a few variables, and keep no account of the rest
+            slices = [rows.filter(pl.col("variable").is_in(used)) for rows in slices]
         del events
 
         def blocks() -> Iterator[Block]:
             with progress("Building the cohort", total) as advance:
                 while slices:
                     rows = slices.pop()
-                    yield self._block(
-                        rows,
-                        *([name for name in names if key(name) in some] for some in (used, textual)),
-                        hidden,
-                    )
+                    yield self._block(rows, used, textual, hidden)
                     advance(len(rows))
 
         return gatherer.gather(blocks(), total)
@@ -190,7 +191,7 @@ class _Builder:
     def _block(self, rows: pl.DataFrame, used: list[str], textual: list[str], hidden: list[str]) -> Block:
         """Each distinct kind of row is listed once, so that the coder's rules run once for it."""
         name, time = pl.col("variable"), pl.col("time")
-        text = pl.when(pl.col("value").is_null() & name.is_in(used)).then(pl.col("text").fill_null(""))
+        text: Any = pl.when(pl.col("value").is_null() & name.is_in(used)).then(pl.col("text").fill_null(""))
         if textual:
             written = rows["variable"].is_in(textual).arg_true()
             rows = rows.with_columns(

@@ -33,7 +33,7 @@ CHANGES = (
     "converted from another unit",
     "read at their limit, as 60 for >60",
     "converted from the only unit that makes them plausible",
-    "ages capped at 90",
+    "age capped at 90",
 )
 OLDEST = 90.0
 HIDDEN_AGE = 400.0  # de-identified databases write about 300 for an age over 89
@@ -191,7 +191,7 @@ class Coder:
         rows = []
         for variable in (*self.variables, Variable("")):
             entry = self.catalogue.find(variable.concept) if variable.concept else None
-            other = self._conversion(variable, entry and entry.fallback_unit, assumed=None)
+            other = self._conversion(variable, entry.fallback_unit if entry else None, assumed=None)
             bounds = max(variable.low, -LARGEST), min(variable.high, LARGEST)
             rows.append((*bounds, variable.concept == "age", *(other or (math.nan, math.nan))))
         table = np.array(rows).T

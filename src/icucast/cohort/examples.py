@@ -116,8 +116,10 @@ def make_examples(
 
 def check_steps(hours: float, step: float) -> None:
     if hours > limits.STEPS * step:
-        raise InputError(f"A prediction at hour {hours:g} needs {np.ceil(hours / step):,.0f} steps, and the limit "
-                         f"is {limits.STEPS:,}. Give a longer --step or an earlier time, or check --time-unit.")  # fmt: skip
+        raise InputError(
+            f"A prediction at hour {hours:g} needs {np.ceil(hours / step):,.0f} steps, and the limit "
+            f"is {limits.STEPS:,}. Give a longer --step or an earlier time, or check --time-unit."
+        )
 
 
 def last_times(examples: Examples, stays: int) -> np.ndarray:
@@ -136,7 +138,9 @@ def _merged(rows: Examples, outcomes: Sequence[Outcome], stays: Stays) -> Exampl
     least, most = np.fmin.reduceat(values, first), np.fmax.reduceat(values, first)
     for row, column in np.argwhere(least < most):
         name = [*(outcome.name for outcome in outcomes), "weight"][column]
-        raise InputError(f"The labels give stay {stays.id[rows.stay[first[row]]]} two values of {name} at hour "
-                         f"{rows.time[first[row]]:g}: {least[row, column]:g} and {most[row, column]:g}. Keep one, "
-                         "or give each its own time.")  # fmt: skip
+        raise InputError(
+            f"The labels give stay {stays.id[rows.stay[first[row]]]} two values of {name} at hour "
+            f"{rows.time[first[row]]:g}: {least[row, column]:g} and {most[row, column]:g}. Keep one, "
+            "or give each its own time."
+        )
     return replace(rows[first], labels=least[:, :-1], onset=np.fmin.reduceat(rows.onset, first))

@@ -38,7 +38,7 @@ class Block(NamedTuple):
 
 @dataclass
 class Gatherer:
-    """Codes and sorts events. Those after a stay's last prediction time are stored, and change nothing else."""
+    """Codes and sorts events. Those after a stay's last prediction time are stored, and change nothing."""
 
     coder: Coder
     until: np.ndarray  # the last prediction time of each stay; NaN where it has none
@@ -52,7 +52,7 @@ class Gatherer:
         self.counts = np.zeros((len(self.coder.variables) + 1, len(_ALL_FATES)), np.int64)  # last row: none
 
     def gather(self, blocks: Iterable[Block], rows: int) -> Events:
-        """`rows` is about how many events there are: they are sorted in groups of stays, a block at a time."""
+        """`rows` is about how many events there are: groups of stays are sorted, about a block at a time."""
         stays = len(self.until)
         width = max(1, stays * BLOCK // max(rows, 1))
         groups: list[list[list[np.ndarray]]] = [[] for _ in range(0, stays, width)]
@@ -122,11 +122,11 @@ class Gatherer:
         by_kind = by_kind.reshape(-1, fates)
         routes = [self.coder.route(kind) for kind in block.kinds]
         np.add.at(self.counts, [route.variable for route in routes], by_kind)
-        for place in np.flatnonzero(by_kind[:, FATES.index(OTHER_UNIT)]):
+        for place in np.flatnonzero(by_kind[:, FATES.index(OTHER_UNIT)]).tolist():
             raise self.coder.unit_error(block.kinds[place])
-        for place in np.flatnonzero(by_kind[:, FATES.index(UNKNOWN)]):
+        for place in np.flatnonzero(by_kind[:, FATES.index(UNKNOWN)]).tolist():
             self.unknown.add(spelling(block.kinds[place].name or ""))
-        for place in np.flatnonzero(by_kind[:, FATES.index(KEPT)]):
+        for place in np.flatnonzero(by_kind[:, FATES.index(KEPT)]).tolist():
             self._check_unit(routes[place].variable, block.kinds[place].unit)
         changes = np.bincount(coded.change[(coded.change > 0) & (fate == 0)], minlength=len(CHANGES))
         for change, count in zip(CHANGES[1:], changes[1:], strict=True):

@@ -145,14 +145,18 @@ class Inference:
             return Variable(name, entry.unit, static, entry.summary, (), entry.name, entry.low, entry.high)
         own = _commonest(units) if units else None
         if own and not all(self._converts(None, unit, own) for unit in units):
-            raise InputError(f"{name} is given in {listing(sorted(units))}, which cannot be converted into one "
-                             "unit. Correct the units, add the conversion with --catalogue, or leave the variable "
-                             "out with --drop.")  # fmt: skip
+            raise InputError(
+                f"{name} is given in {listing(sorted(units))}, which cannot be converted into one "
+                "unit. Correct the units, add the conversion with --catalogue, or leave the variable "
+                "out with --drop."
+            )
         if entry and not entry.unit:
             return Variable(name, own, static, entry.summary, (), entry.name, entry.low, entry.high)
         if entry:
-            self.audit.notes.append(f"{name} is in {own}, which cannot be converted to the {entry.unit} of the "
-                                    f"catalogue's {entry.name}. It is taken as it is, with no range.")  # fmt: skip
+            self.audit.notes.append(
+                f"{name} is in {own}, which cannot be converted to the {entry.unit} of the "
+                f"catalogue's {entry.name}. It is taken as it is, with no range."
+            )
         return Variable(name, own, static)
 
     def _converts(self, entry: Entry | None, unit: str, target: str) -> bool:
@@ -175,9 +179,11 @@ class Inference:
         for name, (inside, outside) in zip(unstated, counts, strict=False):
             if outside > inside:
                 item = variables[name]
-                self.audit.notes.append(f"Most values of {item.name} are outside {item.low:g} to {item.high:g} "
-                                        f"{item.unit}, and no unit is stated. It is taken as it is, with no "
-                                        f"range, and not as the catalogue's {item.concept}.")  # fmt: skip
+                self.audit.notes.append(
+                    f"Most values of {item.name} are outside {item.low:g} to {item.high:g} "
+                    f"{item.unit}, and no unit is stated. It is taken as it is, with no "
+                    f"range, and not as the catalogue's {item.concept}."
+                )
                 result[name] = Variable(item.name, None, item.static, item.summary)
         return result
 
@@ -199,8 +205,10 @@ class Inference:
                 self.audit.notes.append(f"{variable.name} is left out: it looks like an id or free text.")
                 continue
             if len(kept) < len(levels):
-                self.audit.notes.append(f"Of the {len(levels):,} categories of {variable.name}, the {len(kept)} "
-                                        "commonest are kept.")  # fmt: skip
+                self.audit.notes.append(
+                    f"Of the {len(levels):,} categories of {variable.name}, the {len(kept)} "
+                    "commonest are kept."
+                )
             entry = self.catalogue.find(variable.name)
             found[name] = replace(
                 variable,

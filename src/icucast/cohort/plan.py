@@ -58,7 +58,7 @@ class Plan:
         return chosen
 
     def labels(self, own: Labels, stays: Stays, known: Collection[str], audit: Audit) -> tuple[Labels, Stays]:
-        """The labels given, else the data's `own`, for the outcomes in use; and the stays with their patients."""
+        """The labels given, else the data's `own`; and the stays, with any patients that the labels name."""
         if self.reading.labels is not None:
             from icucast.sources.labels import read_labels  # a prepared cohort alone needs no table library
 

@@ -51,8 +51,10 @@ def rebuild_cohort(cohort: Cohort, plan: Plan) -> Cohort:
             labels, stays, np.nan_to_num(last[places >= 0], neginf=0), hours, step, reading.until_end, audit
         )
     if examples.time.max() > cohort.horizon:
-        raise InputError(f"This cohort holds events up to hour {cohort.horizon:g}, before the prediction time of "
-                         f"{examples.time.max():g}. Give an earlier one, or start from the raw data.")  # fmt: skip
+        raise InputError(
+            f"This cohort holds events up to hour {cohort.horizon:g}, before the prediction time of "
+            f"{examples.time.max():g}. Give an earlier one, or start from the raw data."
+        )
 
     result = replace(
         cohort, outcomes=labels.outcomes, stays=stays, examples=examples, step=step, hours=hours, audit=audit
@@ -85,8 +87,10 @@ def _moved(own: Labels, cohort: Cohort, hours: float | None, asked: bool) -> Lab
     if not has_own_times(cohort):
         return replace(labelled, rows=replace(labelled.rows, time=np.full(len(labelled.rows), np.nan)))
     if asked and hours != cohort.hours and len(labelled.rows):
-        raise InputError("This cohort's labels hold for their own prediction times, which --hours cannot move. "
-                         "Give other --labels, or start from the raw data.")  # fmt: skip
+        raise InputError(
+            "This cohort's labels hold for their own prediction times, which --hours cannot move. "
+            "Give other --labels, or start from the raw data."
+        )
     return labelled
 
 

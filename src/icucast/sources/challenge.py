@@ -1,4 +1,4 @@
-"""The layout that the PhysioNet challenges share: a small text file for each stay, in a folder or an archive."""
+"""What the PhysioNet challenges share: a small text file for each stay, in a folder or an archive."""
 
 import os
 import re
@@ -65,8 +65,8 @@ class Challenge:
                 if (path / name).is_dir() or (name.endswith(_ARCHIVES) and name == _first_form(name, sets)):
                     yield from self._files(path / name)
         elif path.name.lower().endswith(_ARCHIVES):
-            for name, content in _members(path, self.files):
-                yield _stay_file(f"{path}: {name}", name.name, name.parent.name, content)
+            for member, content in _members(path, self.files):
+                yield _stay_file(f"{path}: {member}", member.name, member.parent.name, content)
         else:
             yield _stay_file(str(path), path.name, path.resolve().parent.name, path.read_bytes())
 

@@ -16,8 +16,9 @@ from icucast.sources.records import EVENTS
 from icucast.sources.times import Clock
 
 # Columns that give away a long table under other names, which would otherwise pass for a wide one.
-_OF_LONG_TABLES = {"itemid", "item", "parameter", "valuenum", "numericvalue", "valueuom", "result", "resultvalue",
-                   "variablename", "measurement", "conceptid", "testname", "labname", "labresult"}  # fmt: skip
+_OF_LONG_TABLES = {"itemid", "item", "parameter", "valuenum", "numericvalue", "valueuom",
+                   "result", "resultvalue", "variablename", "measurement", "conceptid", "testname", "labname",
+                   "labresult"}  # fmt: skip
 _NAME_AND_UNIT = r"(.+?) ?[(\[]([^()\[\]]+)[)\]]"
 
 
@@ -65,8 +66,10 @@ class EventRows:
         distinct = ids.unique(maintain_order=True)
         self.ids = pl.concat([self.ids, distinct.filter(~distinct.is_in(self.ids.implode()))], rechunk=True)
         if len(self.ids) > limits.STAYS:
-            raise InputError(f"The events have more than {limits.STAYS:,} stays, which is the limit. Give fewer, "
-                             "or check that stay_id is the right column.")  # fmt: skip
+            raise InputError(
+                f"The events have more than {limits.STAYS:,} stays, which is the limit. Give fewer, "
+                "or check that stay_id is the right column."
+            )
         numbers = self.ids.to_frame("id").with_row_index("stay")
         return ids.to_frame("id").join(numbers, on="id", how="left", maintain_order="left")["stay"]
 
@@ -85,7 +88,7 @@ def _long(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, numbers: Numbers
 def _wide(
     table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str], numbers: Numbers
 ) -> Iterator[pl.DataFrame]:
-    """An event for each cell that is filled. A header such as "Temp (F)" gives the unit of a known variable."""
+    """An event for each filled cell. A header such as "Temp (F)" gives the unit of a known variable."""
     catalogue = load_catalogue(table.reading.catalogue)
     for column in columns:
         name, unit = column, None
@@ -108,6 +111,8 @@ def _check_wide(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: l
         for name in words
     )
     if stacked or (varying and len(columns) <= 3) or _OF_LONG_TABLES.intersection(map(plain_name, columns)):
-        raise InputError(f"{table.name} has no variable and value columns. Its columns are: "
-                         f"{listing(table.columns, 30)}. Say which they are with --column variable=NAME --column "
-                         "value=NAME or, if each column is a variable, pass --format wide.")  # fmt: skip
+        raise InputError(
+            f"{table.name} has no variable and value columns. Its columns are: "
+            f"{listing(table.columns, 30)}. Say which they are with --column variable=NAME --column "
+            "value=NAME or, if each column is a variable, pass --format wide."
+        )

@@ -231,8 +231,10 @@ def _excel(path: Path, reading: Reading) -> Table:
     }
     tables = [name for name in names if tops[name][0][:1] == (True,)]
     if len(tables) > 1:
-        raise InputError(f"{path} has tables in the sheets {listing(tables)}. Choose one with --sheet, or save "
-                         "each as a file of its own.")  # fmt: skip
+        raise InputError(
+            f"{path} has tables in the sheets {listing(tables)}. Choose one with --sheet, or save "
+            "each as a file of its own."
+        )
     name = (tables or names)[0]
     sheet, place = sheets[name], tops[name][1]
     header, body = [cell or "" for cell in sheet.row(place)] if len(sheet) else [], sheet[place + 1 :]
@@ -318,14 +320,18 @@ def _parse(
     )
     for row in uneven:
         if row.text.strip(f" \t\x1a{separator}"):
-            raise InputError(f"{path}, row {start + row.number - 1}: there are {row.actual_columns} cells, and the "
-                             f"header has {row.expected_columns}. If the file is cut off, export it again; else "
-                             f"mend or remove that row, and put quotes around cells that hold {separator!r}.")  # fmt: skip
+            raise InputError(
+                f"{path}, row {start + row.number - 1}: there are {row.actual_columns} cells, and the "
+                f"header has {row.expected_columns}. If the file is cut off, export it again; else "
+                f"mend or remove that row, and put quotes around cells that hold {separator!r}."
+            )
     rows = len(table) + len(uneven)
     numbers = np.delete(np.arange(start, start + rows), [row.number - 1 for row in uneven])
     batch = pl.DataFrame(table).with_columns(pl.Series(ROW, numbers))
     # The empty row added above is swallowed where the text ends inside quotes.
     if not len(batch) or any(batch.row(-1)[:-1]):
-        raise InputError(f"{path}, row {start + rows - 1}: a quote is never closed. If the file is cut off, export "
-                         "it again; else close or remove the quote.")  # fmt: skip
+        raise InputError(
+            f"{path}, row {start + rows - 1}: a quote is never closed. If the file is cut off, export "
+            "it again; else close or remove the quote."
+        )
     return batch[:-1], rows - 1

@@ -38,8 +38,10 @@ def read_labels(
     )
     strangers = int((~ids.is_in(list(known))).sum())
     if strangers == len(ids):
-        raise InputError(f"{table.name}: no {id_column} matches a stay. It has {listing(ids.head(3))}, and the data "
-                         f"has {listing(stays.id[:3])}. Ids are text: 007 is not 7.")  # fmt: skip
+        raise InputError(
+            f"{table.name}: no {id_column} matches a stay. It has {listing(ids.head(3))}, and the data "
+            f"has {listing(stays.id[:3])}. Ids are text: 007 is not 7."
+        )
     if strangers:
         audit.notes.append(f"{strangers:,} of {len(ids):,} rows of labels match no stay, and are not used.")
     audit.count("labels", "matches no stay", strangers)
@@ -59,8 +61,10 @@ def read_labels(
             if learned
             else "no outcome"
         )
-        raise InputError(f"{table.name} has {wanted}. Its columns are: {listing(table.columns, 30)}. Give a column "
-                         "of 0 and 1, or of numbers, for each outcome.")  # fmt: skip
+        raise InputError(
+            f"{table.name} has {wanted}. Its columns are: {listing(table.columns, 30)}. Give a column "
+            "of 0 and 1, or of numbers, for each outcome."
+        )
 
     zoned = ZONED in audit.notes
 

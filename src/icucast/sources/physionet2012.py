@@ -63,7 +63,7 @@ def _record_id(file: StayFile) -> str:
 def _hours(rows: pl.DataFrame, files: list[StayFile]) -> np.ndarray:
     clocks = rows["clock"].fill_null("")
     distinct = clocks.unique()
-    hours = np.zeros((distinct.to_physical().max() or 0) + 1)  # type: ignore[operator]
+    hours = np.zeros(max(distinct.to_physical(), default=0) + 1)
     for clock, code in zip(distinct, distinct.to_physical(), strict=True):
         if not (found := re.fullmatch(r"(\d+):(\d\d)", clock)):
             place = files[rows.filter(clocks == clock)["stay"][0]].place

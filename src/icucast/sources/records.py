@@ -10,31 +10,31 @@ from icucast.cohort.cohort import Outcome
 
 EVENTS = pl.Schema(
     {
-        "stay": pl.UInt32,  # a row of `stays`
-        "time": pl.Float64,  # hours since the stay's start; null for a static fact
+        "stay": pl.UInt32(),  # a row of `stays`
+        "time": pl.Float64(),  # hours since the stay's start; null for a static fact
         "variable": pl.Categorical(),
-        "value": pl.Float32,  # null where the cell is not a plain number
+        "value": pl.Float32(),  # null where the cell is not a plain number
         "text": pl.Categorical(),  # the cell as written, where it may be text or a code; else null
         "unit": pl.Categorical(),  # null where none is stated
     }
 )
 STAYS = pl.Schema(
     {
-        "stay_id": pl.String,
-        "patient_id": pl.String,  # null where unknown
+        "stay_id": pl.String(),
+        "patient_id": pl.String(),  # null where unknown
         "start": pl.Datetime("us"),  # null where times were given as hours
-        "end": pl.Float64,  # hours since the start; null where unknown
-        "split": pl.String,  # the source's own split; null where it has none
+        "end": pl.Float64(),  # hours since the start; null where unknown
+        "split": pl.String(),  # the source's own split; null where it has none
     }
 )
 # What task rules may read and no model may: death, discharge diagnoses, culture results.
 FINDINGS = pl.Schema(
     {
-        "stay": pl.UInt32,
-        "time": pl.Float64,  # null for a finding about the whole stay
-        "finding": pl.String,
-        "value": pl.Float64,
-        "text": pl.String,
+        "stay": pl.UInt32(),
+        "time": pl.Float64(),  # null for a finding about the whole stay
+        "finding": pl.String(),
+        "value": pl.Float64(),
+        "text": pl.String(),
     }
 )
 

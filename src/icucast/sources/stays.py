@@ -68,8 +68,10 @@ def read_stays(reading: Reading, audit: Audit) -> StaysTable:
     audit.count("stays", KEPT, (~repeats).sum())  # type: ignore[arg-type]
     used = {table.column(role) for role in ("stay_id", "patient_id", "start", "end")} | set(facts)
     if not reading.facts and (unused := [name for name in table.columns if name not in used]):
-        audit.notes.append(f"These columns of the stays table are not inputs, as --static does not name them: "
-                           f"{listing(unused)}.")  # fmt: skip
+        audit.notes.append(
+            f"These columns of the stays table are not inputs, as --static does not name them: "
+            f"{listing(unused)}."
+        )
     events = [
         fact.with_columns(stay_id=stays["stay_id"], variable=pl.lit(name, pl.Categorical)).filter(~repeats)
         for name, fact in facts.items()
@@ -82,8 +84,10 @@ def one_patient_each(pairs: pl.DataFrame, where: str) -> pl.DataFrame:
     pairs = pairs.drop_nulls().unique()
     for stay in pairs.filter(pl.col("stay_id").is_duplicated())["stay_id"].sort().head(1):
         patients = pairs.filter(stay_id=stay)["patient_id"].sort()
-        raise InputError(f"{where}: stay {stay} belongs to the patients {listing(patients)}. Give each stay one "
-                         "patient_id, and the stays of different patients different ids.")  # fmt: skip
+        raise InputError(
+            f"{where}: stay {stay} belongs to the patients {listing(patients)}. Give each stay one "
+            "patient_id, and the stays of different patients different ids."
+        )
     return pairs
 
 

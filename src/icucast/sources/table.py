@@ -42,16 +42,20 @@ def sort_out(parts: list[Any], reading: Reading) -> tuple[list[Any], Any, Any]:
         stems = {path: path.name.lower().removesuffix(".gz").removesuffix(suffix(path)) for path in files}
         for stem, count in Counter(stems.values()).most_common(1):
             if count > 1:
-                raise InputError(f"{part} holds {listing(path.name for path in files if stems[path] == stem)}, "
-                                 "which may be one table twice. Remove one, or name the files to read.")  # fmt: skip
+                raise InputError(
+                    f"{part} holds {listing(path.name for path in files if stems[path] == stem)}, "
+                    "which may be one table twice. Remove one, or name the files to read."
+                )
         for path, stem in stems.items():
             if stem in given:
                 given[stem] = path if given[stem] is None else given[stem]
             elif path.resolve() not in named:
                 tables[path.resolve()] = path
     if not tables:
-        raise InputError(f"{listing(parts)} holds no table of events, and is no prepared cohort or known database. "
-                         "Name a CSV, Parquet or Excel file, or a folder of them.")  # fmt: skip
+        raise InputError(
+            f"{listing(parts)} holds no table of events, and is no prepared cohort or known database. "
+            "Name a CSV, Parquet or Excel file, or a folder of them."
+        )
     return list(tables.values()), given["stays"], given["labels"]
 
 
@@ -114,9 +118,11 @@ def _all_stays(found: EventRows, listed: StaysTable | None, audit: Audit) -> pl.
     else:
         unlisted = int((~found.ids.is_in(listed.rows["stay_id"].implode())).sum())
         if unlisted == len(stays) > 0:
-            raise InputError(f"{listed.name}: no stay_id matches the events. It has "
-                             f"{listing(listed.rows['stay_id'].head(3))}, and they have {listing(found.ids.head(3))}. "
-                             "Ids are text: 007 is not 7.")  # fmt: skip
+            raise InputError(
+                f"{listed.name}: no stay_id matches the events. It has "
+                f"{listing(listed.rows['stay_id'].head(3))}, and they have {listing(found.ids.head(3))}. "
+                "Ids are text: 007 is not 7."
+            )
         if unlisted:
             audit.notes.append(
                 f"{unlisted:,} stays have events and are not in the stays table. They are kept."
@@ -164,6 +170,8 @@ def _check_hours(found: EventRows) -> None:
     usual: Any = spans["last"].median() or 0
     if usual > LONGEST_USUAL:
         clock = found.clocks[0]
-        raise InputError(f"{clock.table.name}: most stays run to a {clock.column} of {usual:,.0f} or more, which is "
-                         "long for hours since admission. Say what the numbers are with --time-unit minutes, seconds "
-                         "or hours. If they are spreadsheet dates or Unix times, export them as timestamps.")  # fmt: skip
+        raise InputError(
+            f"{clock.table.name}: most stays run to a {clock.column} of {usual:,.0f} or more, which is "
+            "long for hours since admission. Say what the numbers are with --time-unit minutes, seconds "
+            "or hours. If they are spreadsheet dates or Unix times, export them as timestamps."
+        )

@@ -39,8 +39,10 @@ def _download(url: str, path: Path) -> None:
         try:
             download(url, str(draft), None)
         except OSError as error:
-            raise InputError(f"{url} could not be fetched ({error}). Check the connection and fetch again, or "
-                             f"download it into {path.parent} yourself.") from error  # fmt: skip
+            raise InputError(
+                f"{url} could not be fetched ({error}). Check the connection and fetch again, or "
+                f"download it into {path.parent} yourself."
+            ) from error
         if not _is_whole(draft.read_bytes(), path.name):
             raise InputError(f"What {url} sent is cut off, or is not that file. Fetch again.")
 
