@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from browser import open_page  # noqa: F401
 from sklearn.metrics import average_precision_score, roc_auc_score
 from wards import quick, small_ward
 
@@ -96,6 +97,11 @@ def test_tables_hold_the_means_and_paired_differences_of_the_rows(first):
     assert all(
         text in page for text in (f"{boosting:.3f}", "Label efficiency", "Paired differences from logistic")
     )
+
+
+@pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
+def test_the_page_opens_offline_on_a_phone(first, open_page):  # noqa: F811
+    assert open_page(first.folder / "report.html", 390).locator("figure").count() == 3 * 2
 
 
 def test_label_free_work_is_done_once_for_each_fold(first):
