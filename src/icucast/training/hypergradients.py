@@ -51,7 +51,7 @@ class InnerLoops(Round):
     keeps: bool = eqx.field(static=True)  # whether what the labels did to the encoder carries over
 
     @property
-    def steps(self) -> int:  # type: ignore[override]
+    def steps(self) -> int:
         return self.on_forecasts.steps
 
     def weighted(self, weights: Any) -> "InnerLoops":
@@ -83,7 +83,7 @@ class NestedLoop(Round):
     estimator: Estimator = eqx.field(static=True)
 
     @property
-    def steps(self) -> int:  # type: ignore[override]
+    def steps(self) -> int:
         return self.inner.steps
 
     def __call__(

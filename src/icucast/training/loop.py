@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -38,9 +38,9 @@ class Learner(NamedTuple):
 class AdamW(eqx.Module):
     """The settings are arrays, so that changing one compiles nothing and a grid of them runs under `vmap`."""
 
-    rate: Float[Array, ""] = eqx.field(converter=jnp.asarray)
-    decay: Float[Array, ""] = eqx.field(converter=jnp.asarray, default=0.0)
-    anneal: Float[Array, ""] = eqx.field(converter=jnp.asarray, default=np.inf)  # steps of cosine decay to 0
+    rate: ArrayLike = eqx.field(converter=jnp.asarray)
+    decay: ArrayLike = eqx.field(converter=jnp.asarray, default=0.0)
+    anneal: ArrayLike = eqx.field(converter=jnp.asarray, default=np.inf)  # steps of cosine decay to 0
 
     def descend(self, loss: Loss, learner: Learner, key: PRNGKeyArray, steps: int) -> tuple[Learner, Array]:
         """Take `steps` steps; returns their mean loss too. Differentiable, keeping one learner a step."""
@@ -68,7 +68,13 @@ class AdamW(eqx.Module):
 class Round(eqx.Module):
     """What a method repeats. Its record holds "loss" and, to choose a checkpoint, "validation"."""
 
-    steps: eqx.AbstractVar[int]
+    if TYPE_CHECKING:  # mypy would take an abstract field for the first argument of every subclass
+
+        @property
+        def steps(self) -> int: ...
+
+    else:
+        steps: eqx.AbstractVar[int]
 
     @abstractmethod
     def __call__(self, state: Any, data: Any, key: PRNGKeyArray) -> tuple[Any, Record]: ...
