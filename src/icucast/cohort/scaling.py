@@ -1,6 +1,8 @@
 """Robust scaling, fitted on training data and saved with the model, and the inputs of the networks."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from statistics import NormalDist
 from typing import Literal, Self
 
@@ -15,6 +17,7 @@ Kind = Literal["ranks", "z-scores"]
 RECENCY_HOURS = 12.0
 _NORMAL = NormalDist()
 _LEVELS = np.array([_NORMAL.cdf(score) for score in np.linspace(-2.8, 2.8, 29)])
+_CACHED_CELLS = 24_000
 _SAMPLE_CELLS = 20_000_000
 
 
@@ -42,21 +45,27 @@ class Scale:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Scale [..., column]."""
-        scaled = np.full(values.shape, np.nan, np.float32)
-        cell = np.flatnonzero(~np.isnan(values))
-        if not len(cell):
-            return scaled
-        value, column = values.take(cell), cell % values.shape[-1]
-        # Laying the columns end to end on one axis lets one interpolation serve them all.
-        low, high = self.knots[:, 0], self.knots[:, -1]
-        stretch = 1 / np.where(high > low, high - low, 1)
-        axis = (self.knots - low[:, None]) * stretch[:, None] + 2 * np.arange(len(low))[:, None]
-        inside = np.clip(value, low[column], high[column])
-        found = np.interp(
-            (inside - low[column]) * stretch[column] + 2 * column, axis.ravel(), self.scores.ravel()
-        )
-        scaled.put(cell, np.where(inside == value, found, np.nan) if self.drops_outliers else found)
-        return scaled
+        knots, scores, slopes = self._pieces
+        rows = values.reshape(prod(values.shape[:-1]), len(self.knots)).astype(np.float32, copy=False)
+        scaled, size = np.empty_like(rows), _CACHED_CELLS // max(len(self.knots), 1) + 1
+        for start in range(0, len(rows), size):
+            given = rows[start : start + size]
+            inside = np.minimum(np.maximum(given, knots[0]), knots[-1])
+            # Counting the knots passed is a few times quicker than a search for each cell.
+            passed = (inside >= knots[1:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+            piece = passed * np.intp(len(self.knots)) + np.arange(len(self.knots))
+            found = scores.take(piece) + (inside - knots.take(piece)) * slopes.take(piece)
+            scaled[start : start + size] = (
+                np.where(inside == given, found, np.nan) if self.drops_outliers else found
+            )
+        return scaled.reshape(values.shape)
+
+    @cached_property
+    def _pieces(self) -> np.ndarray:
+        """[knot, column] each: the knots, their scores, and the slope up to the next."""
+        runs, rises = (np.diff(part, append=part[:, -1:]) for part in (self.knots, self.scores))
+        pieces = np.stack([self.knots.T, self.scores.T, (rises / np.where(runs > 0, runs, 1)).T])
+        return np.ascontiguousarray(pieces.clip(-1e38, 1e38), np.float32)
 
     def inverse(self, scores: np.ndarray, column: int) -> np.ndarray:
         """One column's scores in the variable's own unit."""

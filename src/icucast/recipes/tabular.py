@@ -13,6 +13,7 @@ from icucast.workers import each
 
 MOST_EXAMPLES = 100_000  # past either limit, labels of the commoner class are sampled and reweighted
 MOST_CELLS = 80_000_000
+HOURS_A_STAY, MOST_HOURS = 10, 30_000  # of hourly labels: more of a stay's hours teach next to nothing
 INNER_FOLDS = 4
 ENOUGH_EVENTS = 200  # held-out patients of the rarer class; more would hardly sharpen the calibration
 Learned = TypeVar("Learned")
@@ -52,7 +53,9 @@ class Rows(NamedTuple):
 
 def labelled_rows(cohort: Cohort, features: Features, seed: int) -> list[Rows]:
     """The rows of each outcome."""
-    example, weight = thinning(cohort, min(MOST_EXAMPLES, MOST_CELLS // features.widths[1]), seed)
+    stays = len(np.unique(cohort.examples.stay[cohort.examples.labelled]))
+    useful = max(stays, min(HOURS_A_STAY * stays, MOST_HOURS))
+    example, weight = thinning(cohort, min(useful, MOST_EXAMPLES, MOST_CELLS // features.widths[1]), seed)
     kept = cohort.subset(example)
     columns, patient, found = features.of(kept), patient_index(kept)[1], []
     for index, outcome in enumerate(cohort.outcomes):
