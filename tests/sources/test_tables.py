@@ -57,6 +57,7 @@ SAVED_AS = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "title and blanks": "Export, ward 3\n\n" + CLEAN.replace("\n7,", "\n\n  \n7,") + ",,,\n",
     "header": CLEAN.replace("stay_id", " Stay_ID "),
+    "stray period": CLEAN.replace("HR,101", "HR.,101"),
     "tabs": CLEAN.replace(",", "\t"),
     "day first": day_first(CLEAN),
     "month names": CLEAN.replace("2021-03-14", "Mar 14, 2021")
@@ -64,7 +65,8 @@ SAVED_AS = {
     .replace(", ", " "),
     "offsets": CLEAN.replace(":00,", ":00Z,").replace("13:30:00Z", "15:30:00+02:00"),
     "unit in a cell": CLEAN.replace("37.2", "98.96 F"),
-    "wide": "stay_id,time,HR,Temp (F),sex,Urine\n007,0,88,,,\n007,0.75,,98.96,,\n007,,,,F,\n7,0,,,,1250.5\n7,2,101,,,",
+    "wide": "stay_id,time,HR,Temp (F),sex,Urine\n007,0,88,,,\n007,0.75,,98.96,,\n"
+    "007,,,,F,\n7,0,,,,1250.5\n7,2,101,,,",
 }
 
 
@@ -109,7 +111,8 @@ REFUSED = {
     r"--decimal": HEADER + '1,1,Urine,"1,250"\n',
     r"--time-unit": HEADER + "1,2880,HR,80\n",
     r"rounded": HEADER + "9.00719E+15,1,HR,80\n",
-    r"Lactate is given in furlongs, mmol/L": "stay_id,time,variable,value,unit\n1,1,Lactate,2,mmol/L\n1,2,Lactate,2,furlongs\n",
+    r"Lactate is given in furlongs, mmol/L": "stay_id,time,variable,value,unit\n"
+    "1,1,Lactate,2,mmol/L\n1,2,Lactate,2,furlongs\n",
     r"no rows": HEADER,
     r"is empty": "",
 }
@@ -156,13 +159,13 @@ def test_a_folder_with_stays_and_labels(saved, tmp_path):
         f"{stay},p,2150-01-01,2150-01-0{day},1850-01-01,1\n" for stay, day in zip("abc", "515", strict=True)
     ]
     saved("stay_id,patient_id,start,end,dob,died\n" + "".join(stays), "stays.csv")
-    saved("stay_id,died\na,yes\nb,1\nc,0.0\nz,1\n", "labels.csv")
+    saved("stay_id,died\na,yes\nb,1\nc,0.0\nz,1\nTotal,3\n", "labels.csv")
     cohort = prepare(tmp_path, static="age")
     assert [variable.name for variable in cohort.variables] == ["age", "HR"]
     assert rows(cohort)[0] == ("a", -np.inf, "age", 90)
     assert list(cohort.stays.id[cohort.examples.stay]) == ["a", "c"]  # b ended at hour 24; c has no events
     assert (list(cohort.patients), cohort.examples.labels.tolist()) == (["p", "p"], [[1], [0]])
-    assert cohort.audit.rows["labels"] == {"matches no stay": 1, "kept": 3}
+    assert cohort.audit.rows["labels"] == {"a row of totals": 1, "matches no stay": 1, "kept": 3}
 
 
 @pytest.mark.parametrize(
@@ -170,6 +173,7 @@ def test_a_folder_with_stays_and_labels(saved, tmp_path):
     [
         ("007,1\n7,maybe", "row 3: died is 'maybe'"),
         ("007,1\n7,0\n007,0", "stay 007 two values of died"),
+        ("007,3 days\n7,4 days", "row 2: died is '3 days'"),
         ("x,1", "no stay_id matches"),
     ],
 )

@@ -61,8 +61,10 @@ class _Builder:
                 until, wanted, reading.max_variables or (None if listed else COMMONEST), audit
             )
             if not variables:
-                raise InputError("No variable has a value at or before the prediction time. Check the times "
-                                 "(--time-unit, --hours, the stays' start) and the choice of variables.")  # fmt: skip
+                raise InputError(
+                    "No variable has a value at or before the prediction time. Check the times "
+                    "(--time-unit, --hours, the stays' start) and the choice of variables."
+                )
 
         horizon = min(max(HORIZON, examples.time.max()), records.horizon)
         gatherer = Gatherer(Coder(variables, self.plan.catalogue), until, horizon, audit)

@@ -35,7 +35,7 @@ def spelling(text: str) -> str:
 @lru_cache(maxsize=1 << 14)
 def key(text: str) -> str:
     """What the spellings of one name or category have in common."""
-    return spelling(unicodedata.normalize("NFKC", text)).casefold()
+    return re.sub(r"(?<=[a-z])\.$", "", spelling(unicodedata.normalize("NFKC", text)).casefold())
 
 
 def is_missing(text: str | None) -> bool:

@@ -147,8 +147,10 @@ class Coder:
         renamed = len(unknown) > sum(timed) and 4 * sum(timed) < len(timed)
         if 2 * len(absent) > len(self.variables) and (ample or renamed):
             instead = f" It has {listing(sorted(unknown))} instead." if unknown else ""
-            raise InputError(f"The data lacks {len(absent)} of the model's {len(self.variables)} variables: "
-                             f"{listing(absent)}.{instead} Give them under the names used in training.")  # fmt: skip
+            raise InputError(
+                f"The data lacks {len(absent)} of the model's {len(self.variables)} variables: "
+                f"{listing(absent)}.{instead} Give them under the names used in training."
+            )
 
     def _has_levels(self, kind: Kind) -> bool:
         place = self.place(kind)

@@ -26,6 +26,7 @@ TEXT_FILES = (".csv", ".tsv", ".txt", ".psv", ".tab")
 PARQUET_FILES = (".parquet", ".pq")
 EXCEL_FILES = (".xlsx", ".xlsm", ".xls", ".ods")
 _SEPARATORS = ",;\t|"
+_TOTALS = ("total", "totals", "grand total", "sum")
 _TOP = 50  # rows among which the header is looked for
 _BATCH_ROWS, _BATCH_CHARACTERS = 1 << 20, 1 << 24
 _OTHER_NAMES = {"patient_id": ("subject_id",)}  # unnoticed, it would put one patient on both sides of a split
@@ -76,10 +77,14 @@ class Table:
         batches = list(self.batches(audit, table))
         if not sum(map(len, batches)):
             raise InputError(f"{self.name} has a header and no rows. Export it again.")
-        return pl.concat(batches)
+        rows = pl.concat(batches)
+        if len(rows) > 1 and key(str(rows[self.require("stay_id")][-1])).rstrip(":") in _TOTALS:
+            audit.count(table, "a row of totals", 1)
+            return rows[:-1]
+        return rows
 
     def refuse(self, rows: pl.DataFrame, wrong: pl.Series, column: str, problem: str, remedy: str) -> None:
-        """Raise for the first of the `wrong` rows, if there is one. "{}" in the problem stands for its cell."""
+        """Raise for the first of any `wrong` rows. "{}" in the problem stands for its cell."""
         if wrong.any():
             first, count = wrong.arg_true()[0], wrong.sum()
             problem = problem.replace("{}", repr(str(rows[column][first])[:60]))

@@ -8,7 +8,7 @@ import polars as pl
 
 from icucast import limits
 from icucast.cohort.audit import KEPT, Audit
-from icucast.cohort.cells import LARGEST, key
+from icucast.cohort.cells import LARGEST, key, read_number
 from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
 from icucast.cohort.examples import Labels
 from icucast.errors import InputError, listing
@@ -53,7 +53,7 @@ def read_labels(
     others = [name for name in table.columns if name not in roles.values()]
     numbers = Numbers(table, [name for name in table.columns if name not in (id_column, roles["patient_id"])])
     onsets = {name: onset for name in others for onset in others if key(onset) == key(name) + _ONSET}
-    candidates = [name for name in others if name not in onsets.values()]
+    candidates = sorted((name for name in others if name not in onsets.values()), key=key)
     found = _outcomes(table, rows, candidates, numbers, learned, audit)
     if not found and not (roles["time"] and (learned is not None or not candidates)):
         wanted = (
@@ -132,7 +132,8 @@ def _outcomes(
             )
         if cells.dtype == pl.String or cells.dtype.is_numeric():
             values = numbers.plain(rows, name).fill_null(words)
-        if values.null_count() == len(rows) and name.casefold() not in named | binary.keys():
+        measured = cells.dtype == pl.String and any(map(read_number, cells.drop_nulls().head(20)))
+        if values.null_count() == len(rows) and not measured and name.casefold() not in named | binary.keys():
             audit.notes.append(f"The labels' column {name} holds no labels, and is not used.")
             continue
         remedy = "Give 1 or 0 (or true, false, yes, no) or a number, or leave it empty where it is unknown."

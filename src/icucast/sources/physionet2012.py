@@ -73,7 +73,7 @@ def _hours(rows: pl.DataFrame, files: list[StayFile]) -> np.ndarray:
 
 
 def _read_outcomes(paths: list[Path], stays: pl.DataFrame, audit: Audit) -> pl.DataFrame:
-    """The outcomes of these stays, from the files in or beside their folders. Severity scores are left out."""
+    """The outcomes of these stays, from the files in or beside their folders, less severity scores."""
     schema = {"RecordID": pl.String(), **dict.fromkeys(_FINDINGS, pl.Float64())}
     folders = {folder for path in paths for folder in (path.resolve(), path.resolve().parent)}
     tables = [pl.DataFrame(schema=schema)]
