@@ -40,21 +40,22 @@ def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
     )
     pretraining = {True: stack.pretraining, False: replace(stack.pretraining, encoders=0)}
     limited = with_budget(folds.cohort, MOST_PATIENTS, folds.seed)
+    limited, limited_fold = limited.subset(limited.examples.labelled), folds.fold[limited.examples.labelled]
     example, weight = thinning(limited, MOST_EXAMPLES, folds.seed)
     cohort, fold = (
         replace(limited, examples=replace(limited.examples[example], weight=weight)),
-        folds.fold[example],
+        limited_fold[example],
     )
     predictions = {plan: np.full(cohort.examples.labels.shape, np.nan) for plan in plans}
     patients = {plan: np.zeros((folds.count, len(cohort.outcomes))) for plan in plans}
 
     def refit(features: Features, plan: _Refit, numbers: list[int], outcomes: list[Rows]) -> None:
         def one(number: int) -> None:
-            allowed = _allowed(cohort, fold != number, plan.share, folds.seed)
-            patients[plan][number] = class_counts(cohort.subset(allowed)).sum(axis=1)
+            allowed = _allowed(limited, limited_fold != number, plan.share, folds.seed)
+            patients[plan][number] = class_counts(limited.subset(allowed)).sum(axis=1)
             for index, rows in enumerate(outcomes):
                 testing = rows.where(fold[rows.example] == number)
-                found = _predicted(rows.where(allowed[rows.example]), testing, stack.prior(features))
+                found = _predicted(rows.where(allowed[example[rows.example]]), testing, stack.prior(features))
                 predictions[plan][testing.example, index] = found
             advance()
 
@@ -72,7 +73,7 @@ def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
     jobs = [(pretrained, numbers) for pretrained in {plan.pretrained for plan in plans} for numbers in groups]
     with progress("learning curve", len(plans) * folds.count) as advance:
         list(map(with_features, jobs) if folds.shares_pretraining else each(with_features, jobs))
-    sampled = bool(limited.examples.labelled.sum() < folds.cohort.examples.labelled.sum())
+    sampled = bool(len(limited.examples) < folds.cohort.examples.labelled.sum())
     return [
         _findings(cohort, fold, index, predictions, patients) | {"refits_sampled": sampled}
         for index in range(len(cohort.outcomes))

@@ -119,7 +119,8 @@ def more_labels(outcome: Found) -> str:
     headline, (*_, half, full) = Headline.of(outcome), outcome["learning_curve"]
     gain = headline.gain(half["difference"])
     small = SMALL_GAIN * (1 if outcome["binary"] else full[headline.key]["value"])
-    answer = "Hardly." if gain["high"] < small else "Probably." if gain["low"] > 0 else "It is not clear."
+    rising = gain["low"] > 0 and not outcome["refits_sampled"]  # a sample's curve ends short of the cohort
+    answer = "Hardly." if gain["high"] < small else "Probably." if rising else "It is not clear."
     change = "changed AUROC by" if outcome["binary"] else "changed the mean error by"
     return (
         f"{answer} Going from {half['patients']:,} to {full['patients']:,} labelled patients {change} "

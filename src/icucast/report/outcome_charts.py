@@ -29,7 +29,7 @@ def gains(outcome: Found) -> Markup:
         )
         for one in comparisons(outcome)
     ]
-    axis = Axis("worse \N{LEFT RIGHT ARROW} better")
+    axis = Axis("this model better \N{RIGHTWARDS ARROW}")
     return dots(rows, axis, headings=("Compared with", headline.title, "Gain"), reference=0)
 
 

@@ -50,7 +50,9 @@ def counted(value: int, noun: str) -> str:
 
 
 def span(estimate: Mapping[str, Any], form: Format = fixed) -> str:
-    return f"{form(estimate['low'])} to {form(estimate['high'])}" if known(estimate["low"]) else "no interval"
+    if not known(estimate["low"]):
+        return "no interval"
+    return f"{form(estimate['low']).removesuffix('%')} to {form(estimate['high'])}"
 
 
 def interval(estimate: Mapping[str, Any] | None, form: Format = fixed) -> str:
