@@ -8,7 +8,7 @@ import polars as pl
 
 from icucast import limits
 from icucast.cohort.audit import KEPT, Audit
-from icucast.cohort.cells import LARGEST, key, read_number
+from icucast.cohort.cells import LARGEST, key
 from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
 from icucast.cohort.examples import Labels
 from icucast.errors import InputError, listing
@@ -20,6 +20,7 @@ from icucast.sources.times import ZONED, Clock, check_alike, hours_between
 
 _WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _ONSET = "_onset"
+_WITH_UNIT = r"^-?\p{Sc} ?-?[\d.,]+$|^[<>-]?[\d.,]+( [\p{L}\p{Sc}]\S*| ?[%\p{Sc}])$"  # meant as a label
 
 
 def read_labels(
@@ -132,7 +133,7 @@ def _outcomes(
             )
         if cells.dtype == pl.String or cells.dtype.is_numeric():
             values = numbers.plain(rows, name).fill_null(words)
-        measured = cells.dtype == pl.String and any(map(read_number, cells.drop_nulls().head(20)))
+        measured = cells.dtype == pl.String and cells.str.contains(_WITH_UNIT).any()
         if values.null_count() == len(rows) and not measured and name.casefold() not in named | binary.keys():
             audit.notes.append(f"The labels' column {name} holds no labels, and is not used.")
             continue
