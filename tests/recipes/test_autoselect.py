@@ -89,10 +89,11 @@ def test_hourly_labels():
     assert roc_auc_score(half(1).examples.labels[:, 0], risk) > 0.8
 
 
-@pytest.mark.parametrize("name", ["pretraining.rate", "label_rate", "rate"])
-def test_a_diverging_loss_is_an_error(name):
+@pytest.mark.parametrize(("name", "rate"), [("pretraining.rate", 200), ("label_rate", 1000), ("rate", 1000)])
+def test_a_diverging_loss_is_an_error(name, rate):
+    """The first stays finite."""
     with pytest.raises(icucast.InputError, match="diverged"):
-        fit(quick("autoselect").changed({name: 1000, "decay": 100}), half(0))
+        fit(quick("autoselect").changed({name: rate, "decay": 100}), half(0))
 
 
 @pytest.mark.parametrize(

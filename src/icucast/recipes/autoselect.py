@@ -90,7 +90,7 @@ class PretrainSome(AutoSelect):
 @stored
 @dataclass(frozen=True)
 class CoTrain(Guided):
-    emphasis: float = setting(0.03, 0, 1e4)  # the weight of the labels' loss, where the forecasts have 1
+    emphasis: float = setting(0.03, 0, 100)  # the weight of the labels' loss, where the forecasts have 1
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": Guided.presets["paper"] | {"emphasis": 10}}
 
     def guided(self, start: Start, job: Job) -> Start:

@@ -20,6 +20,7 @@ from icucast.training.curve import Curve
 
 Loss = Callable[[Any, PRNGKeyArray], Float[Array, ""]]  # of a network; the key draws the batch
 Record = dict[str, Array]
+RUNAWAY = 1e4  # every target is standardised, so a sound loss is near 1
 # The tiny root term keeps gradients through Adam finite where a weight's own gradient is zero.
 _ADAM = optax.chain(optax.clip_by_global_norm(5.0), optax.scale_by_adam(eps_root=1e-12))
 
@@ -105,7 +106,8 @@ class Training:
         """Take note of a round. Is another one wanted?"""
         number = len(self.history)
         self.history.append(record)
-        self.diverged = not all(np.isfinite(value).all() for value in record.values())
+        finite = all(np.isfinite(value).all() for value in record.values())
+        self.diverged = not finite or bool(record["loss"] > RUNAWAY)
         if not number or record.get("validation", 0) <= self.history[self.chosen].get("validation", 0):
             self.best, self.chosen = state, number
         self.advance()
