@@ -44,7 +44,7 @@ def expected_summaries(column):
 
     seen = column[~np.isnan(column)]
     if not len(seen):
-        return [0 if name == "count" else np.nan for name in SUMMARIES]
+        return [0 if "count" in name else np.nan for name in SUMMARIES]
     whole = [
         seen[0],
         seen[-1],
@@ -55,7 +55,8 @@ def expected_summaries(column):
         seen[-1] - seen[0],
         len(seen),
     ]
-    return [*whole, mean(column[-24:]), mean(column[-12:])]
+    lately = [seen[-1] - seen.mean(), np.isfinite(column[-12:]).sum(), np.isfinite(column[::-1]).argmax()]
+    return [*whole, mean(column[-24:]), mean(column[-12:]), mean(column[-4:]), *lately]
 
 
 @given(events, examples, st.booleans())

@@ -49,7 +49,7 @@ def planted():
     )
     cohort = icucast.prepare(ward.events, labels=ward.labels, hours=HOURS)
     training = cohort.subset(cohort.examples.stay < 1000)
-    method = quick("stack").changed({"trees": 0, "pretraining.encoders": 0, "pretraining.severity": False})
+    method = quick("stack").changed({"trees": 0, "pretraining.encoders": 0, "pretraining.columns": "trends"})
     return (
         ward,
         training,

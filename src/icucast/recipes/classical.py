@@ -34,7 +34,7 @@ def _score(learned: Readout | Trees, columns: Columns) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Classical(Method):
-    pretraining: Pretraining = Pretraining(encoders=0, severity=False)  # noqa: RUF009 (frozen)
+    pretraining: Pretraining = Pretraining(encoders=0, columns="basic")  # noqa: RUF009 (frozen)
 
     @abstractmethod
     def learn(self, rows: Rows, labels: int, seed: int) -> Readout | Trees:

@@ -1,7 +1,7 @@
 """The columns that readouts and trees see, standardised without labels."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,13 @@ from icucast.networks.forecaster import HORIZONS, DenseForecaster, Forecaster
 from icucast.networks.layers import Carry
 from icucast.recipes.memory import Memory
 from icucast.recipes.severity import Severity
-from icucast.recipes.summaries import table, table_owners
+from icucast.recipes.summaries import BASIC, SUMMARIES, recent, table, table_owners
 from icucast.stored import stored
 from icucast.training.batches import apply, apply_to_stays
 from icucast.workers import each
 
+# Which columns there are besides the encoders': each choice adds to the one before it.
+Extent = Literal["basic", "trends", "severity"]
 SAMPLE = 2000  # examples that the columns' scales are taken from
 RECENT = 12  # steps
 TIME = "hours since admission"
@@ -39,6 +41,7 @@ class Columns(NamedTuple):
 class Features:
     scaling: Scaling
     forecasters: tuple[Forecaster, ...]
+    kinds: int  # of summary
     severity: Severity | None
     terms: tuple[str, ...]  # what a score is split into: channels, facts, `TIME`, `SEVERITY` and `POOLED`
     owner: np.ndarray  # [standard column] its term
@@ -48,16 +51,19 @@ class Features:
 
     @classmethod
     def fit(
-        cls, cohort: Cohort, scaling: Scaling, forecasters: tuple[Forecaster, ...], severity: bool
+        cls, cohort: Cohort, scaling: Scaling, forecasters: tuple[Forecaster, ...], extent: Extent
     ) -> Self:
-        scores = Severity.of(cohort) if severity else None
+        kinds = len(BASIC if extent == "basic" else SUMMARIES)
+        scores = Severity.of(cohort) if extent == "severity" else None
         sample = sampled(cohort, SAMPLE, "features")
         sample = sample.subset(np.sort(np.random.default_rng(0).permutation(len(sample.examples))[:SAMPLE]))
         grids = list(blocks(sample))
-        ranks = Scale.fit(np.concatenate(each(lambda hourly: table(hourly, cohort.step, scores), grids)))
+        ranks = Scale.fit(
+            np.concatenate(each(lambda hourly: table(hourly, cohort.step, kinds, scores), grids))
+        )
 
         terms = [*cohort.channels, *cohort.facts, TIME]
-        owner = table_owners(len(cohort.channels), len(cohort.facts)).tolist()
+        owner = table_owners(len(cohort.channels), len(cohort.facts), kinds)
         if scores:
             owner += [len(terms)] * (len(ranks.knots) - len(owner))
             terms.append(SEVERITY)
@@ -66,20 +72,21 @@ class Features:
             owner += [*range(scaling.channels)] * 2 * len(HORIZONS) * dense
             owner += [len(terms)] * 3 * sum(one.encoder.width for one in forecasters)
             terms.append(POOLED)
-        raw = cls(scaling, forecasters, scores, tuple(terms), np.array(owner), ranks, *np.float32([[0], [1]]))
+        raw = cls(
+            scaling, forecasters, kinds, scores, tuple(terms), np.array(owner), ranks, *np.float32([[0], [1]])
+        )
         columns = np.concatenate(each(lambda hourly: raw.columns(hourly).standard, grids))
         return replace(raw, centre=columns.mean(axis=0), spread=np.maximum(columns.std(axis=0), 0.05))
 
     def columns(self, hourly: Hourly, memory: Memory | None = None) -> Columns:
-        summaries = table(hourly, self.scaling.step, self.severity)
+        summaries = table(hourly, self.scaling.step, self.kinds, self.severity)
         parts = [np.nan_to_num(self.ranks(summaries))]
         if self.forecasters:
             states = self.states(hourly, memory)
             now, totals = (hourly.last, hourly.series), running(np.add, states)
-            hours, before = hourly.last[:, None].astype(np.float32) + 1, hourly.last - RECENT
-            earlier = totals[np.maximum(before, 0), hourly.series] * (before >= 0)[:, None]
+            hours = hourly.last[:, None].astype(np.float32) + 1
             parts += [self.forecasts(states[now]), states[now], totals[now] / hours]
-            parts.append((totals[now] - earlier) / np.minimum(hours, RECENT))
+            parts.append(recent(totals, hourly, RECENT) / np.minimum(hours, RECENT))
         return Columns(summaries, (np.concatenate(parts, axis=1) - self.centre) / self.spread)
 
     def of(self, cohort: Cohort) -> Columns:

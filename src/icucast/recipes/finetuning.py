@@ -25,7 +25,7 @@ from icucast.training.hypergradients import Material
 from icucast.training.loop import AdamW, Learner
 from icucast.training.rounds import OnForecasts, begin
 
-PRETRAINING: dict[str, Any] = {"encoders": 1, "steps": 1200, "batch": 64, "hidden": 0.3, "severity": False}
+PRETRAINING: dict[str, Any] = {"encoders": 1, "steps": 1200, "batch": 64, "hidden": 0.3, "columns": "basic"}
 PAPER = {
     **{"pretraining.network": "sequence", "pretraining.scaling": "z-scores", "pretraining.width": 70},
     **{"pretraining.steps": 5000, "pretraining.batch": 32, "pretraining.rate": 5e-3, "pretraining.hidden": 0},

@@ -11,7 +11,7 @@ from icucast.cohort.scaling import Kind, Scaling
 from icucast.errors import InputError
 from icucast.networks.forecaster import DenseForecaster, Forecaster
 from icucast.networks.sequence import SequenceForecaster
-from icucast.recipes.features import Features
+from icucast.recipes.features import Extent, Features
 from icucast.recipes.settings import Settings, setting
 from icucast.stored import stored
 from icucast.training.batches import Windows
@@ -40,9 +40,9 @@ class Pretrained:
         scaling: Scaling,
         forecasters: tuple[Forecaster, ...],
         curves: tuple[Curve, ...] = (),
-        severity: bool = True,
+        columns: Extent = "basic",
     ) -> Self:
-        features = Features.fit(cohort, scaling, forecasters, severity)
+        features = Features.fit(cohort, scaling, forecasters, columns)
         return cls(cohort.variables, scaling, forecasters, features, curves)
 
 
@@ -57,7 +57,7 @@ class Pretraining(Settings):
     hidden: float = setting(0.4, 0, 0.95)  # the chance that a channel is hidden from the encoder
     scaling: Kind = setting("ranks", choices=("ranks", "z-scores"))
     network: str = setting("dense", choices=("dense", "sequence"))
-    severity: bool = setting(True)  # readouts and trees also see published severity scores
+    columns: Extent = setting("severity", choices=("basic", "trends", "severity"))  # for readouts and trees
 
     def run(self, cohort: Cohort, seed: int) -> Pretrained:
         """Learn from each stay's events up to its last prediction time."""
@@ -66,13 +66,13 @@ class Pretraining(Settings):
             raise InputError("No event has a time, so there is no time series. Check the time column.")
         scaling = Scaling.fit(cohort, self.scaling)
         if not self.encoders:
-            return Pretrained.of(cohort, scaling, (), (), self.severity)
+            return Pretrained.of(cohort, scaling, (), (), self.columns)
         windows, weights = Windows.of(cohort, scaling), np.full(scaling.channels, 1 / scaling.channels)
         keys = jax.random.split(jax.random.key(seed), self.encoders)
         forecasters, curves = zip(
             *each(lambda key: self.trained(scaling, windows, weights, key), keys), strict=True
         )
-        return Pretrained.of(cohort, scaling, forecasters, curves, self.severity)
+        return Pretrained.of(cohort, scaling, forecasters, curves, self.columns)
 
     def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:
         """An untrained one."""

@@ -11,6 +11,7 @@ from icucast.cohort.scaling import Scale, Scaling
 from icucast.errors import InputError, listing
 from icucast.networks.forecaster import Forecaster
 from icucast.networks.rewiring import NEW, rewired
+from icucast.recipes.features import Extent
 from icucast.recipes.finetuning import FineTuned
 from icucast.recipes.pretraining import Pretrained
 
@@ -32,7 +33,7 @@ def forecasters_of(model: "Model") -> tuple[Forecaster, ...]:
     return model.pretrained.forecasters
 
 
-def carried_over(model: "Model", cohort: Cohort, severity: bool = False) -> Pretrained:
+def carried_over(model: "Model", cohort: Cohort, columns: Extent = "basic") -> Pretrained:
     """The model's encoders and weights, for the cohort's variables. The cohort's labels are not read."""
     forecasters, cohort = forecasters_of(model), cohort.with_outcomes([])
     if cohort.step != model.step:
@@ -55,7 +56,7 @@ def carried_over(model: "Model", cohort: Cohort, severity: bool = False) -> Pret
         facts=_merged(own.facts, new_facts, earlier.facts, old_facts, facts),
     )
     forecasters = tuple(rewired(forecaster, channels, facts) for forecaster in forecasters)
-    pretrained = Pretrained.of(cohort, scaling, forecasters, (), severity)
+    pretrained = Pretrained.of(cohort, scaling, forecasters, (), columns)
     return replace(pretrained, weights=_weights(model, channels))
 
 

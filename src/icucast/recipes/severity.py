@@ -14,7 +14,7 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly
 from icucast.cohort.scaling import running
-from icucast.recipes.summaries import SUMMARIES
+from icucast.recipes.summaries import SUMMARIES, recent
 from icucast.stored import stored
 
 # An item's points: those of the lowest values, then each threshold and the points from it upward.
@@ -119,15 +119,15 @@ class Severity:
 
     def __call__(self, summaries: np.ndarray, hourly: Hourly, step: float) -> np.ndarray:
         """[example, column] from summaries [example, channel, summary]. Points are whole, so sums are exact."""
-        latest, recent = (
+        latest, lately = (
             np.where(self.channels < 0, np.float32("nan"), summaries[:, self.channels, SUMMARIES.index(name)])
             for name in ("last", "mean of 12 h")
         )
         # A stand-in speaks when the first choice has been silent for 12 hours and it has not.
-        stand_in = np.isnan(latest[..., 0]) | (np.isnan(recent[..., 0]) & ~np.isnan(recent[..., 1]))
-        latest, recent = (np.where(stand_in, part[..., 1], part[..., 0]) for part in (latest, recent))
-        values = np.stack([latest.T, np.where(np.isnan(recent), latest, recent).T], axis=-1)
-        values[_AT["ventilated"]] = recent[:, _AT["ventilated"], None]
+        stand_in = np.isnan(latest[..., 0]) | (np.isnan(lately[..., 0]) & ~np.isnan(lately[..., 1]))
+        latest, lately = (np.where(stand_in, part[..., 1], part[..., 0]) for part in (latest, lately))
+        values = np.stack([latest.T, np.where(np.isnan(lately), latest, lately).T], axis=-1)
+        values[_AT["ventilated"]] = lately[:, _AT["ventilated"], None]
         values[_AT["age"]] = hourly.facts[hourly.series, self.age, None] if self.age >= 0 else np.nan
         values[_AT["urine"]] = self._daily_urine(hourly, step)[:, None]
         values[_AT["oxygenation"]] = values[_AT["pao2"]] / values[_AT["fio2"]]
@@ -140,9 +140,9 @@ class Severity:
         """The last day's output, scaled up in the first day. NaN before hour 6, and while none is charted."""
         channels = self.channels[_AT["urine"]]
         output = hourly.values[..., channels[channels >= 0]]
-        totals = running(np.add, np.nansum(output, axis=2))
-        before, now = hourly.last - round(24 / step), (hourly.last, hourly.series)
-        volume = totals[now] - (before >= 0) * totals[np.maximum(before, 0), hourly.series]
+        volume = recent(running(np.add, np.nansum(output, axis=2, keepdims=True)), hourly, round(24 / step))[
+            :, 0
+        ]
         hours = np.minimum((hourly.last + 1) * step, 24)
-        charted = running(np.logical_or, ~np.isnan(output).all(axis=2))[now]
+        charted = running(np.logical_or, ~np.isnan(output).all(axis=2))[hourly.last, hourly.series]
         return np.where(charted & (hours >= 6), volume * 24 / hours, np.nan)

@@ -9,7 +9,7 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import blocks
 from icucast.cohort.splits import class_counts, thinning
 from icucast.errors import InputError
-from icucast.recipes.summaries import PHASES, table, table_owners
+from icucast.recipes.summaries import BASIC, PHASES, table, table_owners
 
 FEWEST = 4  # patients of each class; one for each inner fold
 GIVEAWAY = 0.98
@@ -59,13 +59,16 @@ def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
         if variable.static == static
         for _ in variable.channels
     ]
-    owners = table_owners(len(cohort.channels), len(cohort.facts))[: -len(PHASES)]
+    owners = table_owners(len(cohort.channels), len(cohort.facts), len(BASIC))[: -len(PHASES)]
     found = []
     for index, outcome in enumerate(cohort.outcomes):
         own = cohort.with_outcomes([index])
         own = own.subset(thinning(own, SAMPLE, 0)[0])
         tables, examples = zip(
-            *((table(hourly, own.step)[:, : len(owners)], hourly.example) for hourly in blocks(own)),
+            *(
+                (table(hourly, own.step, len(BASIC))[:, : len(owners)], hourly.example)
+                for hourly in blocks(own)
+            ),
             strict=True,
         )
         labels, ranks = (

@@ -102,7 +102,7 @@ class Earlier:
     def _pretrained(self, pretraining: Pretraining, cohort: Cohort, seed: int) -> Pretrained:
         if not pretraining.encoders:  # a baseline
             return pretraining.run(cohort, seed)
-        return carried_over(self.model, cohort, pretraining.severity)
+        return carried_over(self.model, cohort, pretraining.columns)
 
 
 def _suffices(cohort: Cohort, folds: int) -> bool:
