@@ -1,10 +1,16 @@
 import os
 import tarfile
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# Test networks are tiny, so compiling is nearly all their time, and this cuts it to a third.
+# XLA aborts on a flag that it does not know, hence the version.
+if version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

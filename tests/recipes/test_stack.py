@@ -47,7 +47,7 @@ def planted():
     ward = icucast.simulate(
         2000, outcomes=("mortality", "shock", "fever"), variables=24, useful=3, hours=HOURS
     )
-    cohort = icucast.prepare(ward.events, labels=ward.labels, hours=HOURS)
+    cohort = icucast.prepare(ward.events, labels=ward.labels, hours=HOURS, outcome=ward.labels.columns[1:])
     training = cohort.subset(cohort.examples.stay < 1000)
     method = quick("stack").changed({"trees": 0, "pretraining.encoders": 0, "pretraining.columns": "trends"})
     return (

@@ -2,8 +2,8 @@
 
 They bring what thousands of other patients taught to a readout that has a few labels of its own. Only their
 physiology and age points are counted, from recent values and not the first day's worst, and an item that was
-not measured scores 0, so they are inputs here and not the validated scores. SAPS II: Le Gall et al. 1993. APACHE II: Knaus et al. 1985. SOFA: Vincent et
-al. 1996. OASIS: Johnson et al. 2013.
+not measured scores 0, so they are inputs here and not the validated scores.
+SAPS II: Le Gall et al. 1993. APACHE II: Knaus et al. 1985. SOFA: Vincent et al. 1996. OASIS: Johnson et al. 2013.
 """
 
 from dataclasses import dataclass
