@@ -38,7 +38,7 @@ def small_tables():
 @cache
 def small_ward():
     ward = small_tables()
-    return icucast.prepare(ward.events, stays=ward.stays, labels=ward.labels, hours=HOURS)
+    return icucast.prepare(ward.events, stays=ward.stays, labels=ward.labels, hours=HOURS, outcome=("shock", "days"))
 
 
 def cohort_of(variables, events, examples):
