@@ -33,9 +33,7 @@ def rows_of(cohort, stay):
         variable, value = cohort.variables[events.variable[event]], float(str(events.value[event]))
         time = None if variable.static else float(events.time[event])
         value = variable.levels[int(value)] if variable.levels else value
-        rows.append(
-            {"stay_id": cohort.stays.id[stay], "time": time, "variable": variable.name, "value": value}
-        )
+        rows.append({"stay_id": cohort.stays.id[stay], "time": time, "variable": variable.name, "value": value})
     return rows
 
 
@@ -62,9 +60,7 @@ def send(port, bodies, count):
     with closing(HTTPConnection("127.0.0.1", port)) as connection:
         for number in range(count):
             began = perf_counter()
-            connection.request(
-                "POST", "/predict", bodies[number % len(bodies)], {"Content-Type": "application/json"}
-            )
+            connection.request("POST", "/predict", bodies[number % len(bodies)], {"Content-Type": "application/json"})
             answer = connection.getresponse()
             answer.read()
             found.append((answer.status, perf_counter() - began))
@@ -84,9 +80,7 @@ def requests(run, stays, count):
             memory, used = [process.memory_info().rss >> 20], sum(process.cpu_times()[:2])
             with ThreadPoolExecutor(CLIENTS) as pool:
                 for _ in range(ROUNDS):
-                    jobs = [
-                        pool.submit(send, port, bodies, count // ROUNDS // CLIENTS) for _ in range(CLIENTS)
-                    ]
+                    jobs = [pool.submit(send, port, bodies, count // ROUNDS // CLIENTS) for _ in range(CLIENTS)]
                     statuses.update(status for job in jobs for status, _ in job.result())
                     memory.append(process.memory_info().rss >> 20)
             rate, cpu = statuses.total() / (perf_counter() - began), sum(process.cpu_times()[:2]) - used

@@ -9,7 +9,7 @@ import numpy as np
 
 from icucast import stored
 from icucast.cohort.cohort import Cohort, Outcome, Variable
-from icucast.cohort.hourly import Hourly, blocks
+from icucast.cohort.hourly import Hourly, blocks, step_of
 from icucast.cohort.splits import independent_weights, patient_index
 from icucast.cohort.times import Times
 from icucast.errors import InputError
@@ -73,10 +73,9 @@ class Model:
         for index, outcome in enumerate(cohort.outcomes):
             held = ~np.isnan(fit.held_out[:, index] + labels[:, index])
             truth, weight = labels[held, index], (examples.weight if fit.weight is None else fit.weight)[held]
-            weight = (
-                independent_weights(truth, weight, patient[held], outcome.binary) if held.any() else weight
-            )
-            line = Calibration.fit(fit.held_out[held, index], truth, weight, outcome.binary)
+            weight = independent_weights(truth, weight, patient[held], outcome.binary) if held.any() else weight
+            hours = step_of(examples.time[held], cohort.step) * cohort.step
+            line = Calibration.fit(fit.held_out[held, index], truth, weight, outcome.binary, hours)
             calibrations.append(line.rescaled(float(mean[index]), float(spread[index])))
         times = Times.of(examples.time[examples.labelled], cohort.step)
         learned = (fit.predictor, tuple(calibrations), pretrained.curves + fit.curves, fit.forecast_weights)
@@ -106,16 +105,15 @@ class Model:
 
     def require_predictor(self) -> Predictor:
         if self.predictor is None:
-            raise InputError(
-                "This run was trained without labels, so it predicts nothing. Use it with `train --from`."
-            )
+            raise InputError("This run was trained without labels, so it predicts nothing. Use it with `train --from`.")
         return self.predictor
 
     def score_block(self, hourly: Hourly, memory: Memory | None = None) -> Predictions:
         score, epistemic, aleatoric = self.require_predictor().estimates(hourly, self.pretrained, memory)
         variance = np.where(np.isnan(aleatoric), epistemic, np.nan_to_num(epistemic) + aleatoric)
         found = Predictions.empty(*score.shape)
-        for index, line in enumerate(self.calibrations):
+        for index, calibration in enumerate(self.calibrations):
+            line = calibration.at((hourly.last + 1) * self.step)
             parts = (
                 *line(score[:, index], variance[:, index]),
                 line.slope**2 * epistemic[:, index],

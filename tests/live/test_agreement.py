@@ -14,7 +14,12 @@ from icucast.cli import app
 from icucast.cohort.every_hour import for_training
 from icucast.recipes.registry import METHODS
 
-EVERY_HOUR = ("stack", "boosting", "supervised")  # the others have one time, which compiles fewer lengths
+EVERY_HOUR = (
+    "stack",
+    "boosting",
+    "supervised",
+    "tp-amtl",
+)  # the others have one time, which compiles fewer lengths
 DESCRIPTORS = ("Age", "Gender", "Height", "ICUType")
 BRIEF = {"steps": 20, "pretraining.steps": 20}
 

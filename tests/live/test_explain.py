@@ -27,13 +27,9 @@ def untrained(name):
     method, model = quick(name), every_hour()
 
     def predictor(outcomes, seed):
-        return method.predictor(
-            method.network(model.pretrained.scaling.width, outcomes, jax.random.key(seed)), 0
-        )
+        return method.predictor(method.network(model.pretrained.scaling.width, outcomes, jax.random.key(seed)), 0)
 
-    found = (
-        SeparatePredictor((predictor(1, 0), predictor(1, 1))) if name.startswith("stl") else predictor(2, 0)
-    )
+    found = SeparatePredictor((predictor(1, 0), predictor(1, 1))) if name.startswith("stl") else predictor(2, 0)
     lines = (Calibration(True, 3.0, -1.0), Calibration(False, 2.0, 4.0))
     return replace(model, name=name, method=method, predictor=found, calibrations=lines)
 
@@ -44,9 +40,7 @@ def explained(model, events=None, **options):
 
 
 def totals(found):
-    return found.contributions.group_by("outcome", maintain_order=True).agg(pl.sum("contribution"))[
-        "contribution"
-    ]
+    return found.contributions.group_by("outcome", maintain_order=True).agg(pl.sum("contribution"))["contribution"]
 
 
 def on_the_score_scale(found):
@@ -101,13 +95,7 @@ def test_nothing_after_the_prediction_time_is_shown():
 
 
 def test_forecasts_are_in_the_variables_unit_and_track_the_stay():
-    by_level = (
-        small_tables()
-        .events.filter(variable="mean_bp")
-        .group_by("stay_id")
-        .agg(pl.mean("value"))
-        .sort("value")
-    )
+    by_level = small_tables().events.filter(variable="mean_bp").group_by("stay_id").agg(pl.mean("value")).sort("value")
     for place in (10, -10):
         stay, level = by_level.row(place)
         found = explained(every_hour(), small_tables().events.filter(stay_id=stay))
@@ -136,9 +124,7 @@ def test_the_page_works_offline_and_markup_stays_text(name, open_page, tmp_path)
     model, renamed = every_hour() if name == "stack" else untrained(name), {"lactate": f"{MARKUP}lactate"}
     variables = tuple(replace(one, name=renamed.get(one.name, one.name)) for one in model.variables)
     outcomes = (Outcome(f"{MARKUP}shock"), model.outcomes[1])
-    replace(model, outcomes=outcomes, pretrained=replace(model.pretrained, variables=variables)).save(
-        tmp_path
-    )
+    replace(model, outcomes=outcomes, pretrained=replace(model.pretrained, variables=variables)).save(tmp_path)
     events = some_events(1).with_columns(pl.col("variable").replace(renamed), stay_id=pl.lit(MARKUP))
     events.write_parquet(tmp_path / "events.parquet")
     given = [
@@ -157,9 +143,7 @@ def test_the_page_works_offline_and_markup_stays_text(name, open_page, tmp_path)
         page = open_page(tmp_path / "stay.html", width)
         text = page.inner_text("body")
         assert page.locator("img, script").count() == 0
-        assert all(
-            part in text for part in (f"Stay {MARKUP}", f"{MARKUP}shock", f"{MARKUP}lactate", "Hour by hour")
-        )
+        assert all(part in text for part in (f"Stay {MARKUP}", f"{MARKUP}shock", f"{MARKUP}lactate", "Hour by hour"))
         assert float(page.inner_text(".tile b").rstrip("%")) == pytest.approx(100 * risk, abs=0.5)
         assert ("borrows from" in text) == (name == "tp-amtl")
 

@@ -93,11 +93,12 @@ def test_an_earlier_time_ignores_the_later_events():
     assert follower.add(LACTATE, time=5.4) == every_hour().follow().add(early, time=5.4)
 
 
-def test_unusable_events_are_counted_and_change_no_risk():
+def test_unusable_events_are_counted_and_change_no_risk(caplog):
     follower = every_hour().follow()
     before = follower.add(one_stay())
     changes = ({"variable": "mood"}, {"value": "haemolysed"}, {"value": 735}, {"time": -1}, {"time": 99})
     assert follower.add([LACTATE | change for change in changes]) == before
+    assert "never saw them: mood" in caplog.text
     assert follower.ignored == {
         ("mood", "variable not in use"): 1,
         ("lactate", "text in a numeric variable"): 1,

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from live_stays import assert_agree, every_hour, one_time, some_events
+from scipy.special import expit
 from typer.testing import CliRunner
 from wards import HOURS, small_tables, small_ward
 
@@ -13,6 +14,7 @@ import icucast
 from icucast.cli import app
 from icucast.cohort.every_hour import for_training
 from icucast.cohort.times import Times
+from icucast.scoring.calibration import Calibration
 
 
 def events_until(**last):
@@ -52,6 +54,17 @@ def test_train_keeps_the_stays_that_ended_early():
     run = icucast.train(ward.events, method="logistic", folds=0, every_hour=True, **reading)
     assert run.model.times == Times(0, HOURS, ())
     assert run.fingerprints.recognise(small_ward()).labelled[:100].all()
+
+
+def test_calibration_follows_a_slope_that_changes_with_the_hour():
+    random, hours = np.random.default_rng(0), np.tile(np.arange(1.0, 49), 1000)
+    score = random.normal(-1, 1.5, len(hours))
+    labels = random.random(len(hours)) < expit((0.6 + hours / 60) * score + hours / 48)
+    line = Calibration.fit(score, labels, np.ones(len(hours)), True, hours)
+    for hour in (4, 24, 40):
+        assert (line.at(hour).slope, line.at(hour).intercept) == pytest.approx((0.6 + hour / 60, hour / 48), abs=0.08)
+    assert Calibration.fit(score, labels, np.ones(len(hours)), True, np.full(len(hours), 48.0)).drift == (0, 0)
+    assert every_hour().calibrations[0].drift != (0, 0)
 
 
 def test_without_a_time_each_model_takes_its_own(caplog):

@@ -63,10 +63,7 @@ def test_concurrent_requests_do_not_mix(client):
 
 def test_timestamps_count_from_the_start_or_else_the_first_event(client):
     start = datetime(2031, 5, 17, 8)
-    rows = [
-        row | {"time": row["time"] and (start + timedelta(hours=row["time"])).isoformat()}
-        for row in one_stay()
-    ]
+    rows = [row | {"time": row["time"] and (start + timedelta(hours=row["time"])).isoformat()} for row in one_stay()]
     stays = [{"stay_id": rows[0]["stay_id"], "start": start.isoformat()}]
     assert_agree(predicted(client, rows, stays=stays), predicted(client, one_stay()))
     assert_agree(predicted(client, rows[::-1]), icucast.predict(every_hour(), pl.DataFrame(rows)))
@@ -137,9 +134,7 @@ def test_bad_input_gets_422_naming_the_field_and_quoting_nothing(client, body, p
     ids=range(8),
 )
 def test_broken_json_is_the_callers_fault(client, body):
-    assert client.post(
-        "/predict", content=body, headers={"content-type": "application/json"}
-    ).status_code in (400, 422)
+    assert client.post("/predict", content=body, headers={"content-type": "application/json"}).status_code in (400, 422)
 
 
 def test_nothing_of_a_request_is_logged_even_when_it_fails(client, caplog, monkeypatch):

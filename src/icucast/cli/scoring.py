@@ -19,12 +19,8 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv or .parquet file.")],
     reading: dict[str, Any],
     every_hour: Annotated[bool, typer.Option("--every-hour", help="Give each stay's trajectory.")] = False,
-    variances: Annotated[
-        bool, typer.Option("--variances", help="Add the epistemic and aleatoric variances.")
-    ] = False,
-    meds: Annotated[
-        bool, typer.Option("--meds", help="Write Parquet in the MEDS prediction schema.")
-    ] = False,
+    variances: Annotated[bool, typer.Option("--variances", help="Add the epistemic and aleatoric variances.")] = False,
+    meds: Annotated[bool, typer.Option("--meds", help="Write Parquet in the MEDS prediction schema.")] = False,
 ) -> None:
     """Write a model's predictions for other stays."""
     from icucast.verbs.predict import predict
@@ -32,9 +28,7 @@ def predict(
     frame = predict(run, data, out, every_hour=every_hour, variances=variances, meds=meds, **reading)
     first, last = frame["time"].sort()[[0, -1]]
     hours = f"hour {first:g}" if first == last else f"hours {first:g} to {last:g}"
-    print(
-        f"Predictions: {len(frame):,}. Stays: {frame['stay_id'].n_unique():,}, at {hours}. Written to {out}"
-    )
+    print(f"Predictions: {len(frame):,}. Stays: {frame['stay_id'].n_unique():,}, at {hours}. Written to {out}")
 
 
 @app.command()

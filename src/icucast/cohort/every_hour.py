@@ -71,17 +71,13 @@ def to_the_end(cohort: Cohort, times: Times) -> Cohort:
     stay = cohort.latest().examples.stay
     reached = step_of(last_events(cohort, stay, np.inf), cohort.step) * cohort.step
     end = cohort.stays.end[stay]
-    return _at(
-        cohort, stay, np.minimum(np.where(np.isnan(end), reached, end), min(times.last, cohort.horizon))
-    )
+    return _at(cohort, stay, np.minimum(np.where(np.isnan(end), reached, end), min(times.last, cohort.horizon)))
 
 
 def last_events(cohort: Cohort, stay: np.ndarray, until: float) -> np.ndarray:
     """The time of each stay's last event up to `until` and its end; 0 where there is none."""
     events, found = cohort.events, np.zeros(len(stay))
-    bounds = zip(
-        events.offsets[stay], events.offsets[stay + 1], np.fmin(cohort.stays.end[stay], until), strict=True
-    )
+    bounds = zip(events.offsets[stay], events.offsets[stay + 1], np.fmin(cohort.stays.end[stay], until), strict=True)
     for place, (first, stop, limit) in enumerate(bounds):
         if count := events.time[first:stop].searchsorted(limit, "right"):
             found[place] = max(events.time[first + count - 1], 0)

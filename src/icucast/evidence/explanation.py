@@ -52,7 +52,8 @@ def _in_column_order(variables: tuple[Variable, ...]) -> list[Variable]:
 def _contributions(model: Model, hourly: Hourly) -> pl.DataFrame:
     found, rows = terms(model.require_predictor(), hourly, model.pretrained), []
     names = [variable.name for variable in _in_column_order(model.variables)]
-    for index, (outcome, line) in enumerate(zip(model.outcomes, model.calibrations, strict=True)):
+    for index, outcome in enumerate(model.outcomes):
+        line = model.calibrations[index].at(len(hourly.values) * model.step)
         rows.append((outcome.name, found.start, "baseline", line.linear(found.baseline[index])))
         for name, part in zip(names, found.columns[index], strict=True):
             rows.append((outcome.name, name, "variable", line.slope * part))
@@ -97,9 +98,7 @@ def _forecasts(model: Model, cohort: Cohort, hourly: Hourly) -> pl.DataFrame:
     trained, frames = np.ones(scaling.channels, bool), [pl.DataFrame(schema=FORECASTS)]
     if isinstance(model.predictor, FineTuned):
         features = replace(features, forecasters=(model.predictor.forecaster,))
-        trained = (
-            model.predictor.weights * scaling.channels > SCARCELY_TRAINED * model.predictor.weights.sum()
-        )
+        trained = model.predictor.weights * scaling.channels > SCARCELY_TRAINED * model.predictor.weights.sum()
     if not features.forecasters or not (made := features.forecasts(features.states(hourly)[:, 0])).size:
         return frames[0]
     levels = made.reshape(len(made), 2, len(HORIZONS), -1)[:, 0]

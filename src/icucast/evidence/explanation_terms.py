@@ -57,10 +57,7 @@ def _exact(predictor: StackPredictor | ClassicalPredictor, hourly: Hourly, featu
     ]
     count = len(features.terms)
     return np.stack(
-        [
-            np.append(np.bincount(features.owner[: len(part) - 1], part[:-1], count), part[-1])
-            for part in parts
-        ]
+        [np.append(np.bincount(features.owner[: len(part) - 1], part[:-1], count), part[-1]) for part in parts]
     )
 
 
@@ -77,9 +74,7 @@ def _integrated(
     length, channels, found = np.full(POINTS, hours, np.int32), pretrained.scaling.channels, []
     for outcome in range(outcomes):
         part, place = (
-            (predictor.parts[outcome], 0)
-            if isinstance(predictor, SeparatePredictor)
-            else (predictor, outcome)
+            (predictor.parts[outcome], 0) if isinstance(predictor, SeparatePredictor) else (predictor, outcome)
         )
         network = part.sampler if hasattr(part, "sampler") else part.network  # type: ignore[attr-defined]
         gradients = apply(_gradients, network, path, length, np.array(place))[:hours]

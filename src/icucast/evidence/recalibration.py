@@ -38,7 +38,10 @@ def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tupl
         )
         found[outcome.name] = {name: after[name] for name in after if name not in ("auroc", "auprc")}
         slope, intercept = line.slope * earlier.slope, line.slope * earlier.intercept + line.intercept
-        lines[outcome.name] = replace(line, slope=float(slope), intercept=float(intercept))
+        drift = (line.slope * earlier.drift[0], line.slope * earlier.drift[1])
+        lines[outcome.name] = replace(
+            line, slope=float(slope), intercept=float(intercept), drift=drift, middle=earlier.middle
+        )
     times = Times.of(cohort.examples.time, cohort.step)
     return replace(model, calibrations=tuple(lines.values()), times=times), found
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
+import numpy as np
+
 from icucast import limits
 from icucast.cohort.coding import Coder
 from icucast.cohort.hourly import step_of
@@ -20,22 +22,19 @@ from icucast.training.batches import padded_hours
 
 def warm_up(model: Model, coder: Coder) -> None:
     """Compile for every length that a stay can be padded to. Stays are scored one by one, so that is all."""
-    first, last = (int(step_of(time, model.step)) for time in (model.times.first, model.times.last))
+    first, last = step_of(np.array([model.times.first, model.times.last]), model.step)
     for hours in {padded_hours(steps) for steps in range(first, last + 2)}:
         LiveStay(model, coder).risks(hours * model.step)
 
 
 def answer(model: Model, coder: Coder, request: schema.Request) -> schema.Answer:
-    stays = {
-        name: LiveStay(model, coder, start).with_rows(rows)
-        for name, (start, rows) in _by_stay(request).items()
-    }
+    stays = {name: LiveStay(model, coder, start).with_rows(rows) for name, (start, rows) in _by_stay(request).items()}
     with _about("events"):
         found = {int(place) for stay in stays.values() for place in set(stay.events.variable)}
         coder.check_coverage(found, {name for stay in stays.values() for name in stay.unknown()})
     result: schema.Answer = {
         "predictions": [
-            {"stay_id": name, "time": time, "outcome": outcome} | risk._asdict()
+            schema.Prediction(stay_id=name, outcome=outcome, **risk._asdict())  # type: ignore[typeddict-item]
             for name, stay in stays.items()
             for time in stay.times(request.get("time"))
             for outcome, risk in stay.risks(time).items()
@@ -85,9 +84,7 @@ def _by_stay(request: schema.Request) -> dict[str, tuple[datetime | None, dict[i
         events.setdefault(names[event["stay_id"]], {})[number] = event
     if not 0 < len(events) <= limits.REQUEST_STAYS:
         raise FieldError(("events",), f"Give those of 1 to {limits.REQUEST_STAYS} stays.")
-    return {
-        name: (starts.get(name) or _first_timestamp(events[name]), events[name]) for name in sorted(events)
-    }
+    return {name: (starts.get(name) or _first_timestamp(events[name]), events[name]) for name in sorted(events)}
 
 
 def _first_timestamp(events: dict[int, Any]) -> datetime | None:

@@ -1,5 +1,6 @@
 """Following one stay as its events arrive."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,9 +22,10 @@ class Follower:
     def __init__(self, model: Model, start: Any = None) -> None:
         """`start`, the time of admission, lets times be given as timestamps."""
         self._stay = LiveStay(model, Coder(model.variables), read_start(start))
-        self._memory = Memory()
+        # A model of fixed times looks past the new event, and then one pass beats redoing hour after hour.
+        self._memory = None if model.times.only and model.method.abilities.causal else Memory()
         self._id: str | None = None
-        self._stay.risks(0, self._memory)  # a method that cannot follow says so now, and the others compile
+        self.risks()  # a method that cannot follow says so now, and the others compile
 
     def add(self, events: Any, time: Any = None) -> dict[str, Risk]:
         """Take new measurements, late ones too, and return `risks(time)`."""
@@ -54,11 +56,11 @@ class Follower:
                 problem = f"It is missing, among {listing(row)}. For a static fact give None."
                 raise FieldError(("events", number, "time"), problem)
             if "stay_id" in row and (own := own or as_id(row["stay_id"])) != as_id(row["stay_id"]):
-                raise FieldError(
-                    ("events", number, "stay_id"), "It is another stay's. Follow each by itself."
-                )
+                raise FieldError(("events", number, "stay_id"), "It is another stay's. Follow each by itself.")
         stay = self._stay.with_rows(rows, correcting)
         risks = stay.risks(stay.times(time)[-1], self._memory)
+        if unknown := stay.unknown() - self._stay.unknown():
+            logging.getLogger("icucast").warning("Ignored, as the model never saw them: %s.", listing(sorted(unknown)))
         self._stay, self._id = stay, own
         return risks
 

@@ -72,9 +72,7 @@ def hours_since(start: datetime | None, time: Any) -> float | None:
 
 def elapsed(start: datetime, time: datetime) -> timedelta:
     if (start.tzinfo is None) != (time.tzinfo is None):
-        raise InputError(
-            "Some timestamps of this stay have an offset from UTC and some none. Give all alike."
-        )
+        raise InputError("Some timestamps of this stay have an offset from UTC and some none. Give all alike.")
     return time - start
 
 
@@ -95,11 +93,11 @@ def read_time(time: Any, day_ends: bool = True) -> float | datetime | None:
         # As text a zone becomes an offset. Two times of one zone would be subtracted by the wall clock.
         time = time.isoformat() if isinstance(time, date) else time / _HOUR
     time = _cell(time)
-    if time is None or (isinstance(time, str) and is_missing(time)):
-        return None
     try:
         if isinstance(time, str) and _DAY.match(text := time.strip()):
             return datetime.fromisoformat(text) + timedelta(days=day_ends and len(text) == 10)
+        if time is None or (isinstance(time, str) and is_missing(time)):
+            return None
         if not isinstance(time, bool) and math.isfinite(hours := float(time)):
             return hours
     except (ValueError, OverflowError):

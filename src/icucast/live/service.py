@@ -50,9 +50,7 @@ def _application(model: Model, has_token: bool) -> FastAPI:
         docs_url=None,  # both pages would fetch their scripts from the internet
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        responses={
-            status: {"model": schema.Refusal, "description": why} for status, why in _REFUSALS.items()
-        },
+        responses={status: {"model": schema.Refusal, "description": why} for status, why in _REFUSALS.items()},
         exception_handlers={RequestValidationError: _invalid, FieldError: _invalid},
     )
     declared = [Depends(HTTPBearer(auto_error=False))] * has_token  # for the schema; `Guard` checks it

@@ -114,9 +114,7 @@ class LiveStay:
             if route.variable < 0 or (variable := self.model.variables[route.variable]).levels:
                 continue
             if FATES[route.fate] == OTHER_UNIT:
-                problem = (
-                    f"It cannot be converted to {variable.unit}, the unit of {variable.name}. Give that."
-                )
+                problem = f"It cannot be converted to {variable.unit}, the unit of {variable.name}. Give that."
                 raise FieldError(("events", number, "unit"), problem)
             if variable.unit is None and convert(unit, units.setdefault(route.variable, unit)) != (1.0, 0.0):
                 problem = f"{variable.name} had no unit in training, and now has two. Keep to one."

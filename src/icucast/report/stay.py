@@ -36,9 +36,7 @@ def stay_page(model: Model, found: Explanation) -> str:
     timed = found.measurements.drop_nulls("time")
     strength = (
         found.contributions.filter(kind="variable")
-        .select(
-            "term", share=pl.col("contribution").abs() / pl.col("contribution").abs().sum().over("outcome")
-        )
+        .select("term", share=pl.col("contribution").abs() / pl.col("contribution").abs().sum().over("outcome"))
         .group_by("term", maintain_order=True)
         .max()
         .sort("share", descending=True, maintain_order=True)
@@ -76,9 +74,7 @@ def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> di
     parts = found.contributions.filter(outcome=outcome.name).sort(
         pl.col("contribution").abs(), descending=True, maintain_order=True
     )
-    own, shared = (
-        parts.filter(kind=kind).select("term", "contribution").rows() for kind in ("variable", "remainder")
-    )
+    own, shared = (parts.filter(kind=kind).select("term", "contribution").rows() for kind in ("variable", "remainder"))
     start, baseline = parts.filter(kind="baseline").select("term", "contribution").row(0)
 
     def amount(part: float) -> str:
@@ -108,14 +104,10 @@ def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> di
         "moved": total - baseline,
         "raising": [name for name, part in notable if part > 0][:3],
         "lowering": [name for name, part in notable if part < 0][:3],
-        "bars": bars(
-            rows, Axis("log-odds" if outcome.binary else outcome.name), headings=("", "Effect", "Last value")
-        ),
+        "bars": bars(rows, Axis("log-odds" if outcome.binary else outcome.name), headings=("", "Effect", "Last value")),
         "all": [(name, amount(part), latest.get(name, "not recorded")) for name, part in own] if rest else [],
         "trajectory": None if found.trajectory is None else _trajectory(outcome, found.trajectory, form),
-        **found.predictions.filter(outcome=outcome.name)
-        .select("prediction", "low", "high")
-        .row(0, named=True),
+        **found.predictions.filter(outcome=outcome.name).select("prediction", "low", "high").row(0, named=True),
     }
 
 
@@ -144,12 +136,10 @@ def _measured(name: str, found: Explanation, now: float) -> Panel:
         ahead = made.filter(pl.col("made_at") == pl.col("made_at").max())
         middle = (pl.col("start") + pl.col("end")) / 2
         series += [
-            Line(
-                ahead.select("start", "end").to_numpy().ravel(), ahead["value"].to_numpy().repeat(2), colour=0
-            ),
+            Line(ahead.select("start", "end").to_numpy().ravel(), ahead["value"].to_numpy().repeat(2), colour=0),
             Line(nearest.select(middle).to_series(), nearest["value"], style="thin", colour=0),
         ]
-    last = max(now, found.forecasts["end"].max() or 0)  # type: ignore[type-var]
+    last = found.forecasts["end"].to_numpy().max(initial=now)
     unit = own["unit"][0]
     return Panel(f"{name} ({unit})" if unit else name, lines(series, _hours(last), height=100, rules=[now]))
 
@@ -157,7 +147,7 @@ def _measured(name: str, found: Explanation, now: float) -> Panel:
 def _transfer(tables: TransferTables) -> list[Panel]:
     """Figures 4 and 5 of the TP-AMTL paper: an outcome's uncertainty beside what it sends and receives."""
     names = tables.uncertainty["outcome"].unique(maintain_order=True).to_list()
-    hours = _hours(tables.uncertainty["hour"].max(), HOURS)  # type: ignore[arg-type]
+    hours = _hours(tables.uncertainty["hour"][-1], HOURS)
     panels = []
     for name in names:
         own = tables.uncertainty.filter(outcome=name)

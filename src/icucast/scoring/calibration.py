@@ -1,7 +1,7 @@
-"""From a method's score to a risk or a value: linear in the score, so that ranks are kept."""
+"""From a method's score to a risk or a value: at each hour linear in the score, so that ranks are kept."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -10,6 +10,7 @@ from icucast.stored import stored
 
 Z_90 = 1.6448536269514722
 SLOPE_DOUBT = 0.25  # the prior's standard deviation about a slope of 1, which steadies a fit on few labels
+DRIFT_DOUBT = 0.25  # likewise about no change, for each standard deviation of the log time
 
 
 @stored
@@ -20,15 +21,24 @@ class Calibration:
     intercept: float = 0.0
     below: float = 0.0  # a numeric outcome's 5th and 95th percentile of held-out errors
     above: float = 0.0
+    drift: tuple[float, float] = (0.0, 0.0)  # of the slope and the intercept, by `_log_time` past `middle`
+    middle: float = 0.0
 
     @classmethod
-    def fit(cls, score: np.ndarray, labels: np.ndarray, weight: np.ndarray, binary: bool) -> Self:
-        """From held-out scores. `weight` adds up to the number of independent labels."""
+    def fit(cls, score: np.ndarray, labels: np.ndarray, weight: np.ndarray, binary: bool, hours: Any = 0.0) -> Self:
+        """From held-out scores. `weight` adds up to the number of independent labels.
+
+        Where `hours` vary the line drifts with them: one model of all hours is too bold early, and shy late.
+        """
         if not len(score):
             return cls(binary, below=np.nan, above=np.nan)
         centre = np.average(score, weights=weight)
-        design = np.column_stack([score - centre, np.ones(len(score))])
-        expected, firmness = np.array([1.0, centre]), np.array([SLOPE_DOUBT**-2, 0.25])
+        time = np.broadcast_to(_log_time(hours), score.shape)
+        middle, spread = np.average(time, weights=weight), max(time.std(), 0.1)
+        late = (time - middle) / spread * (np.ptp(time) > 0)
+        design = np.column_stack([score - centre, np.ones(len(score)), (score - centre) * late, late])
+        expected = np.array([1.0, centre, 0, 0])
+        firmness = np.array([SLOPE_DOUBT**-2, 0.25, DRIFT_DOUBT**-2, DRIFT_DOUBT**-2])
         line = expected.copy()
         for _ in range(50):
             fitted = expit(design @ line) if binary else design @ line
@@ -39,11 +49,12 @@ class Calibration:
             if np.abs(move).max() < 1e-9:
                 break
         slope = max(line[0], 0.01)  # a score that tells nothing gives a flat risk, never a reversed one
-        fit = cls(binary, float(slope), float(line[1] - slope * centre))
+        drift = (float(line[2] / spread), float((line[3] - line[2] * centre) / spread))
+        fit = cls(binary, float(slope), float(line[1] - slope * centre), drift=drift, middle=float(middle))
         if binary:
             return fit
         tail = max(0.05 - 0.95 / weight.sum(), 0)  # the conformal allowance for few held-out errors
-        errors = labels - fit.linear(score)
+        errors = labels - fit.at(hours).linear(score)
         below, above = np.quantile(errors, [tail, 1 - tail], weights=weight, method="inverted_cdf")
         return replace(fit, below=float(below), above=float(above))
 
@@ -55,7 +66,15 @@ class Calibration:
             mean + self.intercept * spread,
             self.below * spread,
             self.above * spread,
+            (self.drift[0] * spread, self.drift[1] * spread),
+            self.middle,
         )
+
+    def at(self, hours: Any) -> Self:
+        """The line at an hour since admission or, with arrays for its slope and intercept, at each of many."""
+        late = _log_time(hours) - self.middle
+        slope = np.maximum(self.slope + self.drift[0] * late, self.slope / 10)
+        return replace(self, slope=slope, intercept=self.intercept + self.drift[1] * late, drift=(0.0, 0.0))
 
     def linear(self, score: np.ndarray) -> np.ndarray:
         """The logit of the risk, or the value."""
@@ -68,3 +87,8 @@ class Calibration:
             return middle, middle + min(self.below, 0), middle + max(self.above, 0)
         reach = Z_90 * self.slope * np.sqrt(variance)
         return expit(middle), expit(middle - reach), expit(middle + reach)
+
+
+def _log_time(hours: Any) -> Any:
+    """Nearly linear over the first day, so that the first hour does not weigh as much as the rest."""
+    return np.log1p(hours / 24)

@@ -75,8 +75,8 @@ def cohort_to_score(model: Model, data: Any, reading: dict[str, Any], every_hour
     if not asked and not has_own_times(found):
         if longer := (last_events(found, found.latest().examples.stay, np.inf) > times.last).sum():
             found.audit.notes.append(
-                f"{longer:,} of the stays have events after hour {times.last:g}, the model's last. Those events "
-                "are not used."
+                f"{longer:,} of the stays have events after hour {times.last:g}, the model's last. "
+                "Those events are not used."
             )
         found = to_the_end(found, times) if every_hour else current(found, times)
     going = found.subset(~(found.stays.end[found.examples.stay] < found.examples.time))

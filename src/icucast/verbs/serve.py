@@ -45,9 +45,7 @@ def listening(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
         )
     except OSError as error:
-        raise InputError(
-            f"Cannot listen at {host}:{port}: {error.strerror}. Change --host or --port."
-        ) from None
+        raise InputError(f"Cannot listen at {host}:{port}: {error.strerror}. Change --host or --port.") from None
     # asyncio sets this only on sockets that it opened. Without it each answer waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
