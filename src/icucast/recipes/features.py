@@ -15,7 +15,7 @@ from icucast.networks.forecaster import HORIZONS, DenseForecaster, Forecaster
 from icucast.networks.layers import Carry
 from icucast.recipes.memory import Memory
 from icucast.recipes.severity import Severity
-from icucast.recipes.summaries import BASIC, SUMMARIES, recent, table, table_owners
+from icucast.recipes.summaries import BASIC, SUMMARIES, table, table_owners
 from icucast.stored import stored
 from icucast.training.batches import apply, apply_to_stays
 from icucast.workers import each
@@ -23,10 +23,9 @@ from icucast.workers import each
 # Which columns there are besides the encoders': each choice adds to the one before it.
 Extent = Literal["basic", "trends", "severity"]
 SAMPLE = 2000  # examples that the columns' scales are taken from
-RECENT = 12  # steps
 TIME = "hours since admission"
 SEVERITY = "severity scores"
-POOLED = "all variables together"  # the encoders' states
+POOLED = "all variables together"  # the mean of the encoders' states over the stay
 
 
 class Columns(NamedTuple):
@@ -70,7 +69,7 @@ class Features:
         if forecasters:
             dense = isinstance(forecasters[0], DenseForecaster)
             owner += [*range(scaling.channels)] * 2 * len(HORIZONS) * dense
-            owner += [len(terms)] * 3 * sum(one.encoder.width for one in forecasters)
+            owner += [len(terms)] * (1 if dense else 2) * sum(one.encoder.width for one in forecasters)
             terms.append(POOLED)
         raw = cls(
             scaling, forecasters, kinds, scores, tuple(terms), np.array(owner), ranks, *np.float32([[0], [1]])
@@ -83,10 +82,10 @@ class Features:
         parts = [np.nan_to_num(self.ranks(summaries))]
         if self.forecasters:
             states = self.states(hourly, memory)
-            now, totals = (hourly.last, hourly.series), running(np.add, states)
-            hours = hourly.last[:, None].astype(np.float32) + 1
-            parts += [self.forecasts(states[now]), states[now], totals[now] / hours]
-            parts.append(recent(totals, hourly, RECENT) / np.minimum(hours, RECENT))
+            now = (hourly.last, hourly.series)
+            forecasts = self.forecasts(states[now])
+            parts.append(forecasts if forecasts.shape[1] else states[now])
+            parts.append(running(np.add, states)[now] / (hourly.last[:, None].astype(np.float32) + 1))
         return Columns(summaries, (np.concatenate(parts, axis=1) - self.centre) / self.spread)
 
     def of(self, cohort: Cohort) -> Columns:
