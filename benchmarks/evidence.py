@@ -70,9 +70,7 @@ def cost(data, labels, method):
     cohort = icucast.prepare(data)
     cohort = splits.with_budget(cohort, labels, 0) if labels else cohort
     folds, strongest = Folds(cohort, splits.folds(cohort, 5, 0), 0), strongest_variables(cohort)
-    contenders = [
-        Contender(name, METHODS[name].method) for name in dict.fromkeys((method, "logistic", "boosting"))
-    ]
+    contenders = [Contender(name, METHODS[name].method) for name in dict.fromkeys((method, "logistic", "boosting"))]
 
     def timed(title, work):
         wall, cpu = time.perf_counter(), time.process_time()

@@ -42,7 +42,8 @@ def test_the_command_gives_the_figures_of_predict(run, away, tmp_path):
     arguments = [run, tmp_path / "events.csv", "--labels", tmp_path / "labels.csv", "--out", tmp_path / "out"]
     result = CliRunner().invoke(app, ["evaluate", *map(str, arguments)], catch_exceptions=False)
     found = json.loads((tmp_path / "out" / "metrics.json").read_text())
-    shock, days = icucast.predict(run, away.events).partition_by("outcome")
+    predicted = icucast.predict(run, away.events)
+    shock, days = predicted.filter(outcome="shock"), predicted.filter(outcome="days")
     expected = sklearn.roc_auc_score(away.labels["shock"], shock["prediction"])
     assert found["outcomes"]["shock"]["auroc"]["value"] == pytest.approx(expected)
     assert f"{expected:.3f}" in result.output
@@ -76,17 +77,14 @@ def test_a_shift_is_named_and_a_recalibrated_copy_mends_it(run, away, tmp_path, 
         value = pl.col("value") + 15 * (pl.col("variable") == "mean_bp")
         return ward.events.with_columns(value).filter(pl.col("variable") != "platelets")
 
-    result = icucast.evaluate(
-        run, moved(away), tmp_path / "out", labels=away.labels, recalibrate=tmp_path / "copy"
-    )
+    result = icucast.evaluate(run, moved(away), tmp_path / "out", labels=away.labels, recalibrate=tmp_path / "copy")
     assert {row["variable"] for row in result.metrics["shift"] if row["large"]} == {"mean_bp", "platelets"}
     assert "Risks run too low" in result.summary
     assert "recalibrated copy" in open_page(tmp_path / "out" / "report.html", 360).inner_text("body")
 
     third = simulated(800, 2)
     before, after = (
-        icucast.evaluate(model, moved(third), labels=third.labels).metrics
-        for model in (run, tmp_path / "copy")
+        icucast.evaluate(model, moved(third), labels=third.labels).metrics for model in (run, tmp_path / "copy")
     )
     for name, key in (("shock", "calibration_intercept"), ("days", "bias")):
         old, new = (found["outcomes"][name][key]["value"] for found in (before, after))
@@ -108,7 +106,7 @@ def test_one_class_and_one_outcome_give_a_report_without_a_ranking(run, away, tm
 def test_mistakes_are_refused_and_leave_nothing(run, away, tmp_path):
     out, few = tmp_path / "out", away.labels.head(5)
     for message, options in (
-        ("no labels for shock, days", {"out": out}),
+        ("no labels for days, shock", {"out": out}),
         ("would replace the run", {"out": run, "labels": few, "overwrite": True}),
         ("folders of their own", {"out": out, "recalibrate": out / "copy", "labels": few}),
         ("needs at least", {"out": out, "recalibrate": tmp_path / "copy", "labels": few}),
@@ -128,9 +126,7 @@ def test_an_every_hour_model_is_judged_at_every_hour(home, away, tmp_path, open_
     found = icucast.evaluate(run, away.events, labels=away.labels).metrics["outcomes"]["shock"]
     risks = icucast.predict(run, away.events, every_hour=True).filter(time=8)["prediction"]
     assert found["examples"] == 8 * 800
-    assert found["by_hour"][-1]["auroc"]["value"] == pytest.approx(
-        sklearn.roc_auc_score(away.labels["shock"], risks)
-    )
+    assert found["by_hour"][-1]["auroc"]["value"] == pytest.approx(sklearn.roc_auc_score(away.labels["shock"], risks))
     assert np.diff([row["caught"]["value"] for row in found["alerts"]]).max() <= 0
 
     seen = icucast.evaluate(run, home.events, labels=home.labels.tail(100), hours=8).metrics["overlap"]

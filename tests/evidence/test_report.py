@@ -67,13 +67,10 @@ def test_the_figures_are_those_of_the_held_out_predictions():
     [validated], _ = Folds(cohort, fold, 0).run([Contender("logistic", METHODS["logistic"].method)])
     truth, risks = cohort.examples.labels[:, 0], validated.predictions.prediction[:, 0]
     by_fold = [
-        sklearn.roc_auc_score(truth[own], risks[own], sample_weight=weight[own])
-        for own in (fold == 0, fold == 1)
+        sklearn.roc_auc_score(truth[own], risks[own], sample_weight=weight[own]) for own in (fold == 0, fold == 1)
     ]
     assert found["auroc"]["value"] == pytest.approx(np.mean(by_fold))
-    assert found["brier"]["value"] == pytest.approx(
-        sklearn.brier_score_loss(truth, risks, sample_weight=weight)
-    )
+    assert found["brier"]["value"] == pytest.approx(sklearn.brier_score_loss(truth, risks, sample_weight=weight))
     assert list(found["baselines"]) == ["boosting"]
 
 
@@ -124,8 +121,18 @@ def test_runs_without_folds_or_labels_say_what_is_not_known(tmp_path):
 
 
 def test_an_outcome_inside_the_input_window_is_called_recognition(tmp_path):
-    cohort = wards.small_ward().with_outcomes([0])
+    cohort = icucast.prepare(wards.small_ward(), outcome="shock")
     cohort = replace(cohort, outcomes=(replace(cohort.outcomes[0], recognition=True),))
     run = icucast.train(cohort, tmp_path / "run", method="logistic", folds=0)
     assert "Recognising shock" in page_text(run)
     assert "recognition, not prediction" in run.summary
+
+
+def test_what_a_scarce_outcome_borrowed_is_drawn(tmp_path):
+    ward = icucast.simulate(1200, variables=4, useful=2, hours=wards.HOURS)
+    labels = ward.labels.with_columns(mortality=pl.when(pl.int_range(1200) < 100).then("mortality"))
+    settings = {"pretraining.encoders": 0, "trees": 0}
+    run = icucast.train(ward.events, tmp_path / "run", labels=labels, hours=wards.HOURS, folds=0, settings=settings)
+    [_, to_shock], [to_mortality, _] = run.metrics["transfer"]["weights"]
+    assert to_shock == 0 < to_mortality
+    assert "Transfer between outcomes" in page_text(run)

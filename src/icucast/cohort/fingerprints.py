@@ -172,9 +172,7 @@ def _bits_per_value(cohort: Cohort) -> np.ndarray:
     """For each variable, -log2 of the chance that two of its values are equal."""
     every = max(len(cohort.events.value) // 500_000, 1)
     variable, value = cohort.events.variable[::every], cohort.events.value[::every]
-    distinct, counts = np.unique(
-        (variable.astype(np.int64) << 32) + value.view(np.uint32), return_counts=True
-    )
+    distinct, counts = np.unique((variable.astype(np.int64) << 32) + value.view(np.uint32), return_counts=True)
     total, pairs = (np.bincount(distinct >> 32, counts**power, len(cohort.variables)) for power in (1.0, 2.0))
     return np.log2(np.maximum(total**2, 1) / np.maximum(pairs, 1))
 

@@ -19,9 +19,7 @@ def ranking_curves(scored: Scored) -> dict[str, np.ndarray]:
     curves = []
     for number in np.unique(scored.fold):
         own = scored.fold == number
-        weights = metrics.by_rank(
-            scored.labels[own], metrics.ranks(scored.prediction[own]), scored.weight[own]
-        )
+        weights = metrics.by_rank(scored.labels[own], metrics.ranks(scored.prediction[own]), scored.weight[own])
         found, mistaken = (np.append(0, part.cumsum()) for part in weights)
         if found[-1] and mistaken[-1]:
             reached = np.searchsorted(found / found[-1], np.maximum(GRID - 1e-9, 1e-12))
@@ -82,9 +80,7 @@ def calibration_groups(scored: Scored) -> list[dict[str, Any]]:
 def agreement(scored: Scored) -> dict[str, Any]:
     """The mean prediction beside the mean label."""
     observed = (
-        scored.share(scored.labels == 1)
-        if scored.binary
-        else estimate(scored.mean(scored.labels), scored.patients())
+        scored.share(scored.labels == 1) if scored.binary else estimate(scored.mean(scored.labels), scored.patients())
     )
     return {"predicted": float(scored.mean(scored.prediction)[0]), "observed": observed}
 

@@ -56,9 +56,7 @@ def transfer(model: Model, cohort: Cohort) -> dict[str, Any] | None:
 
 def _curve(model: Model, curve: Curve) -> dict[str, Any]:
     kept = np.unique(np.linspace(0, len(curve.steps) - 1, MOST_POINTS).round().astype(int))
-    records = {
-        name: curve.records[name][kept].astype(float).round(5) for name in RECORDS if name in curve.records
-    }
+    records = {name: curve.records[name][kept].astype(float).round(5) for name in RECORDS if name in curve.records}
     found = {"stage": curve.stage, "steps": curve.steps[kept], "kept": curve.steps[curve.chosen], **records}
     if "weights" in curve.records:
         names, members = _timed(model)

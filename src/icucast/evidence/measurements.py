@@ -38,9 +38,7 @@ def profile(metrics: dict[str, Any]) -> dict[str, Any] | None:
         return metrics["reference"]
     kept = ("patients", "events", "auroc", "mae")
     outcomes = {name: {key: one.get(key) for key in kept} for name, one in metrics["outcomes"].items()}
-    return {part: metrics["cohort"][part] for part in ("characteristics", "measurements")} | {
-        "outcomes": outcomes
-    }
+    return {part: metrics["cohort"][part] for part in ("characteristics", "measurements")} | {"outcomes": outcomes}
 
 
 def shift(before: dict[str, Any], now: dict[str, Any]) -> list[dict[str, Any]]:
@@ -52,15 +50,12 @@ def shift(before: dict[str, Any], now: dict[str, Any]) -> list[dict[str, Any]]:
         if key not in earlier:
             continue
         means, spreads, shares, stays = (
-            np.array([earlier[key][name], later[name]], float)
-            for name in ("mean", "spread", "measured", "stays")
+            np.array([earlier[key][name], later[name]], float) for name in ("mean", "spread", "measured", "stays")
         )
         pooled = max(np.sqrt((spreads**2).mean()), 1e-3 * np.abs(means).max(), 1e-12)
         changes = np.append(np.diff(means) / pooled, np.diff(shares))
         errors = np.sqrt([(1 / np.maximum(stays * shares, 1)).sum(), (0.25 / stays).sum()])
-        size = np.nan_to_num(
-            np.abs(changes) / np.maximum(3 * errors, [LARGE_SHIFT, LARGE_CHANGE_IN_MEASURING])
-        ).max()
+        size = np.nan_to_num(np.abs(changes) / np.maximum(3 * errors, [LARGE_SHIFT, LARGE_CHANGE_IN_MEASURING])).max()
         row = {"variable": key[0], "level": key[1], "difference": changes[0], "measured": changes[1]}
         found.append((size, row | {"large": bool(size >= 1), "before": earlier[key], "now": later}))
     return [row for _, row in sorted(found, key=lambda pair: -pair[0])]
@@ -69,9 +64,7 @@ def shift(before: dict[str, Any], now: dict[str, Any]) -> list[dict[str, Any]]:
 def _rows(cohort: dict[str, Any]) -> dict[tuple[str, str | None, bool], dict[str, Any]]:
     people, timed = cohort["characteristics"], cohort["measurements"]
     everyone = {"stays": people["columns"][0]["stays"]}
-    static = {
-        (row["variable"], row["level"], True): row | row["cells"][0] | everyone for row in people["rows"]
-    }
+    static = {(row["variable"], row["level"], True): row | row["cells"][0] | everyone for row in people["rows"]}
     rows = static | {(row["variable"], None, False): row | {"stays": timed["stays"]} for row in timed["rows"]}
     kept = ("unit", "stays", "measured", "quartiles", "mean", "spread")
     return {key: {name: row[name] for name in kept if name in row} for key, row in rows.items()}

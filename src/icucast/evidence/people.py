@@ -30,9 +30,7 @@ def facts(cohort: Cohort, patient: np.ndarray) -> list[Fact]:
     static = np.flatnonzero(events.time == -np.inf)
     stay, owner = np.searchsorted(events.offsets, static, "right") - 1, events.variable[static]
     chosen = [(index, variable) for index, variable in enumerate(cohort.variables) if variable.static]
-    for index, variable in sorted(chosen, key=lambda pair: pair[1].concept not in ("age", "sex"))[
-        :MOST_FACTS
-    ]:
+    for index, variable in sorted(chosen, key=lambda pair: pair[1].concept not in ("age", "sex"))[:MOST_FACTS]:
         by_stay = np.full(len(cohort.stays.id), np.nan)
         by_stay[stay[owner == index]] = events.value[static[owner == index]]
         values = by_stay[cohort.examples.stay]
@@ -63,9 +61,7 @@ def characteristics(cohort: Cohort) -> dict[str, Any]:
         else:
             cells = {None: [described(values[own], patient[own]) for own in columns.values()]}
         for level, own_cells in cells.items():
-            rows.append(
-                row | {"level": level, "cells": [a | b for a, b in zip(own_cells, measured, strict=True)]}
-            )
+            rows.append(row | {"level": level, "cells": [a | b for a, b in zip(own_cells, measured, strict=True)]})
     return {
         "columns": [{"name": name, "stays": int(own.sum())} for name, own in columns.items()],
         "rows": rows,
@@ -78,17 +74,11 @@ def _shares(
     """Each level's share of each column. The first column does not wait for the others to be large enough."""
     counts = np.column_stack([patients_in(group[own], patient[own], len(groups)) for own in columns])
     present = np.flatnonzero(counts[:, 0])
-    shown = np.column_stack(
-        [publishable(counts[present, :1]), *[publishable(counts[present])] * len(columns[1:])]
-    )
+    shown = np.column_stack([publishable(counts[present, :1]), *[publishable(counts[present])] * len(columns[1:])])
     found: dict[str | None, list[dict[str, Any]]] = {}
     for place, allowed in zip(present, shown, strict=True):
-        shares = np.where(
-            allowed, [(group[own] == place).sum() / max(own.sum(), 1) for own in columns], np.nan
-        )
-        found[groups[place]] = [
-            {"mean": share, "spread": (share * (1 - share)) ** 0.5} for share in shares.tolist()
-        ]
+        shares = np.where(allowed, [(group[own] == place).sum() / max(own.sum(), 1) for own in columns], np.nan)
+        found[groups[place]] = [{"mean": share, "spread": (share * (1 - share)) ** 0.5} for share in shares.tolist()]
     return found or {None: [described(np.zeros(0), np.zeros(0))] * len(columns)}
 
 
@@ -119,9 +109,7 @@ def _bands(variable: Variable, values: np.ndarray) -> tuple[list[str], np.ndarra
     thirds = sorted({float(f"{edge:.3g}") for edge in np.quantile(known, [1 / 3, 2 / 3])})
     edges = AGE_BANDS if variable.concept == "age" and np.median(known) >= 18 else thirds
     between = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
-    return [f"under {edges[0]:g}", *between, f"{edges[-1]:g} or more"], np.searchsorted(
-        edges, values, "right"
-    )
+    return [f"under {edges[0]:g}", *between, f"{edges[-1]:g} or more"], np.searchsorted(edges, values, "right")
 
 
 def _merged(names: list[str], group: np.ndarray, patient: np.ndarray) -> tuple[list[str], np.ndarray]:

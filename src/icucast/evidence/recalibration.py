@@ -31,12 +31,9 @@ def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tupl
         for number in np.unique(scored.fold):
             own = scored.fold == number
             held_out[own] = _line(scored.where(~own))(_score(scored)[own], np.zeros(1))[0]
-        after, line, earlier = (
-            figures(replace(scored, prediction=held_out)),
-            _line(scored),
-            lines[outcome.name],
-        )
+        after = figures(replace(scored, prediction=held_out))
         found[outcome.name] = {name: after[name] for name in after if name not in ("auroc", "auprc")}
+        line, earlier = _line(scored), lines[outcome.name]
         slope, intercept = line.slope * earlier.slope, line.slope * earlier.intercept + line.intercept
         drift = (line.slope * earlier.drift[0], line.slope * earlier.drift[1])
         lines[outcome.name] = replace(

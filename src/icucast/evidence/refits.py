@@ -35,9 +35,7 @@ class _Refit(NamedTuple):
 def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
     """For each outcome, its `learning_curve` and, for `stack` with encoders, `pretraining`."""
     stack = method if isinstance(method, Stack) else Stack(Logistic().pretraining)
-    plans = [_Refit(True, share) for share in SHARES] + [_Refit(False, 1.0)] * bool(
-        stack.pretraining.encoders
-    )
+    plans = [_Refit(True, share) for share in SHARES] + [_Refit(False, 1.0)] * bool(stack.pretraining.encoders)
     pretraining = {True: stack.pretraining, False: replace(stack.pretraining, encoders=0)}
     limited = with_budget(folds.cohort, MOST_PATIENTS, folds.seed)
     limited, limited_fold = limited.subset(limited.examples.labelled), folds.fold[limited.examples.labelled]

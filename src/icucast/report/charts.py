@@ -80,14 +80,10 @@ def heat(
     shades = np.clip(np.nan_to_num(cells) / most, -1, 1).round(2)
     every = -(-len(columns) // MOST_HEADINGS)
     table = [(name, list(zip(*own, strict=True))) for name, *own in zip(rows, cells, shades, strict=True)]
-    return render(
-        "charts/heat.html", table=table, columns=columns, every=every, corner=corner, form=form, most=most
-    )
+    return render("charts/heat.html", table=table, columns=columns, every=every, corner=corner, form=form, most=most)
 
 
-def _rows(
-    kind: str, rows: Sequence[Row], axis: Axis, headings: Sequence[str], reference: float | None
-) -> Markup:
+def _rows(kind: str, rows: Sequence[Row], axis: Axis, headings: Sequence[str], reference: float | None) -> Markup:
     axis = axis.around(reference, *(row[1:4] for row in rows), most=4)
     if len(axis.ticks) > 4:  # a narrow column has room for few
         start = int(np.argmin(np.abs(axis.ticks))) % 2
@@ -105,7 +101,7 @@ def _drawn(line: Line, place: int, x: Axis, y: Axis) -> dict[str, Any]:
     )
     low, high = (np.full(up.shape, 100.0), up) if line.style == "area" else (low, high)
     inside = (np.abs(across - 50) <= 50) & (np.abs(up - 50) <= 50)
-    dotted = line.style in ("dots", "marked")
+    dotted = line.style in ("dots", "marked") or across.size == 1
     outlines = (
         _path(np.append(across[run], across[run][::-1]), np.append(low[run], high[run][::-1])) + "Z"
         for run in _unbroken(across + low + high)

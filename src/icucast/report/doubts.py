@@ -71,9 +71,7 @@ def general_doubts(found: Found) -> list[str]:
     """Those that concern every outcome."""
     doubts, overlap = [], found.get("overlap")
     if found["kind"] == "training" and found["outcomes"] and not found["design"]["folds"]:
-        doubts.append(
-            "The model was not cross-validated. Test it with `icucast evaluate`, or train with --folds 5."
-        )
+        doubts.append("The model was not cross-validated. Test it on other patients with icucast evaluate.")
     if overlap and not overlap["checked"]:
         doubts.append(
             "Overlap with the training patients could not be checked, because the run came without its "

@@ -35,21 +35,15 @@ def gains(outcome: Found) -> Markup:
 
 def roc(outcome: Found) -> Markup:
     chance = Line([0, 1], [0, 1], "Chance", style="dashed", colour=GREY)
-    models = [
-        line._replace(x=np.append(0, GRID), y=np.append(0, line.y)) for line in _models(outcome, "roc", GRID)
-    ]
-    return lines(
-        [*models, chance], replace(SHARE, label="False positive rate"), replace(SHARE, label="Sensitivity")
-    )
+    models = [line._replace(x=np.append(0, GRID), y=np.append(0, line.y)) for line in _models(outcome, "roc", GRID)]
+    return lines([*models, chance], replace(SHARE, label="False positive rate"), replace(SHARE, label="Sensitivity"))
 
 
 def precision_recall(outcome: Found) -> Markup:
     chance = Line([0, 1], [outcome["observed"]["value"]] * 2, "Chance", style="dashed", colour=GREY)
     models = _models(outcome, "precision_recall", GRID)
     up = SHARE if max(np.max(line.y) for line in models) > 0.5 else Axis(low=0, form=_fine_percent)
-    return lines(
-        [*models, chance], replace(SHARE, label="Sensitivity"), replace(up, label="Positive predictive value")
-    )
+    return lines([*models, chance], replace(SHARE, label="Sensitivity"), replace(up, label="Positive predictive value"))
 
 
 def calibration(outcome: Found) -> Markup:
@@ -69,8 +63,7 @@ def calibration(outcome: Found) -> Markup:
 def decision(outcome: Found) -> Markup:
     curves, most = outcome["curves"], 100 * outcome["observed"]["value"]
     models = [
-        line._replace(y=100 * np.asarray(line.y))
-        for line in _models(outcome, "net_benefit", curves["thresholds"])
+        line._replace(y=100 * np.asarray(line.y)) for line in _models(outcome, "net_benefit", curves["thresholds"])
     ]
     everyone = Line(
         curves["thresholds"], 100 * curves["net_benefit_of_all"], "Alert on all", style="dashed", colour=GREY
@@ -105,9 +98,7 @@ def by_hour(outcome: Found) -> Markup:
 def calibration_by_hour(outcome: Found) -> Markup:
     bands = outcome["by_hour"]
     hours = [band["middle"] for band in bands]
-    observed = _estimates(hours, [band["observed"] for band in bands], "Observed")._replace(
-        style="dots", colour=7
-    )
+    observed = _estimates(hours, [band["observed"] for band in bands], "Observed")._replace(style="dots", colour=7)
     predicted = Line(hours, [band["predicted"] for band in bands], "Predicted", colour=0)
     up = Axis("Share of positive hours", low=0, form=_fine_percent) if outcome["binary"] else Axis("Mean")
     return lines([predicted, observed], Axis("Hours since admission", low=0), up)
@@ -119,9 +110,7 @@ def subgroups(outcome: Found) -> Markup:
     rows = []
     for group in [outcome, *outcome["subgroups"]]:
         overall, figure = group is outcome, group.get(headline.key)
-        means = (
-            (form(group["observed"]["value"]), form(group["predicted"])) if "observed" in group else ("", "")
-        )
+        means = (form(group["observed"]["value"]), form(group["predicted"])) if "observed" in group else ("", "")
         texts = (stacked(figure, headline.form), count(group["patients"]), *means)
         name = "All" if overall else f"{group['variable']}: {group['group']}"
         rows.append(Row(name, *_ends(figure), texts, 7 if overall else 0, overall))
@@ -136,9 +125,7 @@ def selection(outcome: Found, folds: int) -> Markup:
     rows = []
     for one in chosen["heaviest"]:
         texts = [percent(one["weight"])] + ([f"{one['folds_leading']} of {folds}"] if folds else [])
-        rows.append(
-            Row(one["variable"], one["weight"], one.get("least", np.nan), one.get("most", np.nan), texts)
-        )
+        rows.append(Row(one["variable"], one["weight"], one.get("least", np.nan), one.get("most", np.nan), texts))
     headings = ("Variable", "Weight", f"Folds in top {chosen['leading']}")
     return bars(rows, Axis(low=0, form=percent), headings=headings)
 
@@ -147,21 +134,21 @@ def overview(outcomes: dict[str, Found], doubts: dict[str, list[str]]) -> Markup
     """A row for each outcome. Only AUROCs share the axis."""
     keys = list(dict.fromkeys(one.key for outcome in outcomes.values() for one in comparisons(outcome)))
     rows = []
-    for name, outcome in outcomes.items():
+    for place, (name, outcome) in enumerate(outcomes.items(), 1):
+        link = Markup('<a href="#outcome-{}">{}</a>').format(place, name)
         headline, results = Headline.of(outcome), {one.key: one.result for one in comparisons(outcome)}
         figure = Markup("{}{}").format(
             "" if outcome["binary"] else "error ", stacked(outcome[headline.key], headline.form)
         )
         standing = [results.get(key, "") for key in keys]
-        rows.append(
-            Row(name, *_ends(outcome.get("auroc")), (figure, *standing, str(len(doubts[name]) or "none")))
-        )
+        rows.append(Row(link, *_ends(outcome.get("auroc")), (figure, *standing, str(len(doubts[name]) or "none"))))
     titles = {
         "logistic": "Against regression",
         "boosting": "Against trees",
         "pretraining": "With pretraining",
     }
-    headings = ("Outcome", "AUROC", *(titles[key] for key in keys), "Cautions")
+    title = "AUROC" if any(outcome["binary"] for outcome in outcomes.values()) else ""
+    headings = ("Outcome", title, *(titles[key] for key in keys), "Cautions")
     return dots(rows, Axis(high=1), headings=headings, reference=0.5)
 
 

@@ -21,9 +21,7 @@ def stacked(figure: Any, form: wording.Format = wording.fixed) -> Markup:
     """A figure, with its interval in smaller type."""
     if not figure or not wording.known(figure["value"]):
         return Markup("<small>not estimable</small>")
-    return Markup('{} <small class="span">{}</small>').format(
-        form(figure["value"]), wording.span(figure, form)
-    )
+    return Markup('{} <small class="span">{}</small>').format(form(figure["value"]), wording.span(figure, form))
 
 
 @cache

@@ -108,9 +108,7 @@ def weights_over_time(curve: Found) -> Markup:
 
 
 def transfer(weights: np.ndarray, outcomes: Found) -> Markup:
-    return heat(
-        weights, list(outcomes), list(outcomes), corner="From \N{DOWNWARDS ARROW}  to \N{RIGHTWARDS ARROW}"
-    )
+    return heat(weights, list(outcomes), list(outcomes), corner="From \N{DOWNWARDS ARROW}  to \N{RIGHTWARDS ARROW}")
 
 
 def _named(variable: str, unit: str | None) -> str:

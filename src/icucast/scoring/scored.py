@@ -49,9 +49,7 @@ class Scored:
         return cls(labels, prediction, weight, patient, fold, example, Resampling.of(patient, fold), binary)
 
     @classmethod
-    def of_outcome(
-        cls, cohort: Cohort, outcome: int, prediction: np.ndarray, fold: np.ndarray | None = None
-    ) -> Self:
+    def of_outcome(cls, cohort: Cohort, outcome: int, prediction: np.ndarray, fold: np.ndarray | None = None) -> Self:
         """From a cohort's [example, outcome] predictions."""
         labels, weight = cohort.examples.labels[:, outcome], cohort.examples.weight
         patient, binary = patient_index(cohort)[1], cohort.outcomes[outcome].binary
@@ -147,10 +145,7 @@ class Scored:
             mass = sum(part / part.sum() for part in exact) / 2
             rank = ((np.cumsum(mass) - mass) * (MOST_RANKS - 1)).astype(np.int64)[rank]
         drawn = [
-            self.resampling.totals(self.weight * own, rank, rank.max() + 1)
-            for own in (self.labels, 1 - self.labels)
+            self.resampling.totals(self.weight * own, rank, rank.max() + 1) for own in (self.labels, 1 - self.labels)
         ]
-        found = [
-            (metric(*drawn), metric(*exact)) for metric in (metrics.concordance, metrics.average_precision)
-        ]
+        found = [(metric(*drawn), metric(*exact)) for metric in (metrics.concordance, metrics.average_precision)]
         return [draws - draws[0] + value for draws, value in found]

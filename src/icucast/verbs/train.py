@@ -73,9 +73,7 @@ def train(
     strongest = strongest_variables(cohort)
     refuse_giveaways(strongest, [allow] if isinstance(allow, str) else allow)
 
-    fold = (
-        splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
-    )
+    fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)
     contenders = [chosen, *_baselines(chosen, runner.fold)]
     validated, model = runner.run(contenders, final=True)
