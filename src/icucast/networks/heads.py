@@ -1,7 +1,6 @@
 """From an encoder's states to outcomes, and the loss on labels."""
 
 from abc import abstractmethod
-from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -16,9 +15,7 @@ Scores = Float[Array, "hour stay outcome"]  # a logit, or the standardised value
 
 
 class OutcomeNetwork(eqx.Module):
-    """Scores each outcome at each hour. Unless `causal`, only the score at a stay's last hour is valid."""
-
-    causal: ClassVar[bool] = True
+    """Scores each outcome at each hour. If its method is not causal, only a stay's last score is valid."""
 
     @abstractmethod
     def __call__(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Scores:

@@ -113,9 +113,12 @@ class Neural(Checkpointed):
     def network(self, inputs: int, outcomes: int, key: jax.Array) -> OutcomeNetwork:
         """An untrained one."""
 
+    def learner(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> Learner:
+        return begin(self.network, pretrained.scaling.width, outcomes, key)
+
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
         key = jax.random.key(seed)
-        learner = begin(self.network, pretrained.scaling.width, len(cohort.outcomes), key)
+        learner = self.learner(pretrained, len(cohort.outcomes), key)
         split = self.split(cohort, pretrained.scaling, seed)
         network, curve = self.trained(learner, split, key)
         return self.finished(network, cohort, pretrained, split, seed)._replace(curves=(curve,))

@@ -12,7 +12,7 @@ from icucast.errors import InputError
 from icucast.networks.layers import LSTM
 from icucast.networks.transfer import Reach, TransferNetwork
 from icucast.recipes.memory import Memory
-from icucast.recipes.method import Abilities, Estimates, Fit, Predictor
+from icucast.recipes.method import Abilities, Estimates, Predictor
 from icucast.recipes.multitask import PAPER, MultiTask, longest_series
 from icucast.recipes.online_transfer import online_samples
 from icucast.recipes.pretraining import Pretrained
@@ -20,6 +20,7 @@ from icucast.recipes.sampling import SampledPredictor, Sampler
 from icucast.recipes.settings import setting
 from icucast.stored import stored
 from icucast.training.batches import CHUNK, padded_hours
+from icucast.training.loop import Learner
 from icucast.training.rounds import begin
 
 NODES = 16 * 384  # outcomes times padded steps; one stay has the square of this many transfer weights
@@ -93,10 +94,6 @@ class TpAmtl(MultiTask):
             Sampler(network, self.jitter(self.aleatoric, self.epistemic), self.samples, seed)
         )
 
-    def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
-        key = jax.random.key(seed)
+    def learner(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> Learner:
         encoder = pretrained.forecasters[0].encoder if self.pretraining.encoders else None
-        learner = begin(self.network, pretrained.scaling.width, len(cohort.outcomes), key, encoder)
-        split = self.split(cohort, pretrained.scaling, seed)
-        network, curve = self.trained(learner, split, key)
-        return self.finished(network, cohort, pretrained, split, seed)._replace(curves=(curve,))
+        return begin(self.network, pretrained.scaling.width, outcomes, key, encoder)
