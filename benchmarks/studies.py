@@ -48,9 +48,7 @@ def write_inputs(cohort, scaling, folder):
         loss, gradient = jax.value_and_grad(lambda it: it.losses(inputs, length, None).mean())(network)
         encoder = network.encoder
         weights = {"entry": encoder.entry.weight, "bias": encoder.entry.bias, "recurrent": encoder.recurrent}
-        np.savez(
-            folder / "check.npz", inputs=inputs, length=length, readout=network.readout.weight, **weights
-        )
+        np.savez(folder / "check.npz", inputs=inputs, length=length, readout=network.readout.weight, **weights)
         return [float(loss), float(np.linalg.norm(gradient.encoder.recurrent))]
 
 
@@ -98,9 +96,7 @@ def pytorch(folder, models, steps, processes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cohort", type=Path)
-    parser.add_argument(
-        "--models", type=int, nargs="+", default=[10], help="folds first, then learning rates"
-    )
+    parser.add_argument("--models", type=int, nargs="+", default=[10], help="folds first, then learning rates")
     parser.add_argument("--steps", type=int, default=5000)
     parser.add_argument("--peer-models", type=int, help="run this many in PyTorch, and extrapolate from them")
     options = parser.parse_args()
@@ -117,9 +113,7 @@ def main():
             # Its fastest model stands for all, so that its warm-up counts for nothing.
             seconds = min(min(report["seconds"]) for report in reports) / processes
             each_model, loss = min(each_model, seconds), reports[0]["losses"][0]
-            print(
-                f"PyTorch, {processes} at once, {len(sample)} run: {seconds:.2f} s a model, loss {loss:.4f}"
-            )
+            print(f"PyTorch, {processes} at once, {len(sample)} run: {seconds:.2f} s a model, loss {loss:.4f}")
         print(f"Both give the loss {check[0]:.5f} and the gradient norm {check[1]:.5f} on one batch.")
         for count in options.models:
             seconds, losses = ours(cohort, scaling, folder, grid[:count], options.steps)

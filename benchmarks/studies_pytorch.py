@@ -40,9 +40,7 @@ class Forecaster(torch.nn.Module):
         ahead = hour - hour[::STRIDE, None]
         covers = torch.stack([(first <= ahead) & (ahead <= last) for first, last in HORIZONS], dim=1)
         self.register_buffer("covers", covers.float().flatten(0, 1))
-        self.register_buffer(
-            "ends", hour[::STRIDE, None, None] + torch.tensor([last for _, last in HORIZONS])[:, None]
-        )
+        self.register_buffer("ends", hour[::STRIDE, None, None] + torch.tensor([last for _, last in HORIZONS])[:, None])
 
     def forward(self, inputs, length, hidden):
         hours, stays, channels = len(self.ends), len(length), self.channels
@@ -53,14 +51,10 @@ class Forecaster(torch.nn.Module):
         if hidden:
             shown = (torch.rand(stays, channels, device=DEVICE) >= hidden).float().repeat(1, 3)
             inputs = inputs * functional.pad(shown, (0, inputs.shape[2] - 3 * channels), value=1)
-        forecasts = self.readout(self.encoder(inputs)[0][::STRIDE]).view(
-            hours, stays, 2, len(HORIZONS), channels
-        )
+        forecasts = self.readout(self.encoder(inputs)[0][::STRIDE]).view(hours, stays, 2, len(HORIZONS), channels)
         mean, chance = forecasts.permute(2, 0, 3, 1, 4)
         value_error = (seen * (mean - total / count.clamp(min=1)) ** 2).sum((0, 1, 2))
-        measured_error = complete * functional.binary_cross_entropy_with_logits(
-            chance, seen, reduction="none"
-        )
+        measured_error = complete * functional.binary_cross_entropy_with_logits(chance, seen, reduction="none")
         floor = 0.02 * hours * stays * len(HORIZONS)
         losses = value_error / (seen.sum((0, 1, 2)) + floor)
         return (losses + 0.5 * measured_error.sum((0, 1, 2)) / (complete.sum() + floor)).mean()
@@ -68,9 +62,7 @@ class Forecaster(torch.nn.Module):
 
 def trained(given, folder, fold, rate, steps):
     """The mean loss of the last round."""
-    inputs, length = (
-        torch.tensor(np.load(folder / f"{fold}.npz")[name]).to(DEVICE) for name in ("inputs", "length")
-    )
+    inputs, length = (torch.tensor(np.load(folder / f"{fold}.npz")[name]).to(DEVICE) for name in ("inputs", "length"))
     count, network = int((length > 0).sum()), Forecaster(given).to(DEVICE)
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimiser, losses = torch.optim.AdamW(weights, rate, weight_decay=0.01, fused=True), []

@@ -67,9 +67,7 @@ def test_a_row_is_what_fitting_that_fold_by_hand_gives(first):
         "auprc",
     ]
     assert float(shock["auroc"]) == pytest.approx(roc_auc_score(labels[:, 0], prediction[:, 0]), abs=1e-6)
-    assert float(shock["auprc"]) == pytest.approx(
-        average_precision_score(labels[:, 0], prediction[:, 0]), abs=1e-6
-    )
+    assert float(shock["auprc"]) == pytest.approx(average_precision_score(labels[:, 0], prediction[:, 0]), abs=1e-6)
     assert float(days["mae"]) == pytest.approx(np.abs(labels - prediction)[:, 1].mean(), abs=1e-5)
     assert (days["auroc"], shock["labels"]) == ("", "60")
 
@@ -88,15 +86,9 @@ def test_tables_hold_the_means_and_paired_differences_of_the_rows(first):
         for name in ("boosting", "logistic")
     )
     assert cell["low"] < cell["value"] == pytest.approx(boosting, abs=1e-5)
-    assert (
-        cell["difference"]["high"]
-        > cell["difference"]["value"]
-        == pytest.approx(boosting - logistic, abs=1e-5)
-    )
+    assert cell["difference"]["high"] > cell["difference"]["value"] == pytest.approx(boosting - logistic, abs=1e-5)
     page = (first.folder / "report.html").read_text()
-    assert all(
-        text in page for text in (f"{boosting:.3f}", "Label efficiency", "Paired differences from logistic")
-    )
+    assert all(text in page for text in (f"{boosting:.3f}", "Label efficiency", "Paired differences from logistic"))
 
 
 @pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
@@ -182,9 +174,7 @@ def test_tuning_gives_each_method_equal_trials_and_replays(tmp_path, monkeypatch
     study = icucast.compare(small_ward(), tmp_path, **tuning)
     assert study.ran == 2 + 2 * 2 * (2 * 3 + 1)
     assert all(row["labels"] == 90 and "trees" not in row["tuned"] for row in study.rows)
-    assert all(
-        float(row["tuned"].removeprefix("c=")) <= 1 for row in study.rows if row["method"] == "logistic"
-    )
+    assert all(float(row["tuned"].removeprefix("c=")) <= 1 for row in study.rows if row["method"] == "logistic")
     again = icucast.compare(small_ward(), tmp_path, **tuning)
     assert (again.ran, again.rows) == (0, study.rows)
 
@@ -233,7 +223,5 @@ def test_the_command_gives_the_same_in_processes_without_polars_or_lightgbm(firs
         [sys.executable, "-m", "icucast", *command.split()], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert results(tmp_path / "study") == [
-        row for row in results(first.folder) if row["method"] == "logistic"
-    ]
+    assert results(tmp_path / "study") == [row for row in results(first.folder) if row["method"] == "logistic"]
     assert f"{first.tables[0]['cells'][0]['value']:.3f}" in done.stdout

@@ -69,9 +69,7 @@ def test_losing_a_dask_worker_changes_nothing(undisturbed, tmp_path):
 
     local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
     with ExitStack() as stack:
-        started(
-            stack, tmp_path, "dask", "scheduler", *local, "--port", 0, "--scheduler-file", "scheduler.json"
-        )
+        started(stack, tmp_path, "dask", "scheduler", *local, "--port", 0, "--scheduler-file", "scheduler.json")
         client = stack.enter_context(distributed.Client(scheduler_file=tmp_path / "scheduler.json"))
         address, alone = (
             client.scheduler.address,
@@ -87,7 +85,6 @@ def test_losing_a_dask_worker_changes_nothing(undisturbed, tmp_path):
         assert not study.result().failures
         assert len(client.nthreads()) == 1
         assert not any(
-            "icucast" in str(names)
-            for names in client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+            "icucast" in str(names) for names in client.run(lambda dask_worker: list(dask_worker.plugins)).values()
         )
     assert (out / "results.csv").read_text() == undisturbed

@@ -77,9 +77,7 @@ def test_unknown_labels_count_as_positive_only_in_the_papers_accounting():
     labels = ward.examples.labels.copy()
     labels[:10] = np.nan
     relabelled = Accounting("paper", unknown_positive=("shock",)).relabelled(ward.with_labels(labels))
-    assert (relabelled.examples.labels[:10, 0] == 1).all() and np.isnan(
-        relabelled.examples.labels[:10, 1]
-    ).all()
+    assert (relabelled.examples.labels[:10, 0] == 1).all() and np.isnan(relabelled.examples.labels[:10, 1]).all()
     assert np.isnan(Accounting().relabelled(ward.with_labels(labels)).examples.labels[:10]).all()
 
 

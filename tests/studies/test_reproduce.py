@@ -17,7 +17,7 @@ from icucast.studies.named import Named, _best_recorded, study_names
 from icucast.studies.plan import AVERAGE
 
 slow = pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
-TINY = {"workers": 1, "seeds": 1, "folds": 1, "steps": 2}
+TINY = {"workers": 1, "seeds": 1, "steps": 2}
 
 
 @pytest.mark.parametrize("name", study_names())
@@ -69,9 +69,7 @@ def test_the_best_recorded_stays_are_kept():
 
 def test_a_cohort_made_by_other_rules_is_refused():
     ward = replace(small_ward(), outcomes=(Outcome("mortality"), Outcome("days", binary=False)))
-    with pytest.raises(
-        InputError, match=r"lacks the outcome low_blood.*not hour 24.*--tasks physionet-organs"
-    ):
+    with pytest.raises(InputError, match=r"lacks the outcome low_blood.*not hour 24.*--tasks physionet-organs"):
         icucast.reproduce("autoselect-physionet", ward)
 
 
@@ -80,7 +78,7 @@ def test_a_cohort_made_by_other_rules_is_refused():
     [
         ({"tables": "7"}, "no table 7"),
         ({"methods": "stack"}, "no method stack"),
-        ({"folds": 11}, "has 10"),
+        ({"folds": 2}, "from 3"),
         ({"accounting": "mine"}, "ours, paper, both"),
     ],
 )
@@ -104,7 +102,7 @@ def test_tp_amtls_studies_run_on_simulated_mimic(name, outcomes, mimic):
     *cells, average = study.tables[0]["cells"]
     assert average["value"] == pytest.approx(np.mean([cell["value"] for cell in cells]))
     assert {
-        "Reduced: 1 of the study's 5 seeds.",
+        "Reduced: 1 in place of 5 seeds.",
         "Reduced: at most 2 steps in each stage of training.",
     } <= set(study.notes)
 
@@ -114,7 +112,7 @@ def test_autoselects_study_runs_on_simulated_mimic(mimic):
     settings = {"pretraining.width": QUICK["width"]}
     methods = "pretrain-all,autoselect guided by mortality"
     study = icucast.reproduce(
-        "autoselect-mimic", mimic, methods=methods, budgets="100", settings=settings, **TINY
+        "autoselect-mimic", mimic, methods=methods, budgets="100", folds=3, settings=settings, **TINY
     )
     assert not study.failures and len(study.tables) == 5
     assert {(row["method"], row["outcome"]) for row in study.rows if "guided" in row["method"]} == {
@@ -126,9 +124,7 @@ def test_tp_amtls_physionet_cohort_is_the_papers(real_data):
     """Its counts: 554, 111, 874 and 1,068 positives in set A, of which the last 800 records are tested."""
     named, folder = Named("tp-amtl-physionet"), real_data("physionet2012")
     cohort = named.fitted_to(icucast.prepare(folder, **named.content["reading"]), ["mortality"])
-    paper, ours = (
-        np.nansum(one.relabelled(cohort).examples.labels, axis=0) for one in named.accountings(None)
-    )
+    paper, ours = (np.nansum(one.relabelled(cohort).examples.labels, axis=0) for one in named.accountings(None))
     assert (paper.tolist(), ours.tolist()) == ([554, 111, 874, 1068], [554, 51, 874, 1068])
     cut = named.repeats(None, None)[0][0][0]
     records = sorted(int(path.stem) for path in (folder / "set-a").glob("*.txt"))

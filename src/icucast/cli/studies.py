@@ -24,9 +24,7 @@ Set = Annotated[
     list[str] | None,
     _option("[METHOD:]NAME=VALUE", "Change a setting of all methods, or of one. Repeatable.", "--set"),
 ]
-Allow = Annotated[
-    list[str] | None, _option("NAME", "Keep this variable though it predicts a label almost perfectly.")
-]
+Allow = Annotated[list[str] | None, _option("NAME", "Keep this variable though it predicts a label almost perfectly.")]
 Workers = Annotated[int | None, _option("N", "Processes on this machine.  [default: one to a core]")]
 Cluster = Annotated[str | None, _option("ADDRESS", "Run the jobs on this Dask scheduler's workers.")]
 _BUDGETS = "Numbers of labelled patients, percentages or all, such as 100,10%,all."
@@ -74,10 +72,8 @@ def reproduce(
     methods: Annotated[str, _option("A,B", "Only these rows.")] = "",
     budgets: Annotated[str, _option("LIST", f"In place of the paper's. {_BUDGETS}")] = "",
     accounting: Annotated[str | None, _option("ours|paper|both", "How labels are counted.")] = None,
-    defaults: Annotated[
-        bool, typer.Option("--defaults", help="Use icucast's settings, not the paper's.")
-    ] = False,
-    folds: Annotated[int | None, _option("N", "Test only the first N folds.")] = None,
+    defaults: Annotated[bool, typer.Option("--defaults", help="Use icucast's settings, not the paper's.")] = False,
+    folds: Annotated[int | None, _option("N", "In place of the study's number of folds.")] = None,
     seeds: Annotated[int | None, _option("N", "In place of the study's number of seeds.")] = None,
     steps: Annotated[int | None, _option("N", "The most steps in each stage of training.")] = None,
     trials: Trials = 0,

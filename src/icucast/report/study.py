@@ -47,9 +47,7 @@ def _curves(table: dict[str, Any]) -> dict[str, Markup]:
     """By outcome, where there are several budgets."""
     methods, charts = list(dict.fromkeys(cell["method"] for cell in table["cells"])), {}
     for outcome in table["outcomes"]:
-        cells = sorted(
-            (cell for cell in table["cells"] if cell["outcome"] == outcome), key=lambda cell: cell["labels"]
-        )
+        cells = sorted((cell for cell in table["cells"] if cell["outcome"] == outcome), key=lambda cell: cell["labels"])
         if len(labels := {cell["budget"]: cell["labels"] for cell in cells}) < 2:
             continue
         series = []
@@ -58,12 +56,8 @@ def _curves(table: dict[str, Any]) -> dict[str, Markup]:
                 x, y, low, high = np.array(
                     [[cell[key] for key in ("labels", "value", "low", "high")] for cell in own]
                 ).T
-                aside = 1.03 ** (
-                    (place - len(methods) / 2) * min(4 / len(methods), 1)
-                )  # keeps whiskers apart
-                series.append(
-                    Line(x * aside, y, method, low, high, "marked", place if place < COLOURS else GREY)
-                )
+                aside = 1.03 ** ((place - len(methods) / 2) * min(4 / len(methods), 1))  # keeps whiskers apart
+                series.append(Line(x * aside, y, method, low, high, "marked", place if place < COLOURS else GREY))
         across = Axis("labelled patients", form=count, ticks=tuple(labels.values()), log=True)
         charts[outcome] = lines(series, across, Axis(_NAMES[table["metric"]]))
     return charts

@@ -33,8 +33,7 @@ class Cluster(Executor):
             self._client = distributed.Client(address, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(
-                f"No Dask scheduler answers at {address} ({error}). "
-                "Give the address that `dask scheduler` prints."
+                f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints."
             ) from error
         self._client.register_plugin(_Held(cohort), name=self._name)
 

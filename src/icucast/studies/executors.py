@@ -35,11 +35,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        return (
-            cls(str(error), True)
-            if isinstance(error, InputError)
-            else cls(f"{type(error).__name__}: {error}")
-        )
+        return cls(str(error), True) if isinstance(error, InputError) else cls(f"{type(error).__name__}: {error}")
 
 
 Finished = Callable[[int, Any], None]  # takes a task's place and its result or `Failure`, from any thread
@@ -82,13 +78,9 @@ class Local(Executor):
     def __init__(self, cohort: Cohort, workers: int | None = None) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self.cohort, self._workers = cohort, list[_Worker]()
-        self.room = device_memory() / _job_bytes(
-            cohort
-        )  # how many jobs the accelerator holds, if there is one
+        self.room = device_memory() / _job_bytes(cohort)  # how many jobs the accelerator holds, if there is one
         self.on_cpu = np.isinf(self.room)
-        self.most = workers or (
-            cores() if self.on_cpu else int(max(min(self.room / GOOD_GROUP, cores() / 2), 1))
-        )
+        self.most = workers or (cores() if self.on_cpu else int(max(min(self.room / GOOD_GROUP, cores() / 2), 1)))
 
     def run(self, tasks: Sequence[Task], finished: Finished) -> None:
         batches = self._batches(tasks)
@@ -120,9 +112,7 @@ class Local(Executor):
         kinds: dict[Hashable, list[int]] = defaultdict(list)
         for place, task in enumerate(tasks):
             kinds[task.kind].append(place)
-        parts = [
-            part for places in kinds.values() for part in np.array_split(places, -(-len(places) // size))
-        ]
+        parts = [part for places in kinds.values() for part in np.array_split(places, -(-len(places) // size))]
         return [{place: tasks[place].work for place in part.tolist()} for part in parts]
 
 
@@ -153,9 +143,7 @@ class _Worker:
         messages: list[Any] = [batch]
         if self._process is None:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the process)
-            self._process = Popen(
-                self._command, stdin=PIPE, stdout=PIPE, stderr=self._log, env=self._environment
-            )
+            self._process = Popen(self._command, stdin=PIPE, stdout=PIPE, stderr=self._log, env=self._environment)
             messages.insert(0, self._cohort)
         process, left = self._process, set(batch)
         with suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):

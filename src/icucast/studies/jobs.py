@@ -67,9 +67,7 @@ class Accounting(NamedTuple):
         if self.free_validation:
             return "The paper's accounting: the validation patients' labels come on top of the budget."
         if self.unknown_positive:
-            return (
-                f"The paper's accounting: an unknown {' or '.join(self.unknown_positive)} counts as positive."
-            )
+            return f"The paper's accounting: an unknown {' or '.join(self.unknown_positive)} counts as positive."
         return "Our accounting: a budget counts every label used, and an unknown label is left out."
 
     def relabelled(self, cohort: Cohort) -> Cohort:
@@ -111,9 +109,7 @@ class Job:
     seed: int  # draws the budget's patients, and seeds the training
     outcomes: tuple[int, ...]
     accounting: Accounting
-    guide: int | None = (
-        None  # another outcome, which chooses the forecasts to pretrain on; it has its own budget
-    )
+    guide: int | None = None  # another outcome, which chooses the forecasts to pretrain on; it has its own budget
     inner: int | None = None  # for tuning: tests this inner fold of the budget's patients instead
 
     @property

@@ -55,34 +55,28 @@ class Named:
 
     def accountings(self, chosen: str | None) -> tuple[Accounting, ...]:
         rules = self.content.get("paper_accounting", {})
-        paper = Accounting(
-            "paper", rules.get("free_validation", False), tuple(rules.get("unknown_positive", ()))
-        )
-        choices = {"ours": (Accounting(),)} | (
-            {"paper": (paper,), "both": (paper, Accounting())} if rules else {}
-        )
+        paper = Accounting("paper", rules.get("free_validation", False), tuple(rules.get("unknown_positive", ())))
+        choices = {"ours": (Accounting(),)} | ({"paper": (paper,), "both": (paper, Accounting())} if rules else {})
         if (chosen := chosen or self.content.get("accounting", "ours")) not in choices:
             raise InputError(f"--accounting is {chosen!r}. For {self.name}, choose from {listing(choices)}.")
         return choices[chosen]
 
     def repeats(self, folds: int | None, seeds: int | None) -> tuple[tuple[tuple[Cut, int], ...], list[str]]:
-        """The first `folds` folds under `seeds` seeds, and a note for each reduction."""
-        counts = {"folds": self.content.get("folds", 1), "seeds": self.content.get("seeds", 1)}
-        if not 1 <= (folds := counts["folds"] if folds is None else folds) <= counts["folds"]:
-            raise InputError(
-                f"--folds is {folds}, and {self.name} has {counts['folds']}. Give no more than that."
-            )
-        if not 1 <= (seeds := counts["seeds"] if seeds is None else seeds) <= 100:
-            raise InputError(f"--seeds is {seeds}. Give 1 to 100.")
+        """The cuts and seeds, and a note for each count that is not the study's own."""
+        own = {"folds": self.content.get("folds"), "seeds": self.content.get("seeds", 1)}
+        if folds is not None and not own["folds"]:
+            raise InputError(f"{self.name} has one fixed split, so --folds does not apply. Use --seeds.")
+        if (folds is not None and not 3 <= folds <= 100) or (seeds is not None and not 1 <= seeds <= 100):
+            raise InputError("--folds must be from 3 to 100, and --seeds from 1 to 100.")
         notes = [
-            f"Reduced: {count} of the study's {counts[what]} {what}."
+            f"{'Reduced' if count < own[what] else 'Changed'}: {count} in place of {own[what]} {what}."
             for what, count in (("folds", folds), ("seeds", seeds))
-            if count < counts[what]
+            if count and count != own[what]
         ]
-        if "split" in self.content:
-            cut = Cut(1, 0, 0, tuple(self.content["split"]), self.content.get("in_order", False))
-            return tuple((cut, seed) for seed in range(seeds)), notes
-        return tuple(one for one in fold_repeats(counts["folds"], range(seeds)) if one[0].fold < folds), notes
+        if own["folds"]:
+            return fold_repeats(folds or own["folds"], range(seeds or own["seeds"])), notes
+        cut = Cut(1, 0, 0, tuple(self.content["split"]), self.content.get("in_order", False))
+        return tuple((cut, seed) for seed in range(seeds or own["seeds"])), notes
 
     def fitted_to(self, cohort: Cohort, outcomes: Sequence[str]) -> Cohort:
         """The paper's cohort. A prepared cohort must have been made by the study's rules."""
@@ -90,9 +84,7 @@ class Named:
         inputs = {variable.name.casefold() for variable in cohort.variables}
         faults = [f"it lacks the outcome {name}" for name in dict.fromkeys(outcomes) if name not in names]
         faults += [
-            f"it has {name} as an input"
-            for name in self.content.get("never_inputs", ())
-            if name.casefold() in inputs
+            f"it has {name} as an input" for name in self.content.get("never_inputs", ()) if name.casefold() in inputs
         ]
         if (cohort.examples.time != self.content["hours"]).any():
             faults.append(f"its prediction time is not hour {self.content['hours']}")
@@ -103,9 +95,7 @@ class Named:
                 f"Give the raw data, or prepare it with {options}."
             )
         rows = [row for table in self.content["tables"].values() for row in table["rows"].values()]
-        cohort = cohort.with_outcomes(
-            [at for at, name in enumerate(names) if any(name in row for row in rows)]
-        )
+        cohort = cohort.with_outcomes([at for at, name in enumerate(names) if any(name in row for row in rows)])
         if (split := self.content.get("source_split")) and (
             own := cohort.stays.split[cohort.examples.stay] == split
         ).any():

@@ -53,10 +53,10 @@ class Plan:
     def described(self) -> list[str]:
         """The notes, and what the options that all studies share mean for this one."""
         notes = list(self.notes)
+        if len(self.repeats) == 1:
+            notes.append("With one seed, the intervals cannot show the luck of the training.")
         if self.trials:
-            notes.append(
-                f"Every model was tuned in {self.trials} trials, by {INNER_FOLDS} folds of its own labels."
-            )
+            notes.append(f"Every model was tuned in {self.trials} trials, by {INNER_FOLDS} folds of its own labels.")
         return notes + [accounting.meaning for accounting in self.accountings]
 
     def jobs(self, cohort: Cohort) -> list[Job]:
@@ -72,22 +72,16 @@ class Plan:
                 f"{count} models with {self.trials} trials each are past the limit of {MOST_JOBS:,} in one "
                 "study. Use fewer methods, budgets, folds, seeds or trials."
             )
-        guides = {
-            name: names.index(guide) if guide else None for name, (_, guide, _) in self.entrants.items()
-        }
+        guides = {name: names.index(guide) if guide else None for name, (_, guide, _) in self.entrants.items()}
         return [
             Job(name, self.entrants[name].method, budget, cut, seed, outcomes, accounting, guides[name])
-            for (name, budget, outcomes), accounting, (cut, seed) in product(
-                cells, self.accountings, self.repeats
-            )
+            for (name, budget, outcomes), accounting, (cut, seed) in product(cells, self.accountings, self.repeats)
         ]
 
 
 def fold_repeats(folds: int, seeds: range) -> tuple[tuple[Cut, int], ...]:
     """A cross-validation for each seed. Each fold draws its own labels, so no one lucky draw decides."""
-    return tuple(
-        (Cut(folds, fold, seed), (seed * folds + fold) % 2**31) for seed in seeds for fold in range(folds)
-    )
+    return tuple((Cut(folds, fold, seed), (seed * folds + fold) % 2**31) for seed in seeds for fold in range(folds))
 
 
 def with_settings(entrants: dict[str, Entrant], settings: dict[str, Any]) -> dict[str, Entrant]:
@@ -99,9 +93,7 @@ def with_settings(entrants: dict[str, Entrant], settings: dict[str, Any]) -> dic
         changed[name] = entrant._replace(method=entrant.method.changed(own), fixed=(*entrant.fixed, *own))
         used |= set(spellings)
     if unknown := [key for key in settings if key not in used]:
-        raise InputError(
-            f"None of these methods has the setting {listing(unknown)}. `icucast methods` lists them."
-        )
+        raise InputError(f"None of these methods has the setting {listing(unknown)}. `icucast methods` lists them.")
     return changed
 
 

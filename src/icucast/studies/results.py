@@ -39,13 +39,9 @@ class Evidence:
             for index, prediction in zip(job.outcomes, result.prediction.T, strict=True):
                 outcome, truth = cohort.outcomes[index], labels[job.accounting][:, index]
                 if (job.accounting.name, outcome.name) not in self._support:
-                    among = replace(everyone, labels=truth, binary=outcome.binary).where(
-                        (held >= 0) & ~np.isnan(truth)
-                    )
+                    among = replace(everyone, labels=truth, binary=outcome.binary).where((held >= 0) & ~np.isnan(truth))
                     self._support[job.accounting.name, outcome.name] = among.support
-                scored = replace(
-                    own, labels=truth[result.example], prediction=prediction, binary=outcome.binary
-                )
+                scored = replace(own, labels=truth[result.example], prediction=prediction, binary=outcome.binary)
                 self._add(
                     job,
                     outcome.name,
@@ -84,9 +80,7 @@ class Evidence:
                     if not own or column not in row:
                         continue
                     support = min(self._support[accounting, one] for one in among)
-                    gaps = [
-                        own[seed] - other[seed] for seed in _common([own, other]) if name != table.reference
-                    ]
+                    gaps = [own[seed] - other[seed] for seed in _common([own, other]) if name != table.reference]
                     shape = positive_estimate if table.metric == "mae" else share_estimate
                     cells.append(
                         {"method": name, "budget": budget, "outcome": column, "repeats": len(own)}

@@ -47,9 +47,7 @@ class Runner:
         def finished(place: int, result: Any) -> None:
             if not isinstance(result, Failure):
                 self.store.put(jobs[place], result)
-                result = self.store.get(
-                    jobs[place]
-                )  # so that a resumed study sees exactly what this one does
+                result = self.store.get(jobs[place])  # so that a resumed study sees exactly what this one does
             results[jobs[place]] = result
             advance()
 

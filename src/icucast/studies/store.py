@@ -26,11 +26,7 @@ _CODE = ("networks/*", "training/*", "recipes/*", "model", "scoring/folds", "sco
 @cache
 def code_version() -> str:
     package = Path(icucast.__file__).parent
-    sources = [
-        path.read_text(encoding="utf-8")
-        for pattern in _CODE
-        for path in sorted(package.glob(f"{pattern}.py"))
-    ]
+    sources = [path.read_text(encoding="utf-8") for pattern in _CODE for path in sorted(package.glob(f"{pattern}.py"))]
     return _hashed(sources)
 
 

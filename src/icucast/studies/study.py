@@ -51,9 +51,7 @@ def carry_out(
         folder = Path(out or Path(stack.enter_context(tempfile.TemporaryDirectory())) / "study")
         store = Store(folder, cohort, ([(job.name, job) for job in jobs], plan.trials), overwrite)
         run = Runner(store, executor)
-        settings: dict[Job, Any] = (
-            tuned(plan, jobs, cohort, run) if plan.trials else {job: {} for job in jobs}
-        )
+        settings: dict[Job, Any] = tuned(plan, jobs, cohort, run) if plan.trials else {job: {} for job in jobs}
         final = {
             job: replace(job, method=job.method.changed(own))
             for job, own in settings.items()
@@ -69,9 +67,7 @@ def carry_out(
         notes, tables = plan.described(), evidence.tables()
         summary = {"title": plan.title, "notes": notes, "tables": tables, "failures": failures}
         with store.results() as draft:
-            write_csv(
-                draft / "results.csv", COLUMNS, ([row[name] for name in COLUMNS] for row in evidence.rows)
-            )
+            write_csv(draft / "results.csv", COLUMNS, ([row[name] for name in COLUMNS] for row in evidence.rows))
             write_json(draft / "summary.json", summary)
             (draft / "report.html").write_text(study_page(summary, cohort), encoding="utf-8")
     written = None if out is None else folder
@@ -92,9 +88,7 @@ def _check(plan: Plan, jobs: list[Job], cohort: Cohort, allow: Collection[str]) 
 
 def _executor(cohort: Cohort, workers: int | None, cluster: str | None) -> Executor:
     if workers is not None and (cluster or not 1 <= workers <= 4 * cores()):
-        raise InputError(
-            f"--workers counts this machine's processes: give 1 to {4 * cores()}, without --cluster."
-        )
+        raise InputError(f"--workers counts this machine's processes: give 1 to {4 * cores()}, without --cluster.")
     if not cluster:
         return Local(cohort, workers)
     from icucast.studies.cluster import Cluster

@@ -64,17 +64,13 @@ class _Search:
 
     def ask(self) -> list[Job]:
         self.trial = self.study.ask()
-        settings = {
-            name: self.trial.suggest_categorical(name, choices) for name, choices in self.ranges.items()
-        }
+        settings = {name: self.trial.suggest_categorical(name, choices) for name, choices in self.ranges.items()}
         method = self.job.method.changed(settings)
         return [replace(self.job, method=method, inner=inner) for inner in range(INNER_FOLDS)]
 
     def tell(self, results: list[Any], cohort: Cohort) -> None:
         failed = any(isinstance(result, Failure) for result in results)
-        scores = (
-            [] if failed else [score for result in results for score in _scores(self.job, result, cohort)]
-        )
+        scores = [] if failed else [score for result in results for score in _scores(self.job, result, cohort)]
         if not (scores := [score for score in scores if np.isfinite(score)]):
             self.study.tell(self.trial, state=optuna.trial.TrialState.FAIL)
             return
@@ -83,18 +79,14 @@ class _Search:
             self.best = (score, self.trial.params)
 
 
-def tuned(
-    plan: Plan, jobs: Sequence[Job], cohort: Cohort, run: Runner
-) -> dict[Job, dict[str, Any] | Failure]:
+def tuned(plan: Plan, jobs: Sequence[Job], cohort: Cohort, run: Runner) -> dict[Job, dict[str, Any] | Failure]:
     """Each job's best settings. The searches are seeded and their trials stored, so a resumed one replays."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     searches = {job: _Search(job, plan.entrants[job.name].fixed) for job in jobs}
     broken: dict[Job, Failure] = {}
     for trial in range(plan.trials):
         asked = {job: search.ask() for job, search in searches.items() if job not in broken}
-        results = run(
-            [inner for own in asked.values() for inner in own], f"trial {trial + 1} of {plan.trials}"
-        )
+        results = run([inner for own in asked.values() for inner in own], f"trial {trial + 1} of {plan.trials}")
         for job, own in asked.items():
             found = [results[inner] for inner in own]
             searches[job].tell(found, cohort)

@@ -161,9 +161,7 @@ def _stacked(*leaves: Any) -> Any:
         return leaves[0]
     if jnp.issubdtype(leaves[0].dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(_stacked(*map(jax.random.key_data, leaves)))
-    return (
-        jnp.stack(leaves) if leaves[0].nbytes > _SMALL else jax.device_put(np.stack(jax.device_get(leaves)))
-    )
+    return jnp.stack(leaves) if leaves[0].nbytes > _SMALL else jax.device_put(np.stack(jax.device_get(leaves)))
 
 
 @eqx.filter_jit

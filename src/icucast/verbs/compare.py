@@ -43,9 +43,7 @@ def compare(
     entrants = with_settings(_entrants(listed(methods), preset), settings or {})
     sizes = tuple(dict.fromkeys(map(budget_of, listed(budgets) or [""])))
     if not (2 <= folds <= 100 and 1 <= seeds <= 100 and 0 <= seed < 2**31):
-        raise InputError(
-            "--folds must be from 2 to 100, --seeds from 1 to 100, and --seed from 0 to 2147483647."
-        )
+        raise InputError("--folds must be from 2 to 100, --seeds from 1 to 100, and --seed from 0 to 2147483647.")
     cohort = without_test_split(prepare(data, **reading), bool(reading.get("split")))
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
@@ -69,9 +67,7 @@ def compare(
 def _entrants(names: list[str], preset: str | None) -> dict[str, Entrant]:
     if not names:
         raise InputError("Name the methods to compare, such as --methods stack,boosting.")
-    having = [
-        name for name in names if preset in configured(name).presets
-    ] or names  # if none has, all refuse
+    having = [name for name in names if preset in configured(name).presets] or names  # if none has, all refuse
     return {name: Entrant(configured(name, preset if name in having else None)) for name in names}
 
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Collection, Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError, listing
 from icucast.sources.options import Reading
 from icucast.studies.jobs import budget_of
 from icucast.studies.named import Named, within_steps
 from icucast.studies.plan import AVERAGE, Plan, Table, listed, with_settings
 from icucast.studies.study import Study, carry_out
-from icucast.verbs.prepare import prepare
+from icucast.verbs.prepare import is_prepared, prepare
 
 
 def reproduce(
@@ -51,30 +49,18 @@ def reproduce(
         reductions.append(f"Reduced: at most {steps:,} steps in each stage of training.")
     notes += [f"Set: {name}={value}." for name, value in (settings or {}).items()]
     given = {name: value for name, value in reading.items() if value is not None}
-    if changed := Reading.of(**given).given(
-        "tasks", "labels", "variables", "drop", "split", "step", "min_age"
-    ):
+    if changed := Reading.of(**given).given("tasks", "labels", "variables", "drop", "split", "step", "min_age"):
         notes.append(f"Changed: the cohort was read with your own {listing(changed)}.")
     chosen = "icucast's default settings" if defaults else "the paper's settings"
     notes = [*named.notes, f"The methods have {chosen}.", *reductions, *notes]
     entrants, accountings = with_settings(entrants, settings or {}), named.accountings(accounting)
     plan = Plan(named.title, entrants, tuple(shown), repeats, accountings, named.apart, trials, tuple(notes))
 
-    cohort = prepare(data, **_rules(named, data) | given)
+    labelled = {"tasks": None} if is_prepared(data) else {}  # a prepared cohort has its labels already
+    cohort = prepare(data, **named.content["reading"] | labelled | given)
     outcomes = [column for table in shown for column in table.columns if column != AVERAGE]
     outcomes += [entrant.guide for entrant in entrants.values() if entrant.guide]
     return carry_out(plan, named.fitted_to(cohort, outcomes), out, overwrite, allow, workers, cluster)
-
-
-def _rules(named: Named, data: Any) -> dict[str, Any]:
-    """A prepared cohort has its labels already."""
-    data = data[0] if isinstance(data, list | tuple) and data else data
-    prepared = isinstance(data, Cohort) or (
-        isinstance(data, str | PathLike) and Path(data, "cohort.json").is_file()
-    )
-    return {
-        name: value for name, value in named.content["reading"].items() if not (prepared and name == "tasks")
-    }
 
 
 def _narrowed(tables: list[Table], methods: list[str], budgets: list[str]) -> tuple[list[Table], list[str]]:
