@@ -150,7 +150,8 @@ def test_the_command_writes_safe_text_and_says_what_it_left_out(tmp_path, caplog
     ]
     assert "never saw them: mood" in caplog.text
     assert "Left out 1 of 3 stays" in caplog.text
-    assert "would replace a part of the data" in str(run("events.csv").exception)
+    with pytest.raises(icucast.InputError, match="would replace a part of the data"):
+        run("events.csv")
 
 
 def test_meds_predictions(tmp_path):
