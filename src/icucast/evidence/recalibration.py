@@ -8,25 +8,30 @@ import numpy as np
 from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.times import Times
+from icucast.errors import InputError
 from icucast.evidence.performance import figures
 from icucast.model import Model, Predictions
 from icucast.scoring.calibration import Calibration
-from icucast.scoring.checks import require_labels
 from icucast.scoring.metrics import logits
 from icucast.scoring.scored import Scored
 
 FOLDS = 5
+FEWEST = 10  # patients; for a binary outcome, of each class
 
 
 def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tuple[Model, dict[str, Any]]:
     """A copy of the model and, for each of the cohort's outcomes, what recalibrating gives on patients who
     were held out of it. Outcomes that the cohort lacks keep their calibration. The copy gives risks
     only at the cohort's times."""
-    require_labels(cohort, 0)
     lines = dict(zip((outcome.name for outcome in model.outcomes), model.calibrations, strict=True))
     fold, found = splits.folds(cohort, FOLDS, "recalibration"), {}
     for index, outcome in enumerate(cohort.outcomes):
         scored = Scored.of_outcome(cohort, index, predictions.prediction, fold)
+        if scored.support < FEWEST:
+            raise InputError(
+                f"Recalibrating {outcome.name} needs at least {FEWEST} patients{' of each class' * outcome.binary}, "
+                f"and has {scored.support}. Label more, choose another --outcome, or leave out --recalibrate."
+            )
         held_out = np.empty(len(scored.labels))
         for number in np.unique(scored.fold):
             own = scored.fold == number

@@ -3,16 +3,17 @@
 It is refitted on the run's own folds and pretraining, without trees or calibration, so the answers are cheap.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import class_counts, independent_weights, patient_index, thinning, with_budget
 from icucast.progress import progress
 from icucast.recipes.classical import Logistic
-from icucast.recipes.features import Features
 from icucast.recipes.method import Method
 from icucast.recipes.readout import Prior, fit_readout
 from icucast.recipes.stack import Stack
@@ -35,55 +36,72 @@ class _Refit(NamedTuple):
 def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
     """For each outcome, its `learning_curve` and, for `stack` with encoders, `pretraining`."""
     stack = method if isinstance(method, Stack) else Stack(Logistic().pretraining)
-    plans = [_Refit(True, share) for share in SHARES] + [_Refit(False, 1.0)] * bool(stack.pretraining.encoders)
-    pretraining = {True: stack.pretraining, False: replace(stack.pretraining, encoders=0)}
-    limited = with_budget(folds.cohort, MOST_PATIENTS, folds.seed)
-    limited, limited_fold = limited.subset(limited.examples.labelled), folds.fold[limited.examples.labelled]
-    example, weight = thinning(limited, MOST_EXAMPLES, folds.seed)
-    cohort, fold = (
-        replace(limited, examples=replace(limited.examples[example], weight=weight)),
-        limited_fold[example],
-    )
-    predictions = {plan: np.full(cohort.examples.labels.shape, np.nan) for plan in plans}
-    patients = {plan: np.zeros((folds.count, len(cohort.outcomes))) for plan in plans}
-
-    def refit(features: Features, plan: _Refit, numbers: list[int], outcomes: list[Rows]) -> None:
-        def one(number: int) -> None:
-            allowed = _allowed(limited, limited_fold != number, plan.share, folds.seed)
-            patients[plan][number] = class_counts(limited.subset(allowed)).sum(axis=1)
-            for index, rows in enumerate(outcomes):
-                testing = rows.where(fold[rows.example] == number)
-                found = _predicted(rows.where(allowed[example[rows.example]]), testing, stack.prior(features))
-                predictions[plan][testing.example, index] = found
+    curve = [_Refit(True, share) for share in SHARES]
+    work = [(stack, curve)]
+    if stack.pretraining.encoders:
+        work.append((replace(stack, pretraining=replace(stack.pretraining, encoders=0)), [_Refit(False, 1.0)]))
+    runs, numbers = _Runs(folds, [plan for _, plans in work for plan in plans]), range(folds.count)
+    with progress("learning curve", len(work)) as advance:
+        for readout, plans in work:
+            if folds.shares_pretraining:
+                runs.refit(readout, plans, numbers)
+            else:
+                each(partial(runs.refit, readout, plans), ([number] for number in numbers))
             advance()
-
-        each(one, numbers)
-
-    def with_features(job: tuple[bool, list[int]]) -> None:
-        pretrained, numbers = job
-        features = folds.pretrained(pretraining[pretrained], numbers[0]).features
-        outcomes = labelled_rows(cohort, features, folds.seed)
-        for plan in plans:
-            if plan.pretrained == pretrained:
-                refit(features, plan, numbers, outcomes)
-
-    groups = [list(range(folds.count))] if folds.shares_pretraining else [[n] for n in range(folds.count)]
-    jobs = [(pretrained, numbers) for pretrained in {plan.pretrained for plan in plans} for numbers in groups]
-    with progress("learning curve", len(plans) * folds.count) as advance:
-        list(map(with_features, jobs) if folds.shares_pretraining else each(with_features, jobs))
-    sampled = bool(len(limited.examples) < folds.cohort.examples.labelled.sum())
-    return [
-        _findings(cohort, fold, index, predictions, patients) | {"refits_sampled": sampled}
-        for index in range(len(cohort.outcomes))
-    ]
+    return [runs.findings(outcome) for outcome in range(len(folds.cohort.outcomes))]
 
 
-def _allowed(cohort: Cohort, training: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """The training examples of a share of the patients."""
-    own, allowed = cohort.subset(training), training.copy()
-    budget = max(round(share * len(patient_index(own)[0])), 1)
-    allowed[training] = with_budget(own, budget, seed).examples.labelled
-    return allowed
+class _Runs:
+    """The labelled examples that the refits use, and the held-out predictions of each refit."""
+
+    def __init__(self, folds: Folds, plans: list[_Refit]) -> None:
+        limited = with_budget(folds.cohort, MOST_PATIENTS, folds.seed)
+        kept = limited.examples.labelled
+        self.folds, self.labelled, self.fold = folds, limited.subset(kept), folds.fold[kept]
+        self.example, weight = thinning(self.labelled, MOST_EXAMPLES, folds.seed)
+        self.thinned = replace(self.labelled, examples=replace(self.labelled.examples[self.example], weight=weight))
+        self.predictions = {plan: np.full(self.thinned.examples.labels.shape, np.nan) for plan in plans}
+        self.patients = {plan: np.zeros((folds.count, len(limited.outcomes))) for plan in plans}
+
+    def refit(self, stack: Stack, plans: list[_Refit], numbers: Sequence[int]) -> None:
+        """In folds that share a pretraining, so that the columns are worked out once."""
+        features = self.folds.pretrained(stack.pretraining, numbers[0]).features
+        outcomes, prior = labelled_rows(self.thinned, features, self.folds.seed), stack.prior(features)
+
+        def one(job: tuple[_Refit, int]) -> None:
+            plan, number = job
+            allowed = self._allowed(plan.share, number)
+            self.patients[plan][number] = class_counts(self.labelled.subset(allowed)).sum(axis=1)
+            for index, rows in enumerate(outcomes):
+                example = self.example[rows.example]
+                training, testing = rows.where(allowed[example]), rows.where(self.fold[example] == number)
+                self.predictions[plan][testing.example, index] = _predicted(training, testing, prior)
+
+        each(one, product(plans, numbers))
+
+    def findings(self, outcome: int) -> dict[str, Any]:
+        full = Scored.of_outcome(self.thinned, outcome, self.predictions[_Refit(True, 1.0)], self.fold[self.example])
+        sampled = bool(len(self.fold) < self.folds.cohort.examples.labelled.sum())
+        found: dict[str, Any] = {"learning_curve": [], "refits_sampled": sampled}
+        for plan, predicted in self.predictions.items():
+            other, name = full.instead(predicted[:, outcome]), full.headline
+            if not len(full.labels) or np.isnan(other.prediction).any():
+                continue
+            difference = {"difference": full.difference(other, name)}
+            if plan.pretrained:
+                patients = round(self.patients[plan][:, outcome].mean())
+                found["learning_curve"].append({"patients": patients, name: other.metric(name)} | difference)
+            else:
+                found["pretraining"] = {"with": full.metric(name), "without": other.metric(name)} | difference
+        return found
+
+    def _allowed(self, share: float, number: int) -> np.ndarray:
+        """The examples of a share of one fold's training patients."""
+        allowed = self.fold != number
+        training = self.labelled.subset(allowed)
+        budget = max(round(share * len(patient_index(training)[0])), 1)
+        allowed[np.flatnonzero(allowed)] = with_budget(training, budget, self.folds.seed).examples.labelled
+        return allowed
 
 
 def _predicted(training: Rows, testing: Rows, prior: Prior) -> np.ndarray | float:
@@ -96,26 +114,3 @@ def _predicted(training: Rows, testing: Rows, prior: Prior) -> np.ndarray | floa
     weight = independent_weights(labels, training.sampling, training.patient, binary)
     readout = fit_readout(training.columns.standard, (labels - mean) / spread, weight, binary, prior, False)
     return mean + spread * readout.score(testing.columns.standard)
-
-
-def _findings(
-    cohort: Cohort,
-    fold: np.ndarray,
-    outcome: int,
-    predictions: dict[_Refit, np.ndarray],
-    patients: dict[_Refit, np.ndarray],
-) -> dict[str, Any]:
-    full = Scored.of_outcome(cohort, outcome, predictions[_Refit(True, 1.0)], fold)
-    name = full.headline
-    found: dict[str, Any] = {"learning_curve": []}
-    for plan, predicted in predictions.items():
-        other = full.instead(predicted[:, outcome])
-        if not len(full.labels) or np.isnan(other.prediction).any():
-            continue
-        if plan.pretrained:
-            point = {"patients": round(patients[plan][:, outcome].mean()), name: other.metric(name)}
-            found["learning_curve"].append(point | {"difference": full.difference(other, name)})
-        else:
-            pair = {"with": full.metric(name), "without": other.metric(name)}
-            found["pretraining"] = pair | {"difference": full.difference(other, name)}
-    return found

@@ -31,5 +31,5 @@ def _figures(outcome: Found) -> dict[str, str]:
     rows = {titles[key]: interval(outcome[key], forms.get(key, fixed)) for key in titles if key in outcome}
     for one in comparisons(outcome):
         title = "Gain from pretraining" if one.key == "pretraining" else f"Gain over {one.name}"
-        rows[title] = f"{interval(one.gain, headline.signed)}, {one.result}"
+        rows[title] = f"{interval(one.gain, headline.signed)}, {one.result.replace('unclear', 'no clear difference')}"
     return rows
