@@ -11,6 +11,7 @@ import numpy as np
 
 from icucast.recipes.readout import Prior, fit_readout
 from icucast.recipes.tabular import Rows
+from icucast.workers import each
 
 FEWEST_EVENTS = 20  # for a lender, beyond the borrower's patients
 
@@ -23,14 +24,15 @@ class Loan(NamedTuple):
 
 def loans(outcomes: list[Rows], target: int, prior: Prior) -> list[Loan]:
     """From each outcome that has more events among other patients than the target has in all."""
-    found = []
-    for source, rows in enumerate(outcomes):
-        others = ~np.isin(rows.patient, outcomes[target].patient)
-        if not others.any() or (rows := rows.where(others)).events < max(
-            outcomes[target].events, FEWEST_EVENTS
-        ):
-            continue
+    borrower = outcomes[target]
+
+    def loan(source: int) -> Loan | None:
+        others = ~np.isin(outcomes[source].patient, borrower.patient)
+        rows = outcomes[source].where(others)
+        if rows.events < max(borrower.events, FEWEST_EVENTS):
+            return None
         readout = fit_readout(rows.columns.standard, rows.labels, rows.weight, rows.binary, prior, False)
         spread = max(readout.score(rows.columns.standard).std(), 1e-6)
-        found.append(Loan(source, readout.weight / spread, readout.prior / readout.prior.sum()))
-    return found
+        return Loan(source, readout.weight / spread, readout.prior / readout.prior.sum())
+
+    return [found for found in each(loan, range(len(outcomes))) if found]

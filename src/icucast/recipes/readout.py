@@ -72,6 +72,8 @@ def fit_readout(
             break
         if binary and (stride < 1 or curvature.distance(score - curvature.score) > STALE):
             curvature = _Curvature(columns, weight, score, binary)
+    if binary and intervals:
+        curvature = _Curvature(columns, weight, score, binary)
     learned = curvature.learned(variances / noise) * noise**0.5 if intervals else np.zeros((len(weights), 0))
     weights, variances, learned = (part.astype(np.float32) for part in (weights, variances, learned))
     return Readout(weights, intercept, variances, learned, curvature.centre, float(noise / curvature.total))
