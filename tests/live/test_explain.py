@@ -15,6 +15,7 @@ import icucast
 from icucast.cli import app
 from icucast.cohort.cohort import Outcome
 from icucast.evidence.explanation_terms import ERROR
+from icucast.recipes.finetuning import FineTuned
 from icucast.recipes.multitask import SeparatePredictor
 from icucast.scoring.calibration import Calibration
 
@@ -156,3 +157,10 @@ def test_a_silent_record_is_flagged(tmp_path):
             out=tmp_path / "stay.html",
         )
         assert ("Nothing was recorded" in (tmp_path / "stay.html").read_text(encoding="utf-8")) == flagged
+
+
+def test_a_fine_tuned_network_shows_only_the_forecasts_that_it_was_trained_on():
+    model = untrained("supervised")
+    weights = np.array([one.name == "lactate" for one in model.variables if not one.static], float)
+    tuned = FineTuned(model.predictor.network, model.pretrained.forecasters[0], weights)
+    assert set(explained(replace(model, predictor=tuned)).forecasts["variable"]) == {"lactate"}

@@ -55,6 +55,7 @@ def stay_page(model: Model, found: Explanation) -> str:
         undrawn={name: latest[name] for name in strength["term"] if name not in charted[:CHARTS]
                  and name in set(timed["variable"])},
         missing=[name for name in strength["term"].sort() if name not in latest],
+        scoring=found.severity["variable"].head(4).to_list(),
         forecasts=found.forecasts.height > 0,
         transfer=_transfer(found.transfer) if found.transfer else [],
     )  # fmt: skip
@@ -64,7 +65,11 @@ def _latest(measurements: pl.DataFrame) -> dict[str, str]:
     """Each variable's last value, such as "2.1 mmol/L at 46.5 h"."""
     found = {}
     for time, name, value, text, unit in measurements.iter_rows():
-        parts = (text or number(value), unit, None if time is None else f"at {number(round(time, 1))}\xa0h")
+        parts = (
+            text or number(value),
+            unit != name and unit,
+            None if time is None else f"at {number(round(time, 1))}\xa0h",
+        )
         found[name] = " ".join(filter(None, parts))
     return found
 
@@ -77,8 +82,11 @@ def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> di
     own, shared = (parts.filter(kind=kind).select("term", "contribution").rows() for kind in ("variable", "remainder"))
     start, baseline = parts.filter(kind="baseline").select("term", "contribution").row(0)
 
+    largest = max(abs(own[0][1]), 1e-6)
+    digits = 2 if outcome.binary else max(1 - int(np.floor(np.log10(largest))), 0)
+
     def amount(part: float) -> str:
-        return signed(part, 2) if outcome.binary else "+" * (part > 0) + number(float(f"{part:.2g}"))
+        return signed(part, digits)
 
     def row(name: str, part: float, recorded: str = "") -> Row:
         return Row(name, part, texts=(amount(part), recorded), colour=RAISES if part > 0 else LOWERS)
@@ -86,9 +94,7 @@ def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> di
     rows = [row(name, part, latest.get(name, "not recorded")) for name, part in own[:BARS]]
     if rest := own[BARS:]:
         rows.append(row(counted(len(rest), "other variable"), sum(part for _, part in rest)))
-    scoring = ", ".join(found.severity["variable"].head(3))
-    sources = {SEVERITY: scoring and f"most points from {scoring}"}
-    rows += [row(name, part, sources.get(name, ""))._replace(colour=GREY) for name, part in shared]
+    rows += [row(name, part)._replace(colour=GREY) for name, part in shared]
     named = parts.filter((pl.col("kind") == "variable") | (pl.col("term") == SEVERITY))
     notable = named.select("term", "contribution").head(BARS // 2).rows()
     total = parts["contribution"].sum()
@@ -141,7 +147,9 @@ def _measured(name: str, found: Explanation, now: float) -> Panel:
         ]
     last = found.forecasts["end"].to_numpy().max(initial=now)
     unit = own["unit"][0]
-    return Panel(f"{name} ({unit})" if unit else name, lines(series, _hours(last), height=100, rules=[now]))
+    return Panel(
+        f"{name} ({unit})" if unit and unit != name else name, lines(series, _hours(last), height=100, rules=[now])
+    )
 
 
 def _transfer(tables: TransferTables) -> list[Panel]:
@@ -166,5 +174,5 @@ def _transfer(tables: TransferTables) -> list[Panel]:
         ):
             parts = frame.partition_by(other, maintain_order=True)
             series = [Line(part["hour"], part["amount"], part[other][0]) for part in parts]
-            panels.append(Panel(title, lines(series, hours, height=120)))
+            panels.append(Panel(title, lines(series, hours, Axis(low=0, high=1), height=120)))
     return panels

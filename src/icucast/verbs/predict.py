@@ -11,7 +11,6 @@ import polars as pl
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.every_hour import current, last_events, to_the_end, trajectory
-from icucast.cohort.examples import OWN_TIMES, has_own_times
 from icucast.errors import InputError, listing
 from icucast.model import Model, load
 from icucast.predictions import as_frame, write_frame
@@ -72,7 +71,7 @@ def cohort_to_score(model: Model, data: Any, reading: dict[str, Any], every_hour
         times.require(cohort.examples.time)
         return cohort
     found = prepare_for(model, data, **reading | {"until_end": True})
-    if not asked and not has_own_times(found):
+    if not asked and not found.own_times:
         if longer := (last_events(found, found.latest().examples.stay, np.inf) > times.last).sum():
             found.audit.notes.append(
                 f"{longer:,} of the stays have events after hour {times.last:g}, the model's last. "
@@ -117,7 +116,7 @@ def _chosen_outcomes(model: Model, asked: tuple[str, ...]) -> list[int]:
 
 
 def _notes(cohort: Cohort) -> list[str]:
-    flow, notes = cohort.audit.flow, [note for note in cohort.audit.notes if note != OWN_TIMES]
+    flow, notes = cohort.audit.flow, list(cohort.audit.notes)
     for (_, before), (rule, after) in pairwise(flow):
         if after < before:
             notes.append(f"Left out {before - after:,} of {before:,} stays, by the rule: {rule}.")
