@@ -96,7 +96,7 @@ def test_a_shift_is_named_and_a_recalibrated_copy_mends_it(run, away, tmp_path, 
 
 
 def test_one_class_and_one_outcome_give_a_report_without_a_ranking(run, away, tmp_path):
-    labels = away.labels.filter(shock=0).head(3).select("stay_id", "shock")
+    labels = away.labels.filter(shock=0).head(6).with_columns(days=pl.when(pl.int_range(6) < 2).then("days"))
     result = icucast.evaluate(run, away.events, tmp_path / "out", labels=labels)
     assert list(result.metrics["outcomes"]) == ["shock"]
     assert result.metrics["outcomes"]["shock"]["auroc"]["value"] is None
@@ -109,6 +109,7 @@ def test_mistakes_are_refused_and_leave_nothing(run, away, tmp_path):
         ("no labels for days, shock", {"out": out}),
         ("would replace the run", {"out": run, "labels": few, "overwrite": True}),
         ("folders of their own", {"out": out, "recalibrate": out / "copy", "labels": few}),
+        ("Fewer than 5 patients", {"out": out, "labels": few.head(1)}),
         ("needs at least", {"out": out, "recalibrate": tmp_path / "copy", "labels": few}),
         ("no risk at hour 12", {"out": out, "labels": few, "hours": 12}),
     ):

@@ -11,13 +11,14 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.every_hour import for_training
-from icucast.cohort.examples import has_own_times
 from icucast.cohort.fingerprints import Fingerprints
+from icucast.cohort.splits import class_counts
 from icucast.errors import InputError, listing
 from icucast.evidence import gather
 from icucast.evidence.measurements import profile, shift
 from icucast.evidence.overlap import unseen
 from icucast.evidence.recalibration import recalibrated
+from icucast.evidence.small_cells import FEWEST
 from icucast.model import Model, Predictions, load
 from icucast.outputs import check_folder, new_folder, plain
 from icucast.report.run_page import METRICS, write_evidence
@@ -52,6 +53,7 @@ def evaluate(
     model.require_predictor()
     cohort, overlap = unseen(_labelled(model, _read(model, data, reading)), fingerprints)
 
+    cohort = _reportable(cohort)
     names = [outcome.name for outcome in model.outcomes]
     columns = [names.index(outcome.name) for outcome in cohort.outcomes]
     predictions = Predictions(*(part[:, columns] for part in model.score(cohort)))
@@ -105,7 +107,7 @@ def _read(model: Model, data: Any, reading: dict[str, Any]) -> Cohort:
     hourly = times.first == 0 and not times.only and reading.get("hours") is None
     reading = reading | {"until_end": True} if hourly else reading
     cohort = prepare_for(model, data, **reading)
-    if not hourly or has_own_times(cohort):
+    if not hourly or cohort.own_times:
         return cohort
     if cohort.hours != times.last:
         cohort = prepare_for(model, data, **reading | {"hours": times.last})
@@ -124,3 +126,15 @@ def _labelled(model: Model, cohort: Cohort) -> Cohort:
     if outside := (labelled & ~covered).sum():
         cohort.audit.notes.append(f"{outside:,} labels outside the model's {model.times} are left out.")
     return cohort.with_outcomes(known.tolist()).subset(labelled & covered).after("with a label")
+
+
+def _reportable(cohort: Cohort) -> Cohort:
+    """Without outcomes whose figures would describe a handful of patients."""
+    enough = class_counts(cohort).sum(axis=1) >= FEWEST
+    scarce = listing(outcome.name for outcome, kept in zip(cohort.outcomes, enough, strict=True) if not kept)
+    if not enough.any():
+        raise InputError(f"Fewer than {FEWEST} patients who can test the model have a label for {scarce}. Label more.")
+    if scarce:
+        cohort.audit.notes.append(f"Not evaluated, as fewer than {FEWEST} patients have a label: {scarce}.")
+    cohort = cohort.with_outcomes(np.flatnonzero(enough).tolist())
+    return cohort.subset(cohort.examples.labelled)
