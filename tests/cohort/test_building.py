@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from cohort_views import recorded
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,9 +39,9 @@ def test_live_coding_equals_the_files():
     cohort = prepare(frame(ROWS))
     coder = Coder(cohort.variables)
     ordered = sorted(ROWS, key=lambda row: (row[0], row[1] or 0))
-    coded = [coder.code(name, value, unit, time) for _, time, name, value, unit in ordered]
-    assert coded == list(zip(cohort.events.variable, cohort.events.value, strict=True))
-    assert coder.code("Temp", 100.4, "F") == coded[1]
+    coded = coder.code_rows((name, value, unit, time) for _, time, name, value, unit in ordered)
+    assert [coded.variable.tolist(), coded.value.tolist()] == content(cohort)[1][2:]
+    assert coder.code_rows([("Temp", 100.4, "F", 1.0)]).value == 38
 
 
 def test_row_order_and_block_size_change_nothing(monkeypatch):
@@ -82,6 +83,40 @@ def test_scoring_uses_the_models_variables():
         assert "never saw them: new" in cohort.audit.notes[-1]
     with pytest.raises(InputError, match="lacks 4 of the model's 5"):
         prepare_for(model, frame([(str(stay), 40.0, "Temp", "37", None) for stay in range(9)]))
+
+
+def test_a_bare_number_among_converted_ones_is_not_guessed():
+    stated = [("a", 1.0, "creatinine", "88.4", "umol/L"), ("a", 2.0, "creatinine", "176.8", "umol/L")]
+    model = prepare(frame([*stated, ("a", 3.0, "creatinine", "70", None)]))
+    assert recorded(model, "a", "creatinine") == [(1, pytest.approx(1, abs=0.01)), (2, pytest.approx(2, abs=0.01))]
+    with pytest.raises(InputError, match="Add a unit column"):
+        prepare_for(
+            model, frame([(str(stay), 40.0, "creatinine", value, None) for stay in range(10) for value in "89"])
+        )
+
+
+def test_rows_that_lost_their_time_make_no_static_fact():
+    timed = [("a", 1.0, "HR", "80", None), ("a", 1.0, "weight", "71", None)]
+    untimed = [("a", None, "HR", "0", None), ("a", None, "HR", "20", None), ("a", None, "weight", "70", None)]
+    assert prepare(frame(timed + untimed)).facts == ("weight",)
+
+
+def test_categories_spelled_otherwise_than_in_training_are_named():
+    model = prepare(frame(ROWS))
+    cohort = prepare_for(model, frame([("c", 1.0, "rhythm", "afib", None), ("c", 1.0, "age", "50", None)]))
+    assert "none of its categories (AF, sinus)" in cohort.audit.notes[0]
+    assert "static facts: age" in cohort.audit.notes[1]
+
+
+def test_a_prepared_cohort_gives_a_model_its_codes():
+    def codes(*texts):
+        return frame([("a", float(hour), "ward", text, None) for hour, text in enumerate(texts)])
+
+    numeric = prepare(codes("700", "4"))
+    cohort = prepare_for(prepare(codes("4", "700", "ICU"), category="ward"), numeric)
+    assert recorded(cohort, "a", "ward") == [(0, "700"), (1, "4")]
+    with pytest.raises(InputError, match="--category ward"):
+        prepare_for(prepare(codes("4", "4.0"), category="ward"), numeric)
 
 
 TIMES = st.sampled_from([-np.inf, 0.0, 1.0, 1.0 + 1e-9, 1.0 + 2e-9, 47.5])

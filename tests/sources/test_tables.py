@@ -60,13 +60,10 @@ SAVED_AS = {
     "stray period": CLEAN.replace("HR,101", "HR.,101"),
     "tabs": CLEAN.replace(",", "\t"),
     "day first": day_first(CLEAN),
-    "month names": CLEAN.replace("2021-03-14", "Mar 14, 2021")
-    .replace("2021-04-02", "2 Apr 2021")
-    .replace(", ", " "),
+    "month names": CLEAN.replace("2021-03-14", "Mar 14, 2021").replace("2021-04-02", "2 Apr 2021").replace(", ", " "),
     "offsets": CLEAN.replace(":00,", ":00Z,").replace("13:30:00Z", "15:30:00+02:00"),
     "unit in a cell": CLEAN.replace("37.2", "98.96 F"),
-    "wide": "stay_id,time,HR,Temp (F),sex,Urine\n007,0,88,,,\n007,0.75,,98.96,,\n"
-    "007,,,,F,\n7,0,,,,1250.5\n7,2,101,,,",
+    "wide": "stay_id,time,HR,Temp (F),sex,Urine\n007,0,88,,,\n007,0.75,,98.96,,\n007,,,,F,\n7,0,,,,1250.5\n7,2,101,,,",
 }
 
 
@@ -155,9 +152,7 @@ def test_dates_gaps_and_mistyped_years(saved):
 
 def test_a_folder_with_stays_and_labels(saved, tmp_path):
     saved(HEADER + "a,1,HR,80\nb,1,HR,90\n")
-    stays = [
-        f"{stay},p,2150-01-01,2150-01-0{day},1850-01-01,1\n" for stay, day in zip("abc", "515", strict=True)
-    ]
+    stays = [f"{stay},p,2150-01-01,2150-01-0{day},1850-01-01,1\n" for stay, day in zip("abc", "515", strict=True)]
     saved("stay_id,patient_id,start,end,dob,died\n" + "".join(stays), "stays.csv")
     saved("stay_id,died\na,yes\nb,1\nc,0.0\nz,1\nTotal,3\n", "labels.csv")
     cohort = prepare(tmp_path, static="age")

@@ -20,7 +20,11 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "stays": (Path, "FILE", "A table with stay_id and any of patient_id, start and end."),
     "labels": (Path, "FILE", "A table with stay_id and a column for each outcome."),
     "outcome": (_SEVERAL, "NAME", "Use only this outcome. Repeat for several."),
-    "static": (_SEVERAL, "NAME", "Use this column of the stays table as an input. Repeat for several."),
+    "static": (
+        _SEVERAL,
+        "NAME",
+        "A column of the stays, or of a wide table, that is a static input. Repeat for several.",
+    ),
     "hours": (float, "N", "The prediction time, where the labels give none.  [default: 48]"),
     "step": (str, "LENGTH", "The length of a step, such as 30m or 2h.  [default: 1h]"),
     "tasks": (str, "FILE|NAME", "Derive the outcomes by the rules of a task file or a shipped set."),
@@ -66,17 +70,13 @@ def reads_data(command: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(command)
     def with_options(**given: Any) -> Any:
         options = {name: given.pop(name) for name in added}
-        return command(
-            **given, reading={name: value for name, value in options.items() if value not in (None, [])}
-        )
+        return command(**given, reading={name: value for name, value in options.items() if value not in (None, [])})
 
     for name in added:
         kind, metavar, text = _OPTIONS[name]
         option = typer.Option(flag(name), metavar=metavar, help=text, show_default=False)
         annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-        own.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        )
+        own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     with_options.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
     with_options.__annotations__ = {item.name: item.annotation for item in own}
     return with_options

@@ -1,6 +1,7 @@
 """The account of every input row and stay. It holds counts and names of variables, never ids."""
 
 from dataclasses import dataclass, field
+from typing import SupportsInt
 
 from icucast.stored import stored
 
@@ -21,11 +22,11 @@ class Audit:
     notes: list[str] = field(default_factory=list)
     """Assumptions that the user should know of, as sentences."""
 
-    def count(self, table: str, fate: str, rows: int) -> None:
+    def count(self, table: str, fate: str, rows: SupportsInt) -> None:
         if rows:
             fates = self.rows.setdefault(table, {})
             fates[fate] = fates.get(fate, 0) + int(rows)
 
-    def change(self, what: str, values: int) -> None:
+    def change(self, what: str, values: SupportsInt) -> None:
         if values:
             self.changes[what] = self.changes.get(what, 0) + int(values)

@@ -1,8 +1,8 @@
 """From a source's records to a cohort."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,8 +11,8 @@ from icucast import limits
 from icucast.cohort.audit import Audit
 from icucast.cohort.cells import key
 from icucast.cohort.coding import Coder, Kind
-from icucast.cohort.cohort import NO_START, Cohort, Events, Examples, Stays, Variable
-from icucast.cohort.examples import OWN_TIMES, Labels, last_times, make_examples
+from icucast.cohort.cohort import NO_START, Cohort, Events, Examples, Outcome, Stays, Variable
+from icucast.cohort.examples import Labels, last_times, make_examples
 from icucast.cohort.gathering import BLOCK, Block, Gatherer
 from icucast.cohort.inference import AS_WRITTEN, Inference
 from icucast.cohort.plan import Plan, some_stays
@@ -27,61 +27,68 @@ HORIZON = 14 * 24.0  # events are stored up to here at least, so that later labe
 
 def build_cohort(records: Records, plan: Plan, source: str) -> Cohort:
     """The cohort that `plan` asks for. The records' events are used up."""
-    return _Builder(records, plan, plan.step()).build(source)
+    return _Builder(records, plan).build(source)
 
 
-@dataclass
+class _Schedule(NamedTuple):
+    """Who is predicted, when, and with what labels."""
+
+    outcomes: tuple[Outcome, ...]
+    examples: Examples
+    hours: float | None
+    own_times: bool
+
+
 class _Builder:
-    records: Records
-    plan: Plan
-    step: float
+    def __init__(self, records: Records, plan: Plan) -> None:
+        self.records, self.plan, self.audit, self.step = records, plan, records.audit, plan.step()
+        self.stays, self.places = _sorted_stays(records)  # places: by row of the records' stays; -1 once left out
+        self.names = [name for name in records.events["variable"].unique() if name]
 
     def build(self, source: str) -> Cohort:
-        records, reading, like, audit = self.records, self.plan.reading, self.plan.like, self.records.audit
-        self.stays, self.places = _sorted_stays(records)
-        if not audit.flow:
-            audit.flow.append(("read", len(self.stays.id)))
+        records, plan, like, audit = self.records, self.plan, self.plan.like, self.audit
         known = self.stays.id
-        self._keep_stays(self.plan.in_split(self.stays.split, audit))
+        if not audit.flow:
+            audit.flow.append(("read", len(known)))
+        self._keep_stays(plan.in_split(self.stays.split, audit))
 
-        tasks = load_tasks(reading.tasks) if reading.tasks else None
-        labels, examples, hours = self._by_rules(tasks) if tasks else self._by_labels(known)
+        tasks = load_tasks(plan.reading.tasks) if plan.reading.tasks else None
+        outcomes, examples, hours, own_times = self._by_rules(tasks) if tasks else self._by_labels(known)
         if examples.time.max() > records.horizon:
-            raise InputError(f"These records stop at hour {records.horizon:g}, before the prediction time of "
-                             f"{examples.time.max():g}. Give an earlier one.")  # fmt: skip
-        until = last_times(examples, len(self.stays.id))
-        names = [name for name in records.events["variable"].unique() if name]
-        if like:
-            wanted = self.plan.wanted([*names, *(variable.name for variable in like.variables)])
-            variables = like.variables
-        else:
-            wanted = self.plan.wanted(names, *((tasks.variables, tasks.drop) if tasks else ()))
-            listed = reading.variables or (tasks and tasks.variables)
-            variables = self._infer(
-                until, wanted, reading.max_variables or (None if listed else COMMONEST), audit
+            raise InputError(
+                f"These records stop at hour {records.horizon:g}, before the prediction time of "
+                f"{examples.time.max():g}. Give an earlier one."
             )
-            if not variables:
-                raise InputError(
-                    "No variable has a value at or before the prediction time. Check the times "
-                    "(--time-unit, --hours, the stays' start) and the choice of variables."
-                )
+        until = last_times(examples, len(self.stays.id))
+        variables = like.variables if like else self._inputs(until, tasks)
 
         horizon = min(max(HORIZON, examples.time.max()), records.horizon)
-        gatherer = Gatherer(Coder(variables, self.plan.catalogue), until, horizon, audit)
-        hidden = [name for name in names if like and not wanted(name)]
-        events = self._gather(gatherer, hidden, last_use=True)
+        gatherer = Gatherer(Coder(variables, plan.catalogue), until, horizon, audit)
         if like:
-            gatherer.check_for_model(
-                events, {place for place, item in enumerate(variables) if not wanted(item.name)}
-            )
+            wanted = plan.wanted([*self.names, *(variable.name for variable in variables)])
+            events = self._gather(gatherer, [name for name in self.names if not wanted(name)], last_use=True)
+            gatherer.check_for_model(events, wanted)
+        else:
+            events = self._gather(gatherer, [], last_use=True)
         horizon = horizon if gatherer.cut else records.horizon
         return Cohort(
-            variables, labels.outcomes, self.stays, events, examples, self.step, hours, horizon, source, audit
+            variables, outcomes, self.stays, events, examples, self.step, hours, horizon, source, audit, own_times
         )
 
-    def _by_labels(self, known: np.ndarray) -> tuple[Labels, Examples, float | None]:
+    def _inputs(self, until: np.ndarray, tasks: TaskSet | None) -> tuple[Variable, ...]:
+        reading = self.plan.reading
+        keep, drop = (tasks.variables, tasks.drop) if tasks else (None, ())
+        most = reading.max_variables or (None if reading.variables or keep else COMMONEST)
+        if variables := self._infer(until, self.plan.wanted(self.names, keep, drop), most, self.audit):
+            return variables
+        raise InputError(
+            "No variable has a value at or before the prediction time. Check the times (--time-unit, --hours, the "
+            "stays' start) and the choice of variables."
+        )
+
+    def _by_labels(self, known: np.ndarray) -> _Schedule:
         records, plan = self.records, self.plan
-        labels, self.stays = plan.labels(self._own_labels(), self.stays, known, records.audit)
+        labels, self.stays = plan.labels(self._own_labels(), self.stays, known, self.audit)
         whole = records.whole_stays and plan.reading.labels is None
         hours = plan.hours(None if whole else labels.own_hours(self.step))
         if whole and hours is not None:
@@ -91,20 +98,16 @@ class _Builder:
             timed = records.events.lazy().filter(pl.col("time") <= limits.STEPS * self.step)
             latest = timed.group_by("stay").agg(pl.col("time").max()).collect(engine="streaming")
             last[self.places[latest["stay"].to_numpy()]] = latest["time"].to_numpy()
-        examples = make_examples(
-            labels, self.stays, last, hours, self.step, plan.reading.until_end, records.audit
-        )
-        return labels, examples, hours
+        examples = make_examples(labels, self.stays, last, hours, self.step, plan.reading.until_end, self.audit)
+        return _Schedule(labels.outcomes, examples, hours, labels.timed)
 
-    def _by_rules(self, tasks: TaskSet) -> tuple[Labels, Examples, float | None]:
+    def _by_rules(self, tasks: TaskSet) -> _Schedule:
         """The rules read a cohort of their own, so what they see of later hours cannot shape the inputs."""
         records, plan, catalogue = self.records, self.plan, self.plan.catalogue
         if plan.reading.labels is not None:
             raise InputError("--tasks and --labels both give the outcomes. Choose one.")
         learned = {outcome.name for outcome in plan.like.outcomes} if plan.like else set()
-        tasks = tasks.only(
-            plan.reading.outcome or tuple(rule.name for rule in tasks.outcomes if rule.name in learned)
-        )
+        tasks = tasks.only(plan.reading.outcome or tuple(rule.name for rule in tasks.outcomes if rule.name in learned))
         hours = plan.reading.hours or tasks.hours or plan.hours(DEFAULT_HOURS)
         count = len(self.stays.id)
         examples = make_examples(
@@ -119,17 +122,12 @@ class _Builder:
         needs = {catalogue.identity(name) for name in tasks.needs}
         until = last_times(examples, count) + tasks.reach
         variables = self._infer(until, lambda name: catalogue.identity(name) in needs, None, Audit())
-        events = self._gather(
-            Gatherer(Coder(variables, catalogue), until, np.inf, Audit()), [], last_use=False
-        )
-        ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, audit=records.audit)
+        events = self._gather(Gatherer(Coder(variables, catalogue), until, np.inf, Audit()), [], last_use=False)
+        ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, audit=self.audit)
         ruled = apply_tasks(tasks, ruled, records.findings, self.places, catalogue)
-        records.audit.notes.append(OWN_TIMES)
         places = self._keep_stays(np.isin(np.arange(count), ruled.examples.stay))
-        labels = plan.outcomes(
-            Labels(replace(ruled.examples, stay=places[ruled.examples.stay]), ruled.outcomes)
-        )
-        return labels, labels.rows, hours
+        labels = plan.outcomes(Labels(replace(ruled.examples, stay=places[ruled.examples.stay]), ruled.outcomes))
+        return _Schedule(labels.outcomes, labels.rows, hours, own_times=True)
 
     def _keep_stays(self, chosen: np.ndarray) -> np.ndarray:
         self.stays, places = some_stays(self.stays, chosen)
@@ -161,20 +159,20 @@ class _Builder:
         self, until: np.ndarray, wanted: Callable[[str], bool], most: int | None, audit: Audit
     ) -> tuple[Variable, ...]:
         categories = {key(name) for name in (*self.records.categories, *self.plan.reading.category)}
-        inference = Inference(
-            self.records.events, np.append(until, np.nan)[self.places], self.plan.catalogue, audit
-        )
+        inference = Inference(self.records.events, np.append(until, np.nan)[self.places], self.plan.catalogue, audit)
         return inference.variables(wanted, categories, most)
 
     def _gather(self, gatherer: Gatherer, hidden: list[str], last_use: bool) -> Events:
+        """The events of the gatherer's variables. Those named in `hidden` count as having no value."""
         events = self.records.events
         total, slices = len(events), list(events.iter_slices(BLOCK))[::-1]
-        names = [name for name in events["variable"].unique() if name and name not in hidden]
         variables = gatherer.coder.variables
-        has_levels = {key(item.name): False for item in variables}
-        has_levels |= {key(item.name): True for item in variables if item.levels}
-        used = [name for name in names if key(name) in has_levels]
-        textual = [name for name in used if has_levels[key(name)]]
+        coded, with_levels = (
+            {key(item.name) for item in variables},
+            {key(item.name) for item in variables if item.levels},
+        )
+        used = [name for name in self.names if key(name) in coded and name not in hidden]
+        textual = [name for name in used if key(name) in with_levels]
         if last_use:  # so that each block's memory is free once it is coded
             self.records.events = events.clear()
         else:  # the rules read a few variables, and keep no account of the rest
@@ -202,9 +200,7 @@ class _Builder:
             text = text.when(name.is_in(textual)).then("text")
         keys = rows.select(name, "unit", text=text, static=time.is_null(), at_admission=time.eq_missing(0))
         distinct = keys.unique().with_row_index("kind")
-        kind = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")[
-            "kind"
-        ]
+        kind = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["kind"]
         kinds = [Kind(*row[1:]) for row in distinct.iter_rows()]
         kinds = [item._replace(text="") if item.name in hidden else item for item in kinds]
         stay, hours = self.places[rows["stay"].to_numpy()], rows["time"].fill_null(-np.inf).to_numpy()
@@ -222,5 +218,6 @@ def _sorted_stays(records: Records) -> tuple[Stays, np.ndarray]:
         table["start"].dt.epoch("us").fill_null(NO_START).to_numpy(),
         table["end"].to_numpy(),
         table["split"].fill_null("").to_numpy(),
+        records.zoned,
     )
     return stays, np.argsort(table["row"].to_numpy())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from icucast.cohort.settings import Number, check_keys, read_toml
-from icucast.cohort.units import Conversion, chain, convert, inverse
+from icucast.cohort.units import SAME, Conversion, chain, convert, inverse
 from icucast.errors import InputError
 
 BUILT_IN = Path(__file__).with_name("variables.toml")
@@ -82,7 +82,7 @@ class Catalogue:
         if entry is not None:
             into, out_of = _into(entry, unit), _into(entry, target)
             if into and out_of:
-                return (1.0, 0.0) if into == out_of else chain(into, inverse(out_of))
+                return SAME if into == out_of else chain(into, inverse(out_of))
         return convert(unit, target)
 
 
@@ -113,8 +113,10 @@ def _load(*paths: Path) -> Catalogue:
             check_keys(table, _ENTRY_KEYS, where)
             earlier = tables.get(name, {})
             if "unit" in earlier and table.get("unit", earlier["unit"]) != earlier["unit"]:
-                raise InputError(f"{where}: its unit stays {earlier['unit']}, which task rules and severity "
-                                 "scores rely on. Add yours under conversions.")  # fmt: skip
+                raise InputError(
+                    f"{where}: its unit stays {earlier['unit']}, which task rules and severity "
+                    "scores rely on. Add yours under conversions."
+                )
             tables[name] = earlier | table
             entries.pop(name, None)
             entries[name] = _entry(name, tables[name], where)

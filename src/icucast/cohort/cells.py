@@ -7,8 +7,27 @@ from functools import lru_cache
 from typing import NamedTuple
 
 # "None" is absent from these because it is a real answer, as for an oxygen device.
-MISSING = ("", "-", "--", ".", "?", "na", "n/a", "nan", "nat", "null", "<na>", "\\n", "#n/a", "#value!",
-           "#div/0!", "#ref!", "#num!", "#name?", "#null!")  # fmt: skip
+MISSING = (
+    "",
+    "-",
+    "--",
+    ".",
+    "?",
+    "na",
+    "n/a",
+    "nan",
+    "nat",
+    "null",
+    "<na>",
+    "\\n",
+    "#n/a",
+    "#value!",
+    "#div/0!",
+    "#ref!",
+    "#num!",
+    "#name?",
+    "#null!",
+)
 LARGEST = 3.4e38  # that 32 bits hold
 
 _NUMBER = re.compile(

@@ -14,6 +14,7 @@ from icucast.cohort.audit import KEPT
 from icucast.cohort.catalogue import Catalogue, load_catalogue
 from icucast.cohort.cells import LARGEST, is_missing, key, read_number
 from icucast.cohort.cohort import Events, Variable
+from icucast.cohort.units import SAME, Conversion
 from icucast.errors import InputError, listing
 
 FATES = (
@@ -24,16 +25,17 @@ FATES = (
     NO_VALUE := "no value",
     NOT_A_NUMBER := "text in a numeric variable",
     NOT_FINITE := "not finite",
+    NO_UNIT := "no unit, in a variable that needs one",
     RARE_LEVEL := "rare or unknown category",
     IMPLAUSIBLE := "outside the plausible range",
     OTHER_UNIT := "unit cannot be converted",
 )
 CHANGES = (
     None,
-    "converted from another unit",
-    "read at their limit, as 60 for >60",
-    "converted from the only unit that makes them plausible",
-    "age capped at 90",
+    CONVERTED := "converted from another unit",
+    AT_LIMIT := "read at their limit, as 60 for >60",
+    RESCUED := "converted from the only unit that makes them plausible",
+    CAPPED := "ages capped at 90",
 )
 OLDEST = 90.0
 HIDDEN_AGE = 400.0  # de-identified databases write about 300 for an age over 89
@@ -77,17 +79,8 @@ class Coder:
         self._places = {(key(item.name), item.static): place for place, item in enumerate(variables)}
         self.route = lru_cache(maxsize=1 << 16)(self._route)
 
-    def code(
-        self, name: str | None, value: str | float | None, unit: str | None = None, time: float | None = 1.0
-    ) -> tuple[int, np.float32] | str:
-        """One event's variable and value, or why it is dropped. `time` is None for a static fact."""
-        coded = self.code_rows([(name, value, unit, time)])
-        return FATES[coded.fate[0]] if coded.fate[0] else (int(coded.variable[0]), coded.value[0])
-
-    def code_rows(
-        self, rows: Iterable[tuple[str | None, str | float | None, str | None, float | None]]
-    ) -> Coded:
-        """Many (name, value, unit, time) at the cost of one. A unit that cannot be converted is an error."""
+    def code_rows(self, rows: Iterable[tuple[str | None, str | float | None, str | None, float | None]]) -> Coded:
+        """Events given as (name, value, unit, time). A unit that cannot be converted is an error."""
         kinds, numbers = [], []
         for name, value, unit, time in rows:
             kind, number = Kind(name, unit, None, time is None, time == 0), math.nan
@@ -119,7 +112,7 @@ class Coder:
             own, given = variable[rows], value[rows]
             capped = (ages[own] > 0) & (given > OLDEST) & (given <= HIDDEN_AGE)
             value[rows] = np.where(capped, OLDEST, _converted(given, other_scale[own], other_offset[own]))
-            change[rows] = np.where(capped, 4, 3)
+            change[rows] = np.where(capped, CHANGES.index(CAPPED), CHANGES.index(RESCUED))
             plausible = (value[rows] >= low[own]) & (value[rows] <= high[own])
             fate[rows[~plausible]] = FATES.index(IMPLAUSIBLE)
         return Coded(variable, value + np.float32(0), fate, change)  # adding 0 turns -0 into 0
@@ -132,9 +125,11 @@ class Coder:
 
     def unit_error(self, kind: Kind) -> InputError:
         variable = self.variables[self.route(kind).variable]
-        return InputError(f"{variable.name} is given in {kind.unit}, which cannot be converted to "
-                          f"{variable.unit}. Correct the unit, add the conversion with --catalogue, or leave "
-                          "the variable out with --drop.")  # fmt: skip
+        return InputError(
+            f"{variable.name} is given in {kind.unit}, which cannot be converted to "
+            f"{variable.unit}. Correct the unit, add the conversion with --catalogue, or leave "
+            "the variable out with --drop."
+        )
 
     def check_coverage(self, found: Collection[int], unknown: Collection[str], ample: bool = False) -> None:
         """Refuse input that lacks most of the variables, given those `found` and the names of the others.
@@ -170,21 +165,22 @@ class Coder:
                 level = _level(variable, kind.text)
                 return Route(FATES.index(RARE_LEVEL), place) if level is None else Route(0, place, level)
             number = read_number(kind.text)
-            if number is None or (number.unit and not self._conversion(variable, number.unit, assumed=None)):
+            if number is None or (number.unit and not self._conversion(variable, number.unit)):
                 return Route(FATES.index(NOT_A_NUMBER), place)
             if math.isinf(number.value):
                 return Route(FATES.index(NOT_FINITE), place)
             value, unit, limit = number.value, number.unit or unit, number.limit
-        conversion = self._conversion(variable, unit, assumed=(1.0, 0.0))
+        if unit is None and variable.needs_unit:
+            return Route(FATES.index(NO_UNIT), place)
+        conversion = SAME if unit is None or variable.unit is None else self._conversion(variable, unit)
         if conversion is None:
             return Route(FATES.index(OTHER_UNIT), place)
-        return Route(0, place, value, *conversion, 2 if limit else int(conversion != (1.0, 0.0)))
+        change = AT_LIMIT if limit else None if conversion == SAME else CONVERTED
+        return Route(0, place, value, *conversion, CHANGES.index(change))
 
-    def _conversion(
-        self, variable: Variable, unit: str | None, assumed: tuple[float, float] | None
-    ) -> tuple[float, float] | None:
+    def _conversion(self, variable: Variable, unit: str | None) -> Conversion | None:
         if unit is None or variable.unit is None:
-            return assumed
+            return None
         return self.catalogue.conversion(variable.concept, key(unit), key(variable.unit))
 
     @cached_property
@@ -193,16 +189,14 @@ class Coder:
         rows = []
         for variable in (*self.variables, Variable("")):
             entry = self.catalogue.find(variable.concept) if variable.concept else None
-            other = self._conversion(variable, entry.fallback_unit if entry else None, assumed=None)
+            other = self._conversion(variable, entry.fallback_unit if entry else None)
             bounds = max(variable.low, -LARGEST), min(variable.high, LARGEST)
             rows.append((*bounds, variable.concept == "age", *(other or (math.nan, math.nan))))
         table = np.array(rows).T
         return (*table[:3].astype(np.float32), *table[3:])
 
 
-def sort_events(
-    stays: int, stay: np.ndarray, time: np.ndarray, variable: np.ndarray, value: np.ndarray
-) -> Events:
+def sort_events(stays: int, stay: np.ndarray, time: np.ndarray, variable: np.ndarray, value: np.ndarray) -> Events:
     """Kept events, in any order, as `Events`. A static fact has the time -inf."""
     time = time + 0.0
     # One sort by a 64-bit key is several times quicker than one by four columns. The key holds the time in

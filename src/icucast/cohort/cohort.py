@@ -27,6 +27,7 @@ class Variable:
     concept: str | None = None  # its name in the catalogue; its values are then in the catalogue's unit
     low: float = -np.inf  # values outside low..high are dropped as implausible
     high: float = np.inf
+    needs_unit: bool = False  # it came in several units, or not in its own, so a bare number could be in any
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -52,6 +53,7 @@ class Stays:
     start: np.ndarray  # int64 microseconds since 1970; NO_START where times were given as hours
     end: np.ndarray  # float64 hours since the start; NaN where unknown
     split: np.ndarray  # text, dtype object: the source's own split, such as "held_out", or ""
+    zoned: bool = False  # the starts are in UTC, since the times had offsets
 
 
 NO_START = np.iinfo(np.int64).min
@@ -111,6 +113,7 @@ class Cohort:
     horizon: float = np.inf  # events after this hour were not kept
     source: str = "table"  # the format it was read from
     audit: Audit = field(default_factory=Audit)
+    own_times: bool = False  # labels, rules or the source set the prediction times, so they cannot be moved
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -142,9 +145,7 @@ class Cohort:
 
     def with_outcomes(self, chosen: list[int]) -> Self:
         """The same examples with only some outcomes; `[]` hides every label."""
-        examples = replace(
-            self.examples, labels=self.examples.labels[:, chosen], onset=self.examples.onset[:, chosen]
-        )
+        examples = replace(self.examples, labels=self.examples.labels[:, chosen], onset=self.examples.onset[:, chosen])
         return replace(self, outcomes=tuple(self.outcomes[index] for index in chosen), examples=examples)
 
     def with_labels(self, labels: np.ndarray) -> Self:

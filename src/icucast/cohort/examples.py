@@ -8,11 +8,11 @@ import numpy as np
 
 from icucast import limits
 from icucast.cohort.audit import Audit
-from icucast.cohort.cohort import Cohort, Examples, Outcome, Stays
+from icucast.cohort.cohort import Examples, Outcome, Stays
 from icucast.errors import InputError, listing
 from icucast.sources.options import DEFAULT_HOURS
 
-OWN_TIMES = "The prediction times come with the labels."
+NOT_ENDED = "had not ended before the prediction time"
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Labels:
     def none(cls) -> Self:
         return cls(Examples.unlabelled(np.zeros(0, np.int64), np.zeros(0)))
 
+    @property
+    def timed(self) -> bool:
+        """Whether any has a time of its own."""
+        return not np.isnan(self.rows.time).all()
+
     def only(self, names: Sequence[str], required: bool = True) -> Self:
         """The named outcomes, in that order and spelling."""
         places = {item.name.casefold(): place for place, item in enumerate(self.outcomes)}
@@ -38,9 +43,7 @@ class Labels:
         chosen = {name: place for name, place in found.items() if place is not None}
         columns = list(chosen.values())
         rows = replace(self.rows, labels=self.rows.labels[:, columns], onset=self.rows.onset[:, columns])
-        return type(self)(
-            rows, tuple(replace(self.outcomes[place], name=name) for name, place in chosen.items())
-        )
+        return type(self)(rows, tuple(replace(self.outcomes[place], name=name) for name, place in chosen.items()))
 
     def at(self, hours: float) -> Self:
         """Of a label for every hour, those of one."""
@@ -55,14 +58,7 @@ class Labels:
         gaps = np.diff(rows.time[order])[np.diff(rows.stay[order]) == 0]
         if 2 * ((gaps > 0) & (gaps <= max(step, 1.0) * 1.001)).sum() > len(rows):
             return None
-        return (
-            DEFAULT_HOURS if DEFAULT_HOURS in rows.time else float(np.sort(rows.time)[len(rows) // 2]) or step
-        )
-
-
-def has_own_times(cohort: Cohort) -> bool:
-    """Whether the labels or the source set the prediction times, so that they cannot be moved."""
-    return OWN_TIMES in cohort.audit.notes
+        return DEFAULT_HOURS if DEFAULT_HOURS in rows.time else float(np.sort(rows.time)[len(rows) // 2]) or step
 
 
 def make_examples(
@@ -79,37 +75,30 @@ def make_examples(
     Those are at `hours` or, where that is None, at every step up to the `last` event. With `until_end`, a
     stay that ended before the default time is predicted at its end rather than excluded.
     """
-    given = labels.rows
-    if not np.isnan(given.time).all():
-        audit.notes.append(OWN_TIMES)
     default = np.full(len(stays.id), hours or DEFAULT_HOURS)
     if until_end:
         default = np.fmin(default, stays.end.clip(0))
+    given = labels.rows
     given = replace(given, time=np.where(np.isnan(given.time), default[given.stay], given.time))
     others = np.setdiff1d(np.arange(len(stays.id)), given.stay)
     time = default[others]
     if hours is None:
-        steps = np.floor(np.fmin(np.ceil(last[others] / step), stays.end[others] / step))
-        steps = steps.clip(1, limits.STEPS).astype(np.int64)
-        time = (np.arange(steps.sum()) - np.repeat(np.cumsum(steps) - steps, steps) + 1) * step
-        others = np.repeat(others, steps)
+        others, time = _every_step(others, last[others], stays.end[others], step)
     rest = Examples.unlabelled(others, time, len(labels.outcomes))
-    both = Examples(
-        *(np.concatenate([getattr(given, part.name), getattr(rest, part.name)]) for part in fields(rest))
-    )
+    both = Examples(*(np.concatenate([getattr(given, part.name), getattr(rest, part.name)]) for part in fields(rest)))
     examples = _merged(both[np.lexsort((both.time, both.stay))], labels.outcomes, stays)
 
     ended = stays.end[examples.stay] < examples.time
     if ended.all():
-        raise InputError(f"Every stay ended before its prediction time; the longest lasted "
-                         f"{stays.end.max():g} hours. Give an earlier time with --hours.")  # fmt: skip
+        raise InputError(
+            f"Every stay ended before its prediction time; the longest lasted {stays.end.max():g} hours. Give an "
+            "earlier time, with --hours or in the labels."
+        )
     if ended.any():
         if labelled := int((ended & examples.labelled).sum()):
-            audit.notes.append(
-                f"{labelled} labels are not used, as their stay ended before the prediction time."
-            )
+            audit.notes.append(f"{labelled} labels are not used, as their stay ended before the prediction time.")
         examples = examples[~ended]
-        audit.flow.append(("had not ended before the prediction time", len(np.unique(examples.stay))))
+        audit.flow.append((NOT_ENDED, len(np.unique(examples.stay))))
     check_steps(examples.time.max(), step)
     return examples
 
@@ -127,6 +116,13 @@ def last_times(examples: Examples, stays: int) -> np.ndarray:
     until = np.full(stays, np.nan)
     np.fmax.at(until, examples.stay, examples.time)
     return until
+
+
+def _every_step(stay: np.ndarray, last: np.ndarray, end: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """The stay and time of each step up to the one that holds the `last` event, and never past the `end`."""
+    steps = np.floor(np.fmin(np.ceil(last / step), end / step)).clip(1, limits.STEPS).astype(np.int64)
+    number = np.arange(steps.sum()) - np.repeat(np.cumsum(steps) - steps, steps) + 1
+    return np.repeat(stay, steps), number * step
 
 
 def _merged(rows: Examples, outcomes: Sequence[Outcome], stays: Stays) -> Examples:

@@ -1,6 +1,6 @@
 """Blocks of raw events into `Events`, with an account of every row. Memory follows the events kept."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,14 +12,17 @@ from icucast.cohort.coding import (
     CHANGES,
     FATES,
     IMPLAUSIBLE,
+    NO_UNIT,
     OTHER_UNIT,
+    RARE_LEVEL,
     UNKNOWN,
     Coded,
     Coder,
     Kind,
     sort_events,
 )
-from icucast.cohort.cohort import Events
+from icucast.cohort.cohort import Events, Variable
+from icucast.cohort.units import SAME
 from icucast.errors import InputError, listing
 
 BLOCK = 1 << 20  # events worked on at once
@@ -79,25 +82,35 @@ class Gatherer:
             self.audit.count(TABLE, fate, count)
         return Events(np.cumsum(sizes), time, variable, value)
 
-    def check_for_model(self, events: Events, left_out: set[int]) -> None:
+    def check_for_model(self, events: Events, wanted: Callable[[str], bool]) -> None:
         """Refuse data that is unlike the model's, and note what is ignored."""
-        coded = self.counts[:-1, : len(FATES)]
-        kept, implausible = coded[:, FATES.index(KEPT)], coded[:, FATES.index(IMPLAUSIBLE)]
+        variables, counts = self.coder.variables, self.counts[:-1, : len(FATES)]
         recorded = (np.diff(events.offsets) > 0) & ~np.isnan(self.until)
-        hours = np.minimum(events.time[events.offsets[1:][recorded] - 1], self.until[recorded]).clip(0)
+        hours = np.minimum(events.time[events.offsets[1:][recorded] - 1], self.until[recorded])
         ample = bool((hours >= 12).sum() >= 5)  # by then, five stays between them have had most labs
-        self.coder.check_coverage({*np.flatnonzero(coded.any(axis=1)), *left_out}, self.unknown, ample)
-        for place in np.flatnonzero(implausible > kept):
-            variable = self.coder.variables[place]
-            problem = (f"{implausible[place]} of the values of {variable.name} are outside its range of "
-                       f"{variable.low:g} to {variable.high:g} {variable.unit}")  # fmt: skip
-            if ample and implausible[place] >= 10:
-                raise InputError(f"{problem}, which is most. If they are in another unit, add a unit column.")
-            self.audit.notes.append(f"{problem}, and are ignored.")
-        if self.unknown:
+        accounted = [place for place, item in enumerate(variables) if counts[place].any() or not wanted(item.name)]
+        self.coder.check_coverage(set(accounted), self.unknown, ample)
+
+        kept = counts[:, FATES.index(KEPT)]
+        for fate in (IMPLAUSIBLE, NO_UNIT, RARE_LEVEL):
+            lost = counts[:, FATES.index(fate)]
+            for place in np.flatnonzero(lost > kept):
+                problem, remedy = _unreadable(variables[place], fate)
+                problem = f"{lost[place]} of the values of {variables[place].name} {problem}"
+                # Rare categories may have been most of a variable's values in training too.
+                usual = fate == RARE_LEVEL and kept[place]
+                if lost[place] >= 10 and (ample or not kept.any()) and not usual:
+                    raise InputError(f"{problem}, which is most. {remedy}")
+                self.audit.notes.append(f"{problem}, and are ignored.")
+
+        facts = {key(item.name) for item in variables if item.static}
+        if timed := sorted(name for name in self.unknown if key(name) in facts):
             self.audit.notes.append(
-                f"Ignored, as the model never saw them: {listing(sorted(self.unknown), 50)}."
+                f"Ignored where they have a time, as the model knows them as static facts: {listing(timed, 50)}. "
+                "Leave their time empty or, in a wide table, name them with --static."
             )
+        if unknown := sorted(self.unknown.difference(timed)):
+            self.audit.notes.append(f"Ignored, as the model never saw them: {listing(unknown, 50)}.")
 
     def _code(self, block: Block) -> list[np.ndarray]:
         coded = self.coder.code_kinds(block.kinds, block.kind, block.number)
@@ -137,9 +150,21 @@ class Gatherer:
         variable = self.coder.variables[place]
         if variable.unit is None and not variable.levels and unit is not None and not is_missing(unit):
             first = self._units.setdefault(place, unit)
-            if self.coder.catalogue.conversion(None, key(unit), key(first)) != (1.0, 0.0):
-                raise InputError(f"{variable.name} is given in both {first} and {unit}, and had no unit in "
-                                 "training. Convert it to the unit of the training data.")  # fmt: skip
+            if self.coder.catalogue.conversion(None, key(unit), key(first)) != SAME:
+                raise InputError(
+                    f"{variable.name} is given in both {first} and {unit}, and had no unit in "
+                    "training. Convert it to the unit of the training data."
+                )
+
+
+def _unreadable(variable: Variable, fate: str) -> tuple[str, str]:
+    """Why values met that fate, and the remedy."""
+    if fate == NO_UNIT:
+        return f"have no unit, and in training it had others than {variable.unit}", "Add a unit column."
+    if fate == RARE_LEVEL:
+        return f"are none of its categories ({listing(variable.levels)})", "Spell them as in training, or use --drop."
+    problem = f"are outside its range of {variable.low:g} to {variable.high:g} {variable.unit}"
+    return problem, "If they are in another unit, add a unit column."
 
 
 def stay_blocks(events: Events) -> Iterator[tuple[slice, np.ndarray]]:

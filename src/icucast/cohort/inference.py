@@ -17,17 +17,17 @@ from icucast.cohort.cells import is_missing, key, read_number, spelling
 from icucast.cohort.coding import FATES, IMPLAUSIBLE, Coder, Kind
 from icucast.cohort.cohort import Variable
 from icucast.cohort.gathering import BLOCK
+from icucast.cohort.units import SAME, Conversion
 from icucast.errors import InputError, listing
 
 FEW_LEVELS = 12  # up to this many, all are kept
 MOST_LEVELS = 40
 LEVEL_STAYS = 5  # among more than a few, a rarer level may be a name or a note, and must not enter a model
 CODE_SHARE = 0.05  # of cells with leading zeros, which makes a variable's numbers codes
+CONVERTED_SHARE = 0.1  # of numbers in other units, from which one without a unit may be in any
 
 Name = tuple[str, bool]  # a variable's key, and whether it is static
-AS_WRITTEN = pl.col("text").fill_null(
-    pl.col("value").cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical)
-)
+AS_WRITTEN = pl.col("text").fill_null(pl.col("value").cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical))
 
 
 @dataclass
@@ -66,17 +66,14 @@ class Inference:
         self, wanted: Callable[[str], bool], categories: Collection[str], most: int | None
     ) -> tuple[Variable, ...]:
         """The `wanted` variables, or the `most` commonest of them, sorted by name."""
-        tallies = {
-            name: tally for name, tally in self._tallies().items() if wanted(_commonest(tally.spellings))
-        }
+        tallies = {name: tally for name, tally in self._tallies().items() if wanted(_commonest(tally.spellings))}
         tallies = self._commonest_variables(self._without_lost_times(tallies), most)
-        if len(tallies) > limits.VARIABLES:
-            check_channels(len(tallies))
+        _check_channels(len(tallies))
         textual = {name for name, tally in tallies.items() if name[0] in categories or self._is_text(tally)}
         found = self._textual({name: tallies[name] for name in textual})
         numeric = {name: self._numeric(tallies[name], name[1]) for name in sorted(tallies.keys() - textual)}
         found |= self._in_range(numeric, tallies)
-        check_channels(sum(len(variable.channels) for variable in found.values()))
+        _check_channels(sum(len(variable.channels) for variable in found.values()))
         return tuple(found[name] for name in sorted(found))
 
     def _visible(self, tallies: Iterable[Tally] | None = None) -> Iterable[pl.LazyFrame]:
@@ -98,24 +95,27 @@ class Inference:
                     tallies[key(name), static].add(name, unit, text, count)
         return tallies
 
-    def _stays_with(self, tallies: dict[Name, Tally]) -> Counter[Name]:
-        pairs = [
-            rows.select("variable", "static", "stay").unique().collect()
-            for rows in self._visible(tallies.values())
-        ]
+    def _stays_with(self, tallies: dict[Name, Tally], *by: pl.Expr) -> Counter[Name]:
+        """The stays that have each variable; with `by`, a stay counts once for each value of that."""
+        columns = [pl.col("variable", "static", "stay"), *by]
+        pairs = [rows.select(columns).unique().collect() for rows in self._visible(tallies.values())]
         stays: Counter[Name] = Counter()
         if pairs:
-            for name, static, count in (
-                pl.concat(pairs).unique().group_by("variable", "static").len().iter_rows()
-            ):
+            for name, static, count in pl.concat(pairs).unique().group_by("variable", "static").len().iter_rows():
                 stays[key(name), static] += count
         return stays
 
     def _without_lost_times(self, tallies: dict[Name, Tally]) -> dict[Name, Tally]:
-        """A few rows of a timed variable that lack their time are no static fact: they may be from later."""
+        """Rows of a timed variable that lost their time are no static fact: they may be from later.
+
+        A real fact, such as the weight at admission, has one value in each stay, and most stays have it.
+        """
         both = {name: tally for name, tally in tallies.items() if (name[0], not name[1]) in tallies}
-        stays = self._stays_with(both)
-        lost = {name for name in both if name[1] and 2 * stays[name] <= stays[name[0], False]}
+        untimed = {name: tally for name, tally in both.items() if name[1]}
+        stays, values = self._stays_with(both), self._stays_with(untimed, AS_WRITTEN)
+        lost = {
+            name for name in untimed if 2 * stays[name] <= stays[name[0], False] or values[name] > 1.1 * stays[name]
+        }
         return {name: tally for name, tally in tallies.items() if name not in lost}
 
     def _commonest_variables(self, tallies: dict[Name, Tally], most: int | None) -> dict[Name, Tally]:
@@ -123,8 +123,10 @@ class Inference:
             return tallies
         stays = self._stays_with(tallies)
         ranked = sorted(tallies, key=lambda name: (-stays[name], -tallies[name].spellings.total(), name))
-        self.audit.notes.append(f"Of {len(tallies):,} variables, the {most} that most stays have are kept. "
-                                "--max-variables changes that number.")  # fmt: skip
+        self.audit.notes.append(
+            f"Of {len(tallies):,} variables, the {most} that most stays have are kept. "
+            "--max-variables changes that number."
+        )
         return {name: tallies[name] for name in ranked[:most]}
 
     def _is_text(self, tally: Tally) -> bool:
@@ -141,26 +143,41 @@ class Inference:
         entry, units = self.catalogue.find(name), tally.units
         if not units and tally.units_in_cells.total() > tally.numbers:
             units = Counter([_commonest(tally.units_in_cells)])
-        if entry and entry.unit and all(self._converts(entry, unit, entry.unit) for unit in units):
-            return Variable(name, entry.unit, static, entry.summary, (), entry.name, entry.low, entry.high)
+        if entry and entry.unit and all(self._conversion(entry, unit, entry.unit) for unit in units):
+            variable = Variable(name, entry.unit, static, entry.summary, (), entry.name, entry.low, entry.high)
+            # With a fallback unit, a bare number's size tells its unit.
+            return variable if entry.fallback_unit else self._with_need_of_unit(variable, entry, tally)
         own = _commonest(units) if units else None
-        if own and not all(self._converts(None, unit, own) for unit in units):
+        if own and not all(self._conversion(None, unit, own) for unit in units):
             raise InputError(
-                f"{name} is given in {listing(sorted(units))}, which cannot be converted into one "
-                "unit. Correct the units, add the conversion with --catalogue, or leave the variable "
-                "out with --drop."
+                f"{name} is given in {listing(sorted(units))}, which cannot be converted into one unit. Correct the "
+                "units, add the conversion with --catalogue, or leave the variable out with --drop."
             )
+        variable = self._with_need_of_unit(Variable(name, own, static), None, tally)
         if entry and not entry.unit:
-            return Variable(name, own, static, entry.summary, (), entry.name, entry.low, entry.high)
+            return replace(variable, summary=entry.summary, concept=entry.name, low=entry.low, high=entry.high)
         if entry:
             self.audit.notes.append(
-                f"{name} is in {own}, which cannot be converted to the {entry.unit} of the "
-                f"catalogue's {entry.name}. It is taken as it is, with no range."
+                f"{name} is in {own}, which cannot be converted to the {entry.unit} of the catalogue's "
+                f"{entry.name}. It is taken as it is, with no range."
             )
-        return Variable(name, own, static)
+        return variable
 
-    def _converts(self, entry: Entry | None, unit: str, target: str) -> bool:
-        return self.catalogue.conversion(entry.name if entry else None, key(unit), key(target)) is not None
+    def _with_need_of_unit(self, variable: Variable, entry: Entry | None, tally: Tally) -> Variable:
+        """Among creatinines in umol/L, one whose unit was left empty must not pass for mg/dL."""
+        own = variable.unit or ""
+        converted = sum(count for unit, count in tally.units.items() if self._conversion(entry, unit, own) != SAME)
+        bare = tally.numbers - tally.units.total()
+        if converted < max(bare, CONVERTED_SHARE * tally.numbers, 1):
+            return variable
+        if bare:
+            self.audit.notes.append(
+                f"{bare:,} of the values of {variable.name} have no unit, and are dropped: others are not in {own}."
+            )
+        return replace(variable, needs_unit=True)
+
+    def _conversion(self, entry: Entry | None, unit: str, target: str) -> Conversion | None:
+        return self.catalogue.conversion(entry.name if entry else None, key(unit), key(target))
 
     def _in_range(self, variables: dict[Name, Variable], tallies: dict[Name, Tally]) -> dict[Name, Variable]:
         """Where no unit is stated and most values are implausible, the catalogue's unit is not theirs."""
@@ -206,8 +223,7 @@ class Inference:
                 continue
             if len(kept) < len(levels):
                 self.audit.notes.append(
-                    f"Of the {len(levels):,} categories of {variable.name}, the {len(kept)} "
-                    "commonest are kept."
+                    f"Of the {len(levels):,} categories of {variable.name}, the {len(kept)} commonest are kept."
                 )
             entry = self.catalogue.find(variable.name)
             found[name] = replace(
@@ -218,10 +234,12 @@ class Inference:
         return found
 
 
-def check_channels(count: int) -> None:
+def _check_channels(count: int) -> None:
     if count > limits.VARIABLES:
-        raise InputError(f"The data has {count:,} variables, counting each category, and the limit is "
-                         f"{limits.VARIABLES:,}. Choose with --variables or --max-variables.")  # fmt: skip
+        raise InputError(
+            f"The data has {count:,} variables, counting each category, and the limit is "
+            f"{limits.VARIABLES:,}. Choose with --variables or --max-variables."
+        )
 
 
 def _commonest(counts: Counter[str]) -> str:

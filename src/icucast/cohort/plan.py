@@ -50,9 +50,7 @@ class Plan:
         chosen = split == self.reading.split
         if not chosen.any():
             known = listing(sorted(set(split) - {""}))
-            remedy = (
-                f"Choose from {known}." if known else "The data has no splits of its own: leave out --split."
-            )
+            remedy = f"Choose from {known}." if known else "The data has no splits of its own: leave out --split."
             raise InputError(f"No stay is in the split {self.reading.split}. {remedy}")
         audit.flow.append((f"in the split {self.reading.split}", int(chosen.sum())))
         return chosen
@@ -62,9 +60,7 @@ class Plan:
         if self.reading.labels is not None:
             from icucast.sources.labels import read_labels  # a prepared cohort alone needs no table library
 
-            own, stays = read_labels(
-                self.reading, stays, known, self.like.outcomes if self.like else None, audit
-            )
+            own, stays = read_labels(self.reading, stays, known, self.like.outcomes if self.like else None, audit)
         return self.outcomes(own), stays
 
     def outcomes(self, labels: Labels) -> Labels:
@@ -93,9 +89,7 @@ class Plan:
         for option in ("variables", "drop"):
             for name in getattr(reading, option):
                 if not any(map(matcher((name,), spelled), names)):
-                    raise InputError(
-                        f"--{option} {name} matches no variable. They are: {listing(sorted(names), 50)}."
-                    )
+                    raise InputError(f"--{option} {name} matches no variable. They are: {listing(sorted(names), 50)}.")
         chosen = reading.variables or keep
         kept = matcher((*chosen, *reading.static), spelled if reading.variables else ()) if chosen else None
         dropped, hidden = matcher(reading.drop, spelled), matcher(drop)
@@ -104,7 +98,5 @@ class Plan:
 
 def some_stays(stays: Stays, chosen: np.ndarray) -> tuple[Stays, np.ndarray]:
     """The stays of a mask, and the new index of each old one or -1."""
-    kept = Stays(
-        stays.id[chosen], stays.patient[chosen], stays.start[chosen], stays.end[chosen], stays.split[chosen]
-    )
-    return kept, np.where(chosen, np.cumsum(chosen) - 1, -1)
+    columns = {name: getattr(stays, name)[chosen] for name in ("id", "patient", "start", "end", "split")}
+    return replace(stays, **columns), np.where(chosen, np.cumsum(chosen) - 1, -1)

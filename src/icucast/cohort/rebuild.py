@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from icucast.cohort.audit import KEPT, Audit
+from icucast.cohort.cells import key, read_number
 from icucast.cohort.coding import Coder, Kind
-from icucast.cohort.cohort import Cohort, Variable
-from icucast.cohort.examples import OWN_TIMES, Labels, check_steps, has_own_times, last_times, make_examples
+from icucast.cohort.cohort import Cohort, Events, Variable
+from icucast.cohort.examples import NOT_ENDED, Labels, check_steps, last_times, make_examples
 from icucast.cohort.gathering import EXCLUDED, LATE, TABLE, Block, Gatherer, stay_blocks
 from icucast.cohort.plan import Plan, some_stays
 from icucast.errors import InputError, listing
@@ -22,47 +24,21 @@ def rebuild_cohort(cohort: Cohort, plan: Plan) -> Cohort:
     reading, like = plan.reading, plan.like
     if unusable := reading.given(*RAW_ONLY, *(FOR_LABELS if reading.labels is None else ())):
         raise InputError(f"{listing(unusable)} cannot apply to a prepared cohort. Give the raw data instead.")
-    step, audit = plan.step(cohort.step), deepcopy(cohort.audit)
+    audit = deepcopy(cohort.audit)
     stays, places = some_stays(cohort.stays, plan.in_split(cohort.stays.split, audit))
-    rows = replace(cohort.examples, stay=places[cohort.examples.stay])
-    own = Labels(rows[rows.stay >= 0], cohort.outcomes)
-
-    hours = plan.hours(cohort.hours)
-    if reading.labels is None and hours == cohort.hours and not reading.until_end and len(own.rows):
-        labels = plan.outcomes(own)
-        examples = labels.rows
-        check_steps(examples.time.max(), step)
-    else:
-        if reading.labels is None:
-            own = _moved(own, cohort, hours, reading.hours is not None)
-        else:
-            audit.rows.pop("labels", None)
-        audit.notes = [note for note in audit.notes if note != OWN_TIMES]
-        labels, stays = plan.labels(own, stays, cohort.stays.id, audit)
-        if reading.labels is not None and not np.isnan(labels.rows.time).all():
-            hours = plan.hours(labels.own_hours(step))
-        last = (
-            np.append(0.0, cohort.events.time)[cohort.events.offsets[1:]]
-            * (np.diff(cohort.events.offsets) > 0)
-            if hours is None
-            else np.zeros(len(places))
-        )
-        examples = make_examples(
-            labels, stays, np.nan_to_num(last[places >= 0], neginf=0), hours, step, reading.until_end, audit
-        )
-    if examples.time.max() > cohort.horizon:
+    result = _with_examples(
+        replace(cohort, stays=stays, step=plan.step(cohort.step), audit=audit), cohort, places, plan
+    )
+    if (latest := result.examples.time.max()) > cohort.horizon:
         raise InputError(
-            f"This cohort holds events up to hour {cohort.horizon:g}, before the prediction time of "
-            f"{examples.time.max():g}. Give an earlier one, or start from the raw data."
+            f"This cohort holds events up to hour {cohort.horizon:g}, before the prediction time of {latest:g}. "
+            "Give an earlier one, or start from the raw data."
         )
+    if latest > (prepared := cohort.examples.time.max()):
+        audit.notes.append(f"This cohort has only the variables and categories that occurred by hour {prepared:g}.")
 
-    result = replace(
-        cohort, outcomes=labels.outcomes, stays=stays, examples=examples, step=step, hours=hours, audit=audit
-    )
-    before, until = last_times(cohort.examples, len(places)), last_times(examples, len(stays.id))
-    wanted = plan.wanted(
-        [variable.name for variable in (*cohort.variables, *(like.variables if like else ()))]
-    )
+    before, until = last_times(cohort.examples, len(places)), last_times(result.examples, len(stays.id))
+    wanted = plan.wanted([variable.name for variable in (*cohort.variables, *(like.variables if like else ()))])
     everything = all(wanted(variable.name) for variable in cohort.variables)
     same_times = np.array_equal(before, until, equal_nan=True)
     if everything and same_times and (like is None or like.variables == cohort.variables):
@@ -71,12 +47,45 @@ def rebuild_cohort(cohort: Cohort, plan: Plan) -> Cohort:
     variables = like.variables if like else _in_use(cohort, np.append(until, np.nan)[places], wanted)
     _uncount(cohort, before, audit)
     gatherer = Gatherer(Coder(variables, plan.catalogue), until, cohort.horizon, audit)
-    events = gatherer.gather(_blocks(cohort, places, wanted if like else None), len(cohort.events.time))
+    source = _as_categories(cohort, variables)
+    events = gatherer.gather(_blocks(source, places, wanted if like else None), len(cohort.events.time))
     if like:
-        gatherer.check_for_model(
-            events, {place for place, item in enumerate(variables) if not wanted(item.name)}
-        )
+        gatherer.check_for_model(events, wanted)
     return replace(result, variables=variables, events=events)
+
+
+def _with_examples(result: Cohort, cohort: Cohort, places: np.ndarray, plan: Plan) -> Cohort:
+    """`result`, which holds the stays chosen from `cohort`, with the examples and outcomes that the plan asks for."""
+    reading, audit, step, hours = plan.reading, result.audit, result.step, plan.hours(cohort.hours)
+    rows = replace(cohort.examples, stay=places[cohort.examples.stay])
+    own = Labels(rows[rows.stay >= 0], cohort.outcomes)
+    if reading.labels is None and hours == cohort.hours and not reading.until_end and len(own.rows):
+        labels = plan.outcomes(own)
+        check_steps(labels.rows.time.max(), step)
+        return replace(result, outcomes=labels.outcomes, examples=labels.rows)
+
+    if reading.labels is None:
+        own = _moved(own, cohort, hours, reading.hours is not None)
+    else:
+        audit.rows.pop("labels", None)
+    if audit.flow and audit.flow[-1][0] == NOT_ENDED:  # that rule is about to be applied afresh
+        audit.flow.pop()
+    labels, stays = plan.labels(own, result.stays, cohort.stays.id, audit)
+    if reading.labels is not None and labels.timed:
+        hours = plan.hours(labels.own_hours(step))
+    examples = make_examples(
+        labels, stays, _last_events(cohort.events)[places >= 0], hours, step, reading.until_end, audit
+    )
+    return replace(
+        result, outcomes=labels.outcomes, stays=stays, examples=examples, hours=hours, own_times=labels.timed
+    )
+
+
+def _last_events(events: Events) -> np.ndarray:
+    """The hour of each stay's last event, or 0."""
+    last, recorded = np.zeros(len(events.offsets) - 1), np.diff(events.offsets) > 0
+    last[recorded] = events.time[events.offsets[1:][recorded] - 1].clip(0)
+    return last
 
 
 def _moved(own: Labels, cohort: Cohort, hours: float | None, asked: bool) -> Labels:
@@ -84,7 +93,7 @@ def _moved(own: Labels, cohort: Cohort, hours: float | None, asked: bool) -> Lab
     labelled = replace(own, rows=own.rows[own.rows.labelled])
     if cohort.hours is None:
         return own if hours is None else own.at(hours)
-    if not has_own_times(cohort):
+    if not cohort.own_times:
         return replace(labelled, rows=replace(labelled.rows, time=np.full(len(labelled.rows), np.nan)))
     if asked and hours != cohort.hours and len(labelled.rows):
         raise InputError(
@@ -100,11 +109,29 @@ def _channels(cohort: Cohort) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     textual = np.array([bool(variable.levels) for variable in cohort.variables])
     for rows, stay in stay_blocks(cohort.events):
         variable = cohort.events.variable[rows]
-        yield (
-            rows,
-            stay,
-            first[variable] + np.where(textual[variable], cohort.events.value[rows], 0).astype(np.int64),
+        level = np.where(textual[variable], cohort.events.value[rows], 0).astype(np.int64)
+        yield rows, stay, first[variable] + level
+
+
+def _as_categories(cohort: Cohort, learned: tuple[Variable, ...]) -> Cohort:
+    """The cohort with levels for the variables that it took for numbers, and that a model knows as codes."""
+    codes = {key(item.name): item.levels for item in learned if item.levels}
+    variables, events = list(cohort.variables), cohort.events
+    for place, variable in enumerate(variables):
+        if variable.levels or key(variable.name) not in codes:
+            continue
+        numbers = [number.value for number in map(read_number, codes[key(variable.name)]) if number]
+        if len(set(numbers)) < len(numbers):
+            raise InputError(
+                f"This cohort holds {variable.name} as numbers, which do not tell the model's codes apart. Give the "
+                f"raw data, or prepare it with --category {variable.name}."
+            )
+        rows, events = events.variable == place, replace(events, value=events.value.copy())
+        distinct, events.value[rows] = np.unique(events.value[rows], return_inverse=True)
+        variables[place] = replace(
+            variable, levels=tuple(np.format_float_positional(code, trim="-") for code in distinct)
         )
+    return replace(cohort, variables=tuple(variables), events=events)
 
 
 def _blocks(cohort: Cohort, places: np.ndarray, wanted: Callable[[str], bool] | None) -> Iterator[Block]:
@@ -126,14 +153,11 @@ def _in_use(cohort: Cohort, until: np.ndarray, wanted: Callable[[str], bool]) ->
     for variable in cohort.variables:
         used = [next(flags) for _ in variable.channels]
         if any(used) and wanted(variable.name):
-            variables.append(
-                replace(
-                    variable, levels=tuple(np.array(variable.levels, object)[used[: len(variable.levels)]])
-                )
-            )
+            variables.append(replace(variable, levels=tuple(compress(variable.levels, used))))
     if not variables:
-        raise InputError("No chosen variable has a value at or before the prediction time. Check --hours, "
-                         "--variables and --drop.")  # fmt: skip
+        raise InputError(
+            "No chosen variable has a value at or before the prediction time. Check --hours, --variables and --drop."
+        )
     return tuple(variables)
 
 

@@ -83,8 +83,7 @@ class Rule:
         """The outcome of every stay at the prediction time `hours`, from exact times."""
         timeless = np.isneginf(seen.time)
         if timeless.all() and self.within < math.inf:
-            raise InputError(f"{self.where}: {self.subject} has no time, so no window applies. "
-                             "Remove within.")  # fmt: skip
+            raise InputError(f"{self.where}: {self.subject} has no time, so no window applies. Remove within.")
         before = ~timeless & (seen.time <= hours)
         counted = (seen.time <= hours + self.within) & (~before | (self.earlier == "count"))
         unmeasured = ~seen.stays_with(counted, len(end))
@@ -137,8 +136,10 @@ class Rule:
             textual = isinstance(wanted, str | list)
             if rows["text" if textual else "value"].is_null().all():
                 held = "numbers" if textual else "text"
-                raise InputError(f"{self.where}: {key} cannot be tested on {self.subject}, which holds "
-                                 f"{held}. Use a test for {held}.")  # fmt: skip
+                raise InputError(
+                    f"{self.where}: {key} cannot be tested on {self.subject}, which holds "
+                    f"{held}. Use a test for {held}."
+                )
             if key == "codes":
                 text = rows["text"].str.to_lowercase().str.replace_all(".", "", literal=True).fill_null("")
                 starts = [text.str.starts_with(code.lower().replace(".", "")).to_numpy() for code in wanted]

@@ -67,14 +67,15 @@ def load_tasks(file_or_name: str | Path) -> TaskSet:
     content = _read(path, ())
     rules = {
         table: tuple(
-            Rule.parse(name, rule, keys, f"{file_or_name}, [{table}.{name}]")
-            for name, rule in content[table].items()
+            Rule.parse(name, rule, keys, f"{file_or_name}, [{table}.{name}]") for name, rule in content[table].items()
         )
         for table, keys in _RULE_TABLES.items()
     }
     if not 0 < len(rules["outcomes"]) <= limits.OUTCOMES:
-        raise InputError(f"{path} has {len(rules['outcomes'])} outcomes. Give 1 to {limits.OUTCOMES} "
-                         "tables such as [outcomes.shock].")  # fmt: skip
+        raise InputError(
+            f"{path} has {len(rules['outcomes'])} outcomes. Give 1 to {limits.OUTCOMES} "
+            "tables such as [outcomes.shock]."
+        )
     if not 0 < content.get("hours", 1) < math.inf:
         raise InputError(f"{path}: hours is {content['hours']}. Give the prediction time as hours above 0.")
     return TaskSet(
@@ -144,8 +145,10 @@ def _locate(file_or_name: str | Path, folder: Path) -> Path:
     if file_or_name in task_set_names():
         return TASK_SETS / f"{file_or_name}.toml"
     if not (folder / file_or_name).is_file():
-        raise InputError(f"{folder / file_or_name} is neither a task file nor a task set. "
-                         f"The sets are {listing(task_set_names(), most=20)}.")  # fmt: skip
+        raise InputError(
+            f"{folder / file_or_name} is neither a task file nor a task set. "
+            f"The sets are {listing(task_set_names(), most=20)}."
+        )
     return folder / file_or_name
 
 

@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 Conversion = tuple[float, float]  # value * scale + offset
+SAME: Conversion = (1.0, 0.0)
 
 # Whole spellings that do not follow from their parts.
 _SPELLINGS = {
@@ -52,7 +53,7 @@ def convert(unit: str, target: str) -> Conversion | None:
     """How to turn values in `unit` into `target`, or None where that depends on what was measured."""
     unit, target = _plain(unit), _plain(target)
     if unit == target:
-        return 1.0, 0.0
+        return SAME
     if unit in _TO_CELSIUS and target in _TO_CELSIUS:
         return chain(_TO_CELSIUS[unit], inverse(_TO_CELSIUS[target]))
     given, wanted = _measure(unit), _measure(target)

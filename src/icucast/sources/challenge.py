@@ -43,13 +43,13 @@ class Challenge:
     def read(self, paths: list[Path]) -> list[StayFile]:
         files = [file for path in dict.fromkeys(paths) for file in self._files(path)]
         if not files:
-            raise InputError(
-                f"{listing(paths)} holds no {self.name} records. Name the folder of their files."
-            )
+            raise InputError(f"{listing(paths)} holds no {self.name} records. Name the folder of their files.")
         for file in files:
             if not file.content.startswith(self.header):
-                raise InputError(f"{file.place} does not begin with {self.header.decode()}, as {self.name} "
-                                 "records do. Copy it again, or remove it.")  # fmt: skip
+                raise InputError(
+                    f"{file.place} does not begin with {self.header.decode()}, as {self.name} "
+                    "records do. Copy it again, or remove it."
+                )
         return files
 
     def _files(self, path: Path) -> Iterator[StayFile]:
@@ -76,12 +76,8 @@ def read_rows(files: list[StayFile], schema: dict[str, pl.DataType], separator: 
     bodies = [file.content.partition(b"\n")[2] for file in files]
     sizes = [body.count(b"\n") for body in bodies]
     for file, body, rows in zip(files, bodies, sizes, strict=True):
-        if body.count(separator.encode()) != rows * (len(schema) - 1) or body.endswith(
-            f"{separator}\n".encode()
-        ):
-            raise InputError(
-                f"{file.place} is cut off, or a row does not have {len(schema)} cells. Copy it again."
-            )
+        if body.count(separator.encode()) != rows * (len(schema) - 1) or body.endswith(f"{separator}\n".encode()):
+            raise InputError(f"{file.place} is cut off, or a row does not have {len(schema)} cells. Copy it again.")
     try:
         table = _parsed(b"".join(bodies), schema, separator)
     except pl.exceptions.PolarsError:
@@ -106,9 +102,7 @@ def stays_table(files: list[StayFile], ids: list[str]) -> pl.DataFrame:
 def _parsed(rows: bytes, schema: dict[str, pl.DataType], separator: str) -> pl.DataFrame:
     if not rows:
         return pl.DataFrame(schema=schema)
-    return pl.read_csv(
-        rows, has_header=False, schema=schema, separator=separator, quote_char=None, null_values="NaN"
-    )
+    return pl.read_csv(rows, has_header=False, schema=schema, separator=separator, quote_char=None, null_values="NaN")
 
 
 def _stay_file(place: str, name: str, split: str, content: bytes) -> StayFile:

@@ -1,12 +1,14 @@
 """Columns of ids and of numbers, as people type them."""
 
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
 import polars as pl
 
 from icucast.cohort.cells import MISSING
-from icucast.errors import InputError
-from icucast.sources.files import Table
+from icucast.errors import InputError, listing
+from icucast.sources.rows import Table
 
 _BEFORE, _AFTER = r"^[<>=≤≥+\-\u2212 ]*", r"([ %°].*)?$"
 _SPACE = r"[ '\u2019\u00a0\u202f]"
@@ -19,7 +21,12 @@ _GROUPED = {
     ".": rf"[1-9]\d{{0,2}}((,|{_SPACE})\d{{3}})+(\.\d+)?",
     ",": rf"([1-9]\d{{0,2}}((\.|{_SPACE})\d{{3}})+(,\d+)?|\d*,\d+([eE][+-]?\d+)?)",
 }
+_ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
 _EXACT_INTEGERS = 2**53
+
+
+def nothing(rows: int, dtype: type[pl.DataType] = pl.Float64) -> pl.Series:
+    return pl.repeat(None, rows, dtype=dtype, eager=True)
 
 
 def present(cells: pl.Series) -> pl.Series:
@@ -30,19 +37,28 @@ def present(cells: pl.Series) -> pl.Series:
 def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = True) -> pl.Series:
     """Ids as text, exactly as typed."""
     ids = rows[column]
+    if ids.dtype.is_decimal():  # as databases export whole numbers
+        ids = ids.cast(pl.String).str.replace(r"\.0+$", "")
     if ids.dtype.is_float():
         exact = 2**24 if ids.dtype == pl.Float32 else _EXACT_INTEGERS
         table.refuse(rows, ids.abs() >= exact, column, "is {}, too long for a float", "Read ids as text.")
         ids = ids.cast(pl.String).str.strip_suffix(".0")
     ids = ids.cast(pl.String)
-    if (distinct := ids.unique()).str.contains(r"^\d([.,]\d+)?[eE]\+\d+$").any():
+    if (distinct := ids.unique()).str.contains(_ROUNDED).any():
         remedy = "A spreadsheet has rounded it: export the ids as text."
-        table.refuse(rows, ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d+$"), column, "is {}", remedy)
+        table.refuse(rows, ids.str.contains(_ROUNDED), column, "is {}", remedy)
     if present(distinct).has_nulls():
         ids = present(ids)
     if required:
         table.refuse(rows, ids.is_null(), column, "is empty", "Fill or remove such rows.")
     return ids
+
+
+def no_match(table: str, ids: Iterable[str], others: Iterable[str]) -> InputError:
+    return InputError(
+        f"{table}: no stay_id matches the events. It has {listing(islice(ids, 3))}, and they have "
+        f"{listing(islice(others, 3))}. Ids are text: 007 is not 7."
+    )
 
 
 class Numbers:
@@ -83,9 +99,7 @@ class Numbers:
         """The `value` and `text` of events."""
         cell, dtype = pl.col("cell"), rows[column].dtype
         if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
-            raise InputError(
-                f"{self.table.name}: {column} holds {dtype}. Give numbers or text, or remove it."
-            )
+            raise InputError(f"{self.table.name}: {column} holds {dtype}. Give numbers or text, or remove it.")
         cells = self.respelled(rows, column) if dtype == pl.String else rows[column]
         if dtype.is_temporal():
             cells = cells.cast(pl.String)
@@ -97,9 +111,7 @@ class Numbers:
         else:
             plain &= ~cell.str.contains(r"^0\d")
             # Codes are short or whole. Long decimals are too many to keep the spelling of each.
-            text = pl.when(~plain | (cell.str.len_bytes() < 8) | ~cell.str.contains(".", literal=True)).then(
-                cell
-            )
+            text = pl.when(~plain | (cell.str.len_bytes() < 8) | ~cell.str.contains(".", literal=True)).then(cell)
         frame = cells.alias("cell").to_frame().lazy()
         return frame.select(value=pl.when(plain).then(number), text=text.cast(pl.Categorical)).collect()
 

@@ -1,6 +1,5 @@
 """The one table of formats. Each is a module with `recognise(path)` and `read(path, reading)`."""
 
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,13 +46,12 @@ def read_records(parts: list[Any], reading: Reading) -> tuple[str, "Records", An
     if unusable := reading.given(*sorted(particular.difference(chosen.options))):
         raise InputError(f"{listing(unusable)} cannot apply to data in the format {name}. Leave that out.")
     if chosen is _TABLES:
-        parts, stays, labels = reader.sort_out(parts, reading)
-        reading = replace(reading, stays=stays, labels=labels)
-    elif not all(isinstance(part, Path) for part in parts) or (len(parts) > 1 and not chosen.several):
+        records = reader.read(parts, reading)
+        return "table", records, records.labels_table
+    if not all(isinstance(part, Path) for part in parts) or (len(parts) > 1 and not chosen.several):
         raise InputError(f"Data in the format {name} is read from one folder. Name that folder.")
     records = reader.read(parts if chosen.several else parts[0], reading)
-    used = name == "meds" and reader.holds_labels(reading.labels)
-    return "table" if chosen is _TABLES else name, records, None if used else reading.labels
+    return name, records, None if name == "meds" and reader.holds_labels(reading.labels) else reading.labels
 
 
 def _recognised(data: Any) -> str:

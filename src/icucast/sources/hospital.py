@@ -7,13 +7,11 @@ import polars as pl
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.catalogue import Catalogue
 from icucast.cohort.cohort import Outcome
-from icucast.sources.records import EVENTS, FINDINGS, Records
-
-_HOUR = 3_600_000_000
+from icucast.sources.records import EVENTS, FINDINGS, HOUR, Records
 
 
 def hours_since_start(time: pl.Expr) -> pl.Expr:
-    return (time - pl.col("start")).dt.total_microseconds() / _HOUR
+    return (time - pl.col("start")).dt.total_microseconds() / HOUR
 
 
 def end_of_day(date: pl.Expr) -> pl.Expr:

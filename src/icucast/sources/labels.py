@@ -12,11 +12,12 @@ from icucast.cohort.cells import LARGEST, key
 from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
 from icucast.cohort.examples import Labels
 from icucast.errors import InputError, listing
-from icucast.sources.columns import Numbers, present, read_ids
-from icucast.sources.files import Table, open_table
+from icucast.sources.columns import Numbers, no_match, nothing, present, read_ids
+from icucast.sources.files import open_table
 from icucast.sources.options import Reading
+from icucast.sources.rows import Table
 from icucast.sources.stays import one_patient_each
-from icucast.sources.times import ZONED, Clock, check_alike, hours_between
+from icucast.sources.times import Clock, check_alike, hours_between
 
 _WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _ONSET = "_onset"
@@ -32,23 +33,7 @@ def read_labels(
     """
     table = open_table(reading.labels, reading, "labels")
     id_column = table.require("stay_id")
-    rows = table.whole(audit, "labels")
-    ids = read_ids(table, rows, id_column)
-    place = ids.replace_strict(
-        stays.id.tolist(), np.arange(len(stays.id)), default=None, return_dtype=pl.Int64
-    )
-    strangers = int((~ids.is_in(list(known))).sum())
-    if strangers == len(ids):
-        raise InputError(
-            f"{table.name}: no {id_column} matches a stay. It has {listing(ids.head(3))}, and the data "
-            f"has {listing(stays.id[:3])}. Ids are text: 007 is not 7."
-        )
-    if strangers:
-        audit.notes.append(f"{strangers:,} of {len(ids):,} rows of labels match no stay, and are not used.")
-    audit.count("labels", "matches no stay", strangers)
-    audit.count("labels", "in an excluded stay", place.null_count() - strangers)
-    audit.count("labels", KEPT, len(ids) - place.null_count())
-    rows, stay = rows.filter(place.is_not_null()), place.drop_nulls().to_numpy()
+    rows, stay = _of_stays(table, table.whole(audit, "labels"), stays, known, audit)
 
     roles = {role: table.column(role) for role in ("stay_id", "patient_id", "time", "weight")}
     others = [name for name in table.columns if name not in roles.values()]
@@ -57,38 +42,20 @@ def read_labels(
     candidates = sorted((name for name in others if name not in onsets.values()), key=key)
     found = _outcomes(table, rows, candidates, numbers, learned, audit)
     if not found and not (roles["time"] and (learned is not None or not candidates)):
-        wanted = (
-            f"none of the model's outcomes ({listing(item.name for item in learned)})"
-            if learned
-            else "no outcome"
-        )
+        wanted = f"none of the model's outcomes ({listing(item.name for item in learned)})" if learned else "no outcome"
         raise InputError(
             f"{table.name} has {wanted}. Its columns are: {listing(table.columns, 30)}. Give a column "
             "of 0 and 1, or of numbers, for each outcome."
         )
 
-    zoned = ZONED in audit.notes
-
     def hours(column: str | None) -> np.ndarray:
         if column is None:
             return np.full(len(rows), np.nan)
-        clock = Clock(table, column, False, numbers, audit)
-        times = clock.read(rows)
-        if times.dtype == pl.Float64:
-            return times.to_numpy()
-        remedy = "Give hours since admission, or a stays table with a start column."
-        unplaced = times.is_not_null() & pl.Series(stays.start[stay] == NO_START)
-        table.refuse(rows, unplaced, column, "is a timestamp, and the stay has no start", remedy)
-        check_alike(clock, zoned, "the events' time")
-        return np.where(
-            times.is_null(), np.nan, hours_between(stays.start[stay], times.fill_null(0).to_numpy())
-        )
+        return _hours(Clock(table, column, False, numbers, audit), rows, stays.start[stay], stays.zoned)
 
     time, weight = hours(roles["time"]), np.ones(len(rows), np.float32)
     if column := roles["time"]:
-        table.refuse(
-            rows, pl.Series(time < 0), column, "is {}, before the stay's start", "Correct or remove it."
-        )
+        table.refuse(rows, pl.Series(time < 0), column, "is {}, before the stay's start", "Correct or remove it.")
     if column := roles["weight"]:
         given = numbers.plain(rows, column)
         wrong = _filled(rows[column]) & ~given.is_between(1e-30, 1e30).fill_null(False)
@@ -102,6 +69,35 @@ def read_labels(
 
     onset = matrix([hours(onsets.get(outcome.name)) for outcome in found])
     return Labels(Examples(stay, time, matrix(list(found.values())), weight, onset), tuple(found)), stays
+
+
+def _of_stays(
+    table: Table, rows: pl.DataFrame, stays: Stays, known: Collection[str], audit: Audit
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """The rows that belong to `stays`, and the place there of each."""
+    id_column = table.require("stay_id")
+    ids = read_ids(table, rows, id_column)
+    place = ids.replace_strict(stays.id.tolist(), np.arange(len(stays.id)), default=None, return_dtype=pl.Int64)
+    strangers = int((~ids.is_in(list(known))).sum())
+    if strangers == len(ids):
+        raise no_match(table.name, ids, stays.id)
+    if strangers:
+        audit.notes.append(f"{strangers:,} of {len(ids):,} rows of labels match no stay, and are not used.")
+    audit.count("labels", "matches no stay", strangers)
+    audit.count("labels", "in an excluded stay", place.null_count() - strangers)
+    audit.count("labels", KEPT, len(ids) - place.null_count())
+    return rows.filter(place.is_not_null()), place.drop_nulls().to_numpy()
+
+
+def _hours(clock: Clock, rows: pl.DataFrame, start: np.ndarray, zoned: bool) -> np.ndarray:
+    times = clock.read(rows)
+    if times.dtype != pl.Float64:
+        unplaced = times.is_not_null() & pl.Series(start == NO_START)
+        remedy = "Give hours since admission, or a stays table with a start column."
+        clock.table.refuse(rows, unplaced, clock.column, "is a timestamp, and the stay has no start", remedy)
+        check_alike(clock, zoned, "the events' time")
+        times = hours_between(start, times)
+    return times.to_numpy()
 
 
 def _outcomes(
@@ -119,18 +115,13 @@ def _outcomes(
     elif named and named <= {name.casefold() for name in columns}:
         columns = [name for name in columns if name.casefold() in named]
     if len(columns) > limits.OUTCOMES:
-        raise InputError(f"{table.name} has {len(columns)} outcomes, and the limit is {limits.OUTCOMES}. "
-                         "Choose some with --outcome.")  # fmt: skip
+        raise InputError(
+            f"{table.name} has {len(columns)} outcomes, and the limit is {limits.OUTCOMES}. Choose some with --outcome."
+        )
     found = {}
     for name in columns:
-        cells, filled = rows[name], _filled(rows[name])
-        words = values = pl.repeat(None, len(rows), dtype=pl.Float64, eager=True)
-        if cells.dtype == pl.String:
-            words = (
-                cells.str.normalize("NFKC")
-                .str.to_lowercase()
-                .replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
-            )
+        cells, values = rows[name], nothing(len(rows))
+        words = _words(cells)
         if cells.dtype == pl.String or cells.dtype.is_numeric():
             values = numbers.plain(rows, name).fill_null(words)
         measured = cells.dtype == pl.String and cells.str.contains(_WITH_UNIT).any()
@@ -138,20 +129,34 @@ def _outcomes(
             audit.notes.append(f"The labels' column {name} holds no labels, and is not used.")
             continue
         remedy = "Give 1 or 0 (or true, false, yes, no) or a number, or leave it empty where it is unknown."
-        table.refuse(rows, filled & ~(values.abs() <= LARGEST).fill_null(False), name, "is {}", remedy)
-        other = ~values.is_in([0.0, 1.0])
-        # A stray 2, 9 or -1 among zeros and ones is a typing slip or a code for unknown, not a measurement.
-        coded = (
-            values.filter(other).n_unique() == 1
-            and {0.0, 1.0} <= set(values.unique())
-            and (values.filter(other)[0] not in (2, 0.5) or 20 * other.sum() < len(rows))
-        )
-        is_binary = binary.get(name.casefold(), not other.any() or words.is_not_null().any() or coded)
+        table.refuse(rows, _filled(cells) & ~(values.abs() <= LARGEST).fill_null(False), name, "is {}", remedy)
+        is_binary = binary.get(name.casefold(), words.is_not_null().any() or _two_classes(values.drop_nulls()))
         if is_binary:
             remedy = "Give 1 or 0, or leave it empty where it is unknown."
-            table.refuse(rows, other, name, "is {}, in an outcome of 0 and 1", remedy)
+            table.refuse(rows, ~values.is_in([0.0, 1.0]), name, "is {}, in an outcome of two classes", remedy)
         found[Outcome(name, is_binary)] = values.to_numpy()
     return found
+
+
+def _words(cells: pl.Series) -> pl.Series:
+    """1 for yes and 0 for no, in any spelling; null for all else."""
+    if cells.dtype != pl.String:
+        return nothing(len(cells))
+    plain = cells.str.normalize("NFKC").str.to_lowercase()
+    return plain.replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
+
+
+def _two_classes(values: pl.Series) -> bool:
+    """Whether numbers are meant as yes and no, rightly coded or not, rather than as measurements."""
+    distinct = set(values.unique())
+    others = distinct - {0, 1}
+    if not others or distinct in ({1, 2}, {-1, 1}):
+        return not others or len(values) >= 10
+    if len(others) > 1 or not distinct >= {0, 1}:
+        return False
+    # A stray 9 or -1 among zeros and ones is a slip or a code for unknown. A frequent 2 or 0.5 is a third grade.
+    [other] = others
+    return other not in (2, 0.5) or 20 * int((values == other).sum()) < len(values)
 
 
 def _filled(cells: pl.Series) -> pl.Series:

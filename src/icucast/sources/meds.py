@@ -58,8 +58,10 @@ def read(path: Path, reading: Reading) -> Records:
     else:
         stays = meds_stays.from_admissions(markers, audit)
     if stays.is_empty():
-        raise InputError(f"{path} has no ICU_ADMISSION code to start a stay at. Give MEDS labels, with "
-                         "subject_id and prediction_time, as --labels.")  # fmt: skip
+        raise InputError(
+            f"{path} has no ICU_ADMISSION code to start a stay at. Give MEDS labels, with "
+            "subject_id and prediction_time, as --labels."
+        )
     stays = stays.join(meds_files.read_splits(path), on="subject_id", how="left")
     stays = stays.sort("stay_id").with_row_index("stay")
 
@@ -80,9 +82,7 @@ def read(path: Path, reading: Reading) -> Records:
     return records
 
 
-def _labels_of_subjects(
-    labels: pl.DataFrame, subjects: pl.DataFrame, path: Path, audit: Audit
-) -> pl.DataFrame:
+def _labels_of_subjects(labels: pl.DataFrame, subjects: pl.DataFrame, path: Path, audit: Audit) -> pl.DataFrame:
     matched = labels.join(subjects, on="subject_id", how="semi")
     if matched.is_empty():
         raise InputError(f"No label's subject_id occurs in {path}. Give the labels of this dataset.")
@@ -126,9 +126,7 @@ def _read_events(shard: pl.LazyFrame, codes: pl.DataFrame, stays: pl.DataFrame, 
             check_sortedness=False,
         )
     spans = spans.filter(pl.col("start_row") <= pl.col("last_row"))
-    within = spans.select(
-        "stay", "start", row=pl.int_ranges("start_row", pl.col("last_row") + 1, dtype=pl.UInt32)
-    )
+    within = spans.select("stay", "start", row=pl.int_ranges("start_row", pl.col("last_row") + 1, dtype=pl.UInt32))
     static = rows.filter(time.is_null()).join(stays, on="subject_id").select("stay", "start", "row")
     pairs = pl.concat([static, within.explode("row")])
 

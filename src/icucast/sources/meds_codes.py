@@ -30,9 +30,7 @@ def describe_codes(rows: pl.LazyFrame, catalogue: Catalogue | None) -> pl.DataFr
         )
         .collect(engine="streaming")
     )
-    itemid = (
-        code.str.extract(_MIMIC_ITEM).cast(pl.Int64, strict=False) if catalogue else pl.lit(None, pl.Int64)
-    )
+    itemid = code.str.extract(_MIMIC_ITEM).cast(pl.Int64, strict=False) if catalogue else pl.lit(None, pl.Int64)
     codes = codes.with_columns(itemid=itemid).join(item_table(catalogue), on="itemid", how="left")
     known, sex = pl.col("variable").is_not_null(), code.str.extract(SEX)
     return codes.select(

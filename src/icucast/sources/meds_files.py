@@ -12,6 +12,7 @@ import polars as pl
 from icucast.cohort.cohort import NO_START, Cohort
 from icucast.errors import InputError, listing
 from icucast.outputs import new_file
+from icucast.sources.records import HOUR
 
 LABEL_VALUES = ("boolean_value", "integer_value", "float_value")
 
@@ -22,9 +23,7 @@ _EARLY_NAMES = {"patient_id": "subject_id"}  # of MEDS 0.3.0
 
 def shards(folder: Path) -> list[Path]:
     files = (folder / "data").rglob("*.parquet")
-    return sorted(
-        path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts)
-    )
+    return sorted(path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
 def scan_shard(path: Path) -> pl.LazyFrame:
@@ -36,8 +35,7 @@ def scan_shard(path: Path) -> pl.LazyFrame:
         raise InputError(f"{path} has no column {listing(missing)}. A MEDS shard needs {listing(_SHARD)}.")
     types = {**_SHARD, **_EXTRAS}
     return rows.select(
-        (pl.col(name) if name in schema else pl.lit(None)).cast(kind).alias(name)
-        for name, kind in types.items()
+        (pl.col(name) if name in schema else pl.lit(None)).cast(kind).alias(name) for name, kind in types.items()
     )
 
 
@@ -105,9 +103,11 @@ def write_meds_predictions(out: Path, cohort: Cohort, probabilities: np.ndarray,
     examples, start = cohort.examples, cohort.stays.start[cohort.examples.stay]
     subjects = pl.Series(cohort.patients.tolist(), dtype=pl.String).cast(pl.Int64, strict=False)
     if subjects.has_nulls() or (start == NO_START).any():
-        raise InputError("MEDS predictions need whole numbers as patient ids, and timestamps in place of "
-                         "hours. This data lacks them: write the usual table of predictions.")  # fmt: skip
-    times = pl.Series(start + np.round(examples.time * 3.6e9).astype(np.int64)).cast(pl.Datetime("us"))
+        raise InputError(
+            "MEDS predictions need whole numbers as patient ids, and timestamps in place of "
+            "hours. This data lacks them: write the usual table of predictions."
+        )
+    times = pl.Series(start + np.round(examples.time * HOUR).astype(np.int64)).cast(pl.Datetime("us"))
     rows = pl.DataFrame({"subject_id": subjects, "prediction_time": times})
     names = [known.name for known in cohort.outcomes]
     if outcome in names:

@@ -5,6 +5,7 @@ import polars as pl
 from icucast.cohort.audit import Audit
 from icucast.sources import meds_codes
 from icucast.sources.hospital import diagnosis, end_of_day, finding, hours_since_start
+from icucast.sources.records import HOUR
 
 MARKERS = (
     meds_codes.BIRTH,
@@ -40,7 +41,7 @@ def from_labels(labels: pl.DataFrame, markers: pl.DataFrame, hours: float, audit
     audit.notes.append(f"Each MEDS label sees the {hours:g} hours before its prediction time (--hours).")
     stays = _with_subject(labels, markers).with_columns(
         stay_id=_stay_id("prediction_time"),
-        start=pl.col("prediction_time") - pl.duration(microseconds=round(hours * 3.6e9)),
+        start=pl.col("prediction_time") - pl.duration(microseconds=round(hours * HOUR)),
         last="prediction_time",
         anchor="prediction_time",
     )
@@ -84,9 +85,7 @@ def _with_subject(stays: pl.DataFrame, markers: pl.DataFrame) -> pl.DataFrame:
     return stays.join(births, on="subject_id", how="left").join(deaths, on="subject_id", how="left")
 
 
-def _with_next(
-    stays: pl.DataFrame, markers: pl.DataFrame, pattern: str, after: str, name: str
-) -> pl.DataFrame:
+def _with_next(stays: pl.DataFrame, markers: pl.DataFrame, pattern: str, after: str, name: str) -> pl.DataFrame:
     """Add the time, as `name`, and the code, as `name_as`, of the subject's next such marker."""
     later = _marked(markers, pattern).select("subject_id", **{name: "time", f"{name}_as": "code"})
     return stays.sort(after).join_asof(

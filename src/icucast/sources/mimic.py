@@ -96,9 +96,7 @@ def read(path: Path, reading: Reading) -> Records:
         "labevents" in tables and "storetime" in tables["labevents"].header
     )
     if not stored:
-        audit.notes.append(
-            "MIMIC-III does not say when a lab was reported: it counts from when it was drawn."
-        )
+        audit.notes.append("MIMIC-III does not say when a lab was reported: it counts from when it was drawn.")
     events = [
         as_events(stays, variable="age", value=pl.col("age")),
         as_events(stays.drop_nulls("gender"), variable="sex", text=pl.col("gender")),
@@ -109,9 +107,7 @@ def read(path: Path, reading: Reading) -> Records:
 
     findings = [mimic_stays.discharge_findings(stays)]
     if reading.tasks:
-        findings += [
-            source(tables[name], stays) for name, source in _FINDING_TABLES.items() if name in tables
-        ]
+        findings += [source(tables[name], stays) for name, source in _FINDING_TABLES.items() if name in tables]
     stays = stays.select("stay_id", patient_id="subject_id", start="start", end="end", split=None).cast(STAYS)
     return with_mortality(Records(pl.concat(events, rechunk=False), stays, audit, pl.concat(findings)))
 
@@ -126,14 +122,20 @@ def _open_tables(folder: Path, without: tuple[str, ...], audit: Audit) -> dict[s
     optional = [*_LAYOUTS, *_FINDING_TABLES]
     left_out = {name.lower().split(".")[0] for name in without}
     if unknown := left_out.difference(optional):
-        raise InputError(f"--without {listing(sorted(unknown))} is not a table that can be left out. "
-                         f"Choose from {listing(optional, len(optional))}.")  # fmt: skip
+        raise InputError(
+            f"--without {listing(sorted(unknown))} is not a table that can be left out. "
+            f"Choose from {listing(optional, len(optional))}."
+        )
     if missing := [name for name in _STAY_TABLES if name not in found]:
-        raise InputError(f"{folder} has no {listing(missing)} table (.csv or .csv.gz). Name the folder that "
-                         "holds MIMIC-III's files, or MIMIC-IV's hosp and icu folders.")  # fmt: skip
+        raise InputError(
+            f"{folder} has no {listing(missing)} table (.csv or .csv.gz). Name the folder that "
+            "holds MIMIC-III's files, or MIMIC-IV's hosp and icu folders."
+        )
     if "chartevents" not in found and "chartevents" not in left_out:
-        raise InputError(f"{folder} has no chartevents table, which holds the vital signs. Add it, or pass "
-                         "--without chartevents to go on with labs, outputs and procedures.")  # fmt: skip
+        raise InputError(
+            f"{folder} has no chartevents table, which holds the vital signs. Add it, or pass "
+            "--without chartevents to go on with labs, outputs and procedures."
+        )
     names = [name for name in (*_STAY_TABLES, *optional) if name in found and name not in left_out]
     kinds = dict.fromkeys(name.removesuffix("_mv").removesuffix("_cv") for name in optional)
     if absent := [kind for kind in kinds if not any(name.startswith(kind) for name in names)]:

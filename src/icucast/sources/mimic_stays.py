@@ -11,9 +11,7 @@ from icucast.sources.mimic_tables import Table
 def read_stays(tables: dict[str, Table], min_age: float, audit: Audit) -> pl.DataFrame:
     """The stays that are old enough, numbered in `stay`, with their patient's and admission's columns."""
     icustays = tables["icustays"]
-    stays = icustays.read(["stay_id", "subject_id", "hadm_id", "intime", "outtime"]).rename(
-        {"intime": "start"}
-    )
+    stays = icustays.read(["stay_id", "subject_id", "hadm_id", "intime", "outtime"]).rename({"intime": "start"})
     if stays["stay_id"].has_nulls() or stays["stay_id"].is_duplicated().any():
         raise InputError(f"{icustays.path} has empty or repeated stay ids. Use the file as distributed.")
     if "dob" in tables["patients"].header:
@@ -33,8 +31,10 @@ def read_stays(tables: dict[str, Table], min_age: float, audit: Audit) -> pl.Dat
     audit.flow.append(("ICU stays read", len(stays)))
     adults = stays.filter(pl.col("start").is_not_null(), pl.col("age") >= min_age)
     if adults.is_empty():
-        raise InputError(f"{icustays.path}: no stay has a patient aged {min_age:g} or more. "
-                         "Lower --min-age, or check the patients table.")  # fmt: skip
+        raise InputError(
+            f"{icustays.path}: no stay has a patient aged {min_age:g} or more. "
+            "Lower --min-age, or check the patients table."
+        )
     audit.flow.append((f"aged {min_age:g} or more", len(adults)))
     audit.count(icustays.path.name, f"under {min_age:g}, or of unknown age", len(stays) - len(adults))
     audit.count(icustays.path.name, KEPT, len(adults))

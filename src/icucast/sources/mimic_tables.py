@@ -40,8 +40,9 @@ class Table:
     def batches(self, required: list[str], optional: tuple[str, ...] = ()) -> Iterator[pa.RecordBatch]:
         """The rows, a few megabytes at a time. An optional column that the file lacks is all null."""
         if missing := [name for name in required if name not in self.header]:
-            raise InputError(f"{self.path} has no column {listing(missing)}. "
-                             "Use the file as distributed, with its header.")  # fmt: skip
+            raise InputError(
+                f"{self.path} has no column {listing(missing)}. Use the file as distributed, with its header."
+            )
         names = [*required, *optional]
         types = {self.header.get(name, name): _TYPES.get(name, pa.float64()) for name in names}
         options = pyarrow.csv.ConvertOptions(

@@ -11,10 +11,11 @@ from icucast.errors import InputError, listing
 
 DEFAULT_HOURS = 48.0
 COMMONEST = 200  # the variables kept where there are more, unless max_variables says otherwise
-ROLES = ("stay_id", "time", "variable", "value", "unit", "patient_id", "start", "end", "weight")
+ROLES = ("stay_id", "time", "date", "variable", "value", "unit", "patient_id", "start", "end", "weight")
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 CHOICES = {"time_unit": tuple(SECONDS_IN), "date_order": ("dmy", "mdy"), "decimal": (".", ",")}
 NAMES = ("outcome", "static", "variables", "drop", "category", "without")
+_INTERNAL = ("until_end", "facts")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Reading:
     stays: Any = None  # a path or a frame
     labels: Any = None  # a path or a frame; replaces the source's own
     outcome: tuple[str, ...] = ()  # the outcomes to keep; all by default
-    static: tuple[str, ...] = ()  # columns of the stays table that are inputs
+    static: tuple[str, ...] = ()  # columns of the stays table that are inputs, or of a wide table that never change
     hours: float | None = None  # the prediction time; None: 48, or the source's or the task file's own
     step: float | str | None = None  # "1h", "30m" or hours; always hours after `of`. None: one hour
     tasks: str | Path | None = None
@@ -52,8 +53,11 @@ class Reading:
         """The options as a user gives them: one name or several, a step as text, None for the default."""
         known = [option.name for option in fields(cls)]
         if unknown := set(given) - set(known):
-            raise InputError(f"There is no option {listing(sorted(unknown))}. Those for reading data are "
-                             f"{listing(known, len(known))}.")  # fmt: skip
+            known = [name for name in known if name not in _INTERNAL]
+            raise InputError(
+                f"There is no option {listing(sorted(unknown))}. Those for reading data are "
+                f"{listing(known, len(known))}."
+            )
         given = {name: value for name, value in given.items() if value is not None}
         tidy = dict.fromkeys(NAMES, _names) | {"step": _step, "columns": _columns, "catalogue": Path}
         reading = cls(**{name: tidy.get(name, lambda same: same)(value) for name, value in given.items()})
@@ -62,13 +66,11 @@ class Reading:
 
     def given(self, *names: str) -> list[str]:
         """Those of the named options that were set, spelled as on the command line."""
-        unset = type(self)()
-        values = {name: (getattr(self, name), getattr(unset, name)) for name in names}
-        return [
-            flag(name)
-            for name, (value, default) in values.items()
-            if (value is not None if default is None else value != default)
+        values = {name: getattr(self, name) for name in names}
+        empty = [
+            name for name, value in values.items() if value is None or (isinstance(value, tuple | dict) and not value)
         ]
+        return [flag(name) for name in names if name not in empty]
 
     def _check(self) -> None:
         for name, choices in CHOICES.items():
@@ -104,6 +106,8 @@ def _columns(mapping: Any) -> dict[str, tuple[str, ...]]:
         pairs = [(text.partition("=")[0].strip(), text.partition("=")[2]) for text in _names(mapping)]
     for role, name in pairs:
         if role not in ROLES or not name.strip():
-            raise InputError(f"--column {role}={name} is not understood. Write ROLE=NAME, such as "
-                             f"time=charttime. The roles are {listing(ROLES, len(ROLES))}.")  # fmt: skip
+            raise InputError(
+                f"--column {role}={name} is not understood. Write ROLE=NAME, such as "
+                f"time=charttime. The roles are {listing(ROLES, len(ROLES))}."
+            )
     return {role: tuple(name for other, name in pairs if other == role) for role, _ in pairs}

@@ -29,9 +29,7 @@ recognise = _CHALLENGE.recognise
 def read(paths: list[Path], reading: Reading) -> Records:
     files, audit = _CHALLENGE.read(paths), Audit()
     stays = stays_table(files, [_record_id(file) for file in files]).cast(STAYS)
-    rows = read_rows(
-        files, {"clock": pl.Categorical(), "variable": pl.Categorical(), "value": pl.Float64()}, ","
-    )
+    rows = read_rows(files, {"clock": pl.Categorical(), "variable": pl.Categorical(), "value": pl.Float64()}, ",")
     name, value = pl.col("variable"), pl.col("value")
     ids, unknown = name.eq_missing("RecordID"), value.eq_missing(_UNKNOWN)
     audit.count(_TABLE, "the stay's id", rows.select(ids.sum()).item())
@@ -81,9 +79,7 @@ def _read_outcomes(paths: list[Path], stays: pl.DataFrame, audit: Audit) -> pl.D
         try:
             table = pl.read_csv(file.read_bytes().rstrip(), schema_overrides=schema).select(*schema)
         except pl.exceptions.PolarsError as error:
-            raise InputError(
-                f"{file} is not as distributed ({str(error).splitlines()[0]}). Copy it again."
-            ) from error
+            raise InputError(f"{file} is not as distributed ({str(error).splitlines()[0]}). Copy it again.") from error
         if table["In-hospital_death"].has_nulls():
             raise InputError(f"{file} is cut off, or a row lacks In-hospital_death. Copy it again.")
         ours = table.filter(pl.col("RecordID").is_in(stays["stay_id"].implode()))

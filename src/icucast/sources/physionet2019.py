@@ -25,9 +25,7 @@ def read(paths: list[Path], reading: Reading) -> Records:
     names = header.decode(errors="replace").strip().split("|")
     for file in files:
         if not file.content.startswith(header) or _TIME not in names:
-            raise InputError(
-                f"{file.place} lacks {_TIME}, or has other columns than {files[0].place}. Copy it again."
-            )
+            raise InputError(f"{file.place} lacks {_TIME}, or has other columns than {files[0].place}. Copy it again.")
     rows = read_rows(files, dict.fromkeys(names, pl.Float64()), "|").rename({_TIME: "time"})
     if rows["time"].has_nulls():
         place = files[rows.filter(pl.col("time").is_null())["stay"][0]].place

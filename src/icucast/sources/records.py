@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Outcome
+
+HOUR = 3_600_000_000  # microseconds
 
 EVENTS = pl.Schema(
     {
@@ -51,6 +54,8 @@ class Records:
     """The source's own labels: `stay`, `time` (null for the default), a Float32 column for each of
     `outcomes` and, where known, `weight` and `NAME_onset`."""
     outcomes: tuple[Outcome, ...] = ()
+    labels_table: Any = None  # a path or frame of labels that goes with tables of events, and is still to be read
     whole_stays: bool = False  # every step is a prediction time, unless --hours or the labels say otherwise
     categories: tuple[str, ...] = ()  # variables whose numbers are codes
+    zoned: bool = False  # the times had offsets, and the starts are in UTC
     horizon: float = math.inf  # the hour at which the source's records stop

@@ -7,12 +7,10 @@ import polars as pl
 
 from icucast.cohort.audit import Audit
 from icucast.errors import InputError
-from icucast.sources.columns import Numbers, present
-from icucast.sources.files import Table
+from icucast.sources.columns import Numbers, nothing, present
 from icucast.sources.options import SECONDS_IN
-
-ZONED = "Times with an offset or a time zone were converted to UTC."
-HOUR = 3_600_000_000  # microseconds
+from icucast.sources.records import HOUR
+from icucast.sources.rows import Table
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _STAMP = (
@@ -26,9 +24,9 @@ _FIRST, _SECOND = (pl.col(part).cast(pl.Int64, strict=False) for part in ("first
 _EITHER_ORDER = (pl.col("first").str.len_bytes() <= 2) & _SECOND.is_not_null()
 
 
-def hours_between(start: np.ndarray, stamp: np.ndarray) -> np.ndarray:
+def hours_between(start: np.ndarray, stamps: pl.Series) -> pl.Series:
     """From microseconds since 1970. NumPy divides exactly, where Polars may multiply by the inverse."""
-    return (stamp - start) / HOUR
+    return pl.Series((stamps.fill_null(0).to_numpy() - start) / HOUR).set(stamps.is_null(), None)
 
 
 @dataclass
@@ -44,11 +42,15 @@ class Clock:
     kind: str | None = field(default=None, init=False)  # "hours", "local" or "zoned", once a cell is seen
     _order: str | None = field(default=None, init=False)
 
+    @property
+    def stamped(self) -> bool:
+        return self.kind in ("local", "zoned")
+
     def read(self, rows: pl.DataFrame) -> pl.Series:
         """Float64 hours, or Int64 microseconds since 1970; null where the cell is empty."""
         cells = self._cells(rows)
         if cells.null_count() == len(cells):
-            return pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
+            return nothing(len(cells))
         if isinstance(cells.dtype, pl.Datetime):
             self._hold(rows, "zoned" if cells.dtype.time_zone else "local", cells.is_not_null())
             return cells.dt.epoch("us")
@@ -58,19 +60,14 @@ class Clock:
         if cells.dtype.is_numeric():
             return self._hours(rows, cells.cast(pl.Float64))
         if cells.dtype != pl.String:
-            raise InputError(
-                f"{self.table.name}: {self.column} holds {cells.dtype}. Give hours or timestamps."
-            )
+            raise InputError(f"{self.table.name}: {self.column} holds {cells.dtype}. Give hours or timestamps.")
 
         rows = rows.with_columns(cells.alias(self.column))
-        stamps = (
-            cells.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False, cache=False)
-            if cells.str.len_bytes().min() == 19
-            else None
-        )
-        if stamps is not None and stamps.null_count() == cells.null_count():
-            self._hold(rows, "local", cells.is_not_null())
-            return stamps.dt.epoch("us")
+        if cells.str.len_bytes().min() == len("2021-03-14 08:30:00"):  # the usual spelling has a quick way
+            stamps = cells.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False, cache=False)
+            if stamps.null_count() == cells.null_count():
+                self._hold(rows, "local", cells.is_not_null())
+                return stamps.dt.epoch("us")
         numbers = self.numbers.plain(rows, self.column)
         others = present(cells.filter(numbers.is_null())).drop_nulls().unique()
         if others.is_empty():
@@ -95,37 +92,25 @@ class Clock:
         if not cells.any():
             return
         self.kind = self.kind or kind
-        if kind == "zoned" and ZONED not in self.audit.notes:
-            self.audit.notes.append(ZONED)
         if kind != self.kind:
-            mixed = (
-                "hours and timestamps" if "hours" in (kind, self.kind) else "times with and without an offset"
-            )
-            self.table.refuse(
-                rows, cells, self.column, f"is {{}}, so the column mixes {mixed}", "Use one kind."
-            )
+            mixed = "hours and timestamps" if "hours" in (kind, self.kind) else "times with and without an offset"
+            self.table.refuse(rows, cells, self.column, f"is {{}}, so the column mixes {mixed}", "Use one kind.")
 
     def _hours(self, rows: pl.DataFrame, numbers: pl.Series) -> pl.Series:
         self.table.refuse(rows, numbers.is_infinite(), self.column, "is {}", "Give a finite time.")
         self._hold(rows, "hours", numbers.is_not_null())
         seconds = SECONDS_IN[self.table.reading.time_unit or "hours"]
-        return (
-            numbers if seconds == 3600 else pl.Series(numbers.to_numpy() * seconds / 3600, nan_to_null=True)
-        )
+        return numbers if seconds == 3600 else pl.Series(numbers.to_numpy() * seconds / 3600, nan_to_null=True)
 
     def _elapsed(self, rows: pl.DataFrame, cells: pl.Series, numbers: pl.Series) -> pl.Series:
         parts = cells.str.extract_groups(_ELAPSED).struct.unnest().cast(pl.Float64)
         if self.table.reading.time_unit != "hours":
-            remedy = (
-                "If that is hours:minutes since admission, pass --time-unit hours; else add a date column."
-            )
+            remedy = "If that is hours:minutes since admission, pass --time-unit hours; else add a date column."
             self.table.refuse(rows, parts["1"].is_not_null(), self.column, "is {}, with no date", remedy)
         seconds = (parts["1"] * 60 + parts["2"]) * 60 + parts["3"].fill_null(0)
         return self._hours(rows, pl.Series(seconds.to_numpy() / 3600, nan_to_null=True).fill_null(numbers))
 
-    def _stamps(
-        self, rows: pl.DataFrame, cells: pl.Series, distinct: pl.Series, numbers: pl.Series
-    ) -> pl.Series:
+    def _stamps(self, rows: pl.DataFrame, cells: pl.Series, distinct: pl.Series, numbers: pl.Series) -> pl.Series:
         parts = _parts(distinct)
         doubtful = parts.filter(_EITHER_ORDER & (_FIRST != _SECOND))["cell"]
         if len(doubtful) and not self._date_order():
@@ -142,7 +127,7 @@ class Clock:
         for kind in sorted(kinds, key=lambda kind: -kinds[kind].sum()):
             self._hold(rows, kind, kinds[kind])
         side = "end" if self.end_of_day else "start"
-        self.audit.change(f"dates without a time, taken as the {side} of that day", read["dated"].sum())  # type: ignore[arg-type]
+        self.audit.change(f"dates without a time, taken as the {side} of that day", read["dated"].sum())
         return read["stamp"]
 
     def _date_order(self) -> str | None:
@@ -150,9 +135,7 @@ class Clock:
         self._order = self._order or self.table.reading.date_order
         for rows in self.table.batches() if self._order is None else ():
             parts = _parts(self._cells(rows).unique()).filter(_EITHER_ORDER)
-            day_first, month_first = parts.select(first=(_FIRST > 12).sum(), second=(_SECOND > 12).sum()).row(
-                0
-            )
+            day_first, month_first = parts.select(first=(_FIRST > 12).sum(), second=(_SECOND > 12).sum()).row(0)
             if day_first or month_first:
                 self._order = "dmy" if day_first >= month_first else "mdy"
                 break
@@ -161,14 +144,17 @@ class Clock:
 
 def check_alike(clock: Clock, zoned: bool, other: str) -> None:
     """Times with an offset cannot be compared with times without one."""
-    if clock.kind in ("local", "zoned") and (clock.kind == "zoned") != zoned:
+    if clock.stamped and (clock.kind == "zoned") != zoned:
         has, lacks = ("no offset", "one") if zoned else ("an offset", "none")
-        raise InputError(f"{clock.table.name}: {clock.column} has {has} from UTC, and {other} has {lacks}. "
-                         "Give offsets everywhere or nowhere.")  # fmt: skip
+        raise InputError(
+            f"{clock.table.name}: {clock.column} has {has} from UTC, and {other} has {lacks}. "
+            "Give offsets everywhere or nowhere."
+        )
 
 
 def _parts(cells: pl.Series) -> pl.DataFrame:
     tidy = cells.str.normalize("NFKC").str.to_lowercase()
+    tidy = tidy.str.replace(r"^(\d{1,2}[a-z]{3})(\d)", "$1 $2")  # 14MAR2021, as SAS writes it
     return tidy.str.extract_groups(_STAMP).struct.unnest().with_columns(cell=cells)
 
 
@@ -179,17 +165,10 @@ def _read(month_first: bool, end_of_day: bool) -> list[pl.Expr]:
     swapped = first.str.contains("^[a-z]") | (_EITHER_ORDER & month_first)
     year = pl.when(year_first).then(first).otherwise(third)
     year = pl.when(year.str.len_bytes() == 2).then("20" + year).when(year.str.len_bytes() == 4).then(year)
-    month = (
-        pl.when(swapped)
-        .then(first)
-        .otherwise(second)
-        .str.head(3)
-        .replace(_MONTHS, list(map(str, range(1, 13))))
-    )
+    month = pl.when(swapped).then(first).otherwise(second).str.head(3).replace(_MONTHS, list(map(str, range(1, 13))))
     day = pl.when(year_first).then(third).when(swapped).then(second).otherwise(first)
-    date = pl.concat_str(year, month.str.zfill(2), day.str.zfill(2), separator="-").str.to_date(
-        "%Y-%m-%d", strict=False
-    )
+    written = pl.concat_str(year, month.str.zfill(2), day.str.zfill(2), separator="-")
+    date = written.str.to_date("%Y-%m-%d", strict=False)
 
     def whole(part: str) -> pl.Expr:
         return pl.col(part).cast(pl.Int64).fill_null(0)
@@ -197,9 +176,7 @@ def _read(month_first: bool, end_of_day: bool) -> list[pl.Expr]:
     dated, half = pl.col("hour").is_null(), pl.col("half")
     hour = pl.when(half.is_null()).then(whole("hour")).otherwise(whole("hour") % 12 + 12 * (half == "pm"))
     seconds = pl.col("seconds").str.replace(",", ".").cast(pl.Float64).fill_null(0)
-    offset = (whole("zone_hours") * 60 + whole("zone_minutes")) * pl.when(pl.col("sign") == "-").then(
-        -1
-    ).otherwise(1)
+    offset = (whole("zone_hours") * 60 + whole("zone_minutes")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     minutes = (date.cast(pl.Int64) * 24 + hour + dated * (24 * end_of_day)) * 60 + whole("minute") - offset
     valid = (hour * 60 + whole("minute") <= 1440) & (whole("minute") < 60) & (seconds < 61)
     stamp = pl.when(valid).then(minutes * 60_000_000 + (seconds * 1e6).round().cast(pl.Int64))

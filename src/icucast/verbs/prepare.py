@@ -14,9 +14,7 @@ from icucast.sources.formats import read_records
 from icucast.sources.options import Reading
 
 
-def prepare(
-    data: Any, out: str | PathLike | None = None, *, overwrite: bool = False, **reading: Any
-) -> Cohort:
+def prepare(data: Any, out: str | PathLike | None = None, *, overwrite: bool = False, **reading: Any) -> Cohort:
     """Read data into a cohort, and save it in the folder `out` if one is given.
 
     `data` is a table or several (paths or pandas or Polars frames), a folder of tables, a PhysioNet, MIMIC

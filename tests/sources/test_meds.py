@@ -57,9 +57,7 @@ def write_dataset(folder, rows=ROWS, subject="subject", name="ward"):
             for who, hour, code, value in rows
             if who == owner
         ]
-        pl.DataFrame(own, schema, orient="row").write_parquet(
-            folder / "data" / split / "0.parquet", mkdir=True
-        )
+        pl.DataFrame(own, schema, orient="row").write_parquet(folder / "data" / split / "0.parquet", mkdir=True)
     table = pl.DataFrame({f"{subject}_id": list(splits), "split": list(splits.values())})
     table.write_parquet(folder / "metadata" / f"{subject}_splits.parquet", mkdir=True)
     (folder / "metadata" / "dataset.json").write_text(json.dumps({"dataset_name": name}))
@@ -114,9 +112,7 @@ def test_a_stay_may_lack_its_discharge_and_a_shard_may_be_empty(tmp_path):
 
 
 def test_deaths_discharges_and_billing_codes_are_never_inputs(dataset):
-    names = variable_names(
-        icucast.prepare(dataset, labels=meds_labels((1, 100, False), (1, 560, True)), hours=100)
-    )
+    names = variable_names(icucast.prepare(dataset, labels=meds_labels((1, 100, False), (1, 560, True)), hours=100))
     assert "MEDICATION//heparin" in names
     assert not [name for name in names if any(part in name for part in ("DEATH", "DISCHARGE", "ICD", "DRG"))]
 
@@ -162,9 +158,7 @@ def test_faulty_labels_are_named(dataset, labels, message):
 
 def test_mimics_item_ids_count_only_in_a_mimic_dataset(tmp_path):
     rows = [*ROWS, (2, 1, "LAB//223761//°F", 98.6)]
-    assert recorded(
-        icucast.prepare(write_dataset(tmp_path, rows, name="MIMIC-IV")), OTHER, "temperature"
-    ) == [(1, 37)]
+    assert recorded(icucast.prepare(write_dataset(tmp_path, rows, name="MIMIC-IV")), OTHER, "temperature") == [(1, 37)]
     assert "temperature" not in variable_names(icucast.prepare(write_dataset(tmp_path, rows)))
 
 

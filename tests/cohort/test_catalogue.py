@@ -57,9 +57,7 @@ def test_names_ignore_case_spaces_and_punctuation():
 
 
 def test_no_name_or_item_has_two_meanings():
-    names = Counter(
-        n for entry in CATALOGUE.entries for n in {*map(plain_name, (entry.name, *entry.aliases))}
-    )
+    names = Counter(n for entry in CATALOGUE.entries for n in {*map(plain_name, (entry.name, *entry.aliases))})
     items = Counter(item for entry in CATALOGUE.entries for item in entry.items)
     assert [key for key, count in (names + items).items() if count > 1] == []
 
@@ -80,9 +78,7 @@ def test_alarm_limits_and_other_faults_of_the_papers_are_left_out():
 
 def test_a_users_file_adds_variables_and_replaces_single_keys(tmp_path):
     extra = tmp_path / "mine.toml"
-    extra.write_text(
-        '[variables.lactate]\naliases = ["Laktat"]\n[variables.pulse]\nunit = "/min"\nitems = [211]\n'
-    )
+    extra.write_text('[variables.lactate]\naliases = ["Laktat"]\n[variables.pulse]\nunit = "/min"\nitems = [211]\n')
     catalogue = load_catalogue(extra)
     assert catalogue.find("laktat").items == CATALOGUE.find("lactate").items
     assert catalogue.items[211].name == catalogue.find("pulse").name == "pulse"

@@ -39,9 +39,7 @@ def test_case_compression_and_batch_size_change_nothing(tmp_path, monkeypatch):
 def test_every_row_is_kept_or_counted(one, tmp_path):
     one.chart(1, 2, HEART_RATE, 200, error=1).chart(1, 3, HEART_RATE, 90, icustay_id=None)
     one.chart(1, 4, 220046, 120).chart(1, -1, HEART_RATE, 70).chart(1, 101, HEART_RATE, 70)
-    one.chart(1, 5, HEART_RATE, 8000).chart(1, 6, HEART_RATE, None).chart(
-        1, 7, HEART_RATE, 85, icustay_id="1.0"
-    )
+    one.chart(1, 5, HEART_RATE, 8000).chart(1, 6, HEART_RATE, None).chart(1, 7, HEART_RATE, 85, icustay_id="1.0")
     one.chart(1, 2, FOLEY, 50, "outputevents").chart(1, 3, FOLEY, 500, "outputevents", iserror=1)
     cohort = icucast.prepare(one.write(tmp_path))
     assert recorded(cohort, 1, "heart_rate") == [(1, 80), (7, 85)]

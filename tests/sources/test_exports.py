@@ -1,0 +1,111 @@
+"""Exports in other shapes than three clean tables: workbooks, one sheet for everything, frames from databases."""
+
+from datetime import datetime
+from decimal import Decimal
+
+import pandas as pd
+import polars as pl
+import pytest
+from cohort_views import labels_of, recorded, variable_names
+
+from icucast import InputError, prepare
+
+EVENTS = pd.DataFrame({"stay_id": [1, 2], "time": [1, 2], "variable": "HR", "value": [80, 90]})
+SHEET = pl.DataFrame(
+    {
+        "stay_id": [1, 1, 2],
+        "hadm_id": [11, 11, 12],
+        "time": [1, 2, 1],
+        "end": [90, 90, 70],
+        "age": [60, 60, 50],
+        "HR": [80, 81, 70],
+        "died": [1, 1, 0],
+    }
+)
+
+
+def test_a_workbook_with_a_sheet_for_each_table(tmp_path):
+    with pd.ExcelWriter(tmp_path / "study.xlsx") as book:
+        pd.DataFrame({"stay_id": [1, 2], "died": [True, False]}).to_excel(book, sheet_name="Labels", index=False)
+        pd.DataFrame({"stay_id": [1, 2], "patient_id": "p"}).to_excel(book, sheet_name="stays", index=False)
+        EVENTS.to_excel(book, sheet_name="Vitals", index=False)
+    cohort = prepare(tmp_path / "study.xlsx")
+    assert (labels_of(cohort, "died"), list(cohort.patients)) == ({"1": 1, "2": 0}, ["p", "p"])
+    assert recorded(cohort, 2, "HR") == [(2, 90)]
+
+
+@pytest.mark.parametrize("name", ["outcomes.csv", "labels_v2.csv", "predictions.csv"])
+def test_outcomes_that_lie_in_the_folder_are_no_inputs(tmp_path, name):
+    EVENTS.to_csv(tmp_path / "labs.csv")
+    (tmp_path / name).write_text("stay_id,time,died\n1,48,1\n2,48,0\n")
+    cohort = prepare(tmp_path)
+    assert variable_names(cohort) == {"HR"}
+    assert name in cohort.audit.notes[0]
+
+
+def test_one_wide_sheet_holds_facts_measurements_and_labels():
+    cohort = prepare(SHEET, labels=SHEET, outcome="died", static="age")
+    assert (cohort.facts, cohort.channels) == (("age",), ("HR",))
+    assert recorded(cohort, 1, "age") == [(None, 60)]
+    assert cohort.examples.labels[:, 0].tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"labels": SHEET}, "--outcome"), ({"static": "HR"}, "HR changes within stay 1"), ({"static": "sex"}, "--stays")],
+)
+def test_what_a_wide_sheet_cannot_give(options, message):
+    with pytest.raises(InputError, match=message):
+        prepare(SHEET, **options)
+
+
+def test_typed_ids_meet_their_text(tmp_path):
+    (tmp_path / "labels.csv").write_text("stay_id,died\n10,1\n20,0\n")
+    for ids in ([10, 20], [10.0, 20.0], [Decimal("10.00"), Decimal("20.00")]):
+        events = pl.DataFrame({"stay_id": ids, "time": 1, "HR": 80})
+        assert labels_of(prepare(events, labels=tmp_path / "labels.csv"), "died") == {"10": 1, "20": 0}
+
+
+def test_ids_respelled_in_a_second_table_do_not_become_other_stays():
+    vitals = pl.DataFrame({"stay_id": ["1", "2", "3"], "time": 1, "HR": 80})
+    labs = pl.DataFrame({"stay_id": ["1.0", "2.0", "3.0"], "time": 1, "lactate": 2})
+    with pytest.raises(InputError, match=r"It has 1\.0"):
+        prepare([vitals, labs])
+
+
+def test_a_pandas_series_of_labels():
+    labels = pd.Series([1, 0], index=pd.Index([2, 1], name="stay_id"), name="died")
+    assert labels_of(prepare(EVENTS, labels=labels), "died") == {"1": 0, "2": 1}
+
+
+@pytest.mark.parametrize(("time", "hour"), [(pd.to_datetime(["2021-03-14"]), 24), (["14MAR2021:15:30:00"], 15.5)])
+def test_dates_from_pandas_and_sas(time, hour):
+    stays = pl.DataFrame({"stay_id": [1], "start": [datetime(2021, 3, 14)]})
+    cohort = prepare(pd.DataFrame({"stay_id": [1], "time": time, "lactate": [2]}), stays=stays)
+    assert recorded(cohort, 1, "lactate") == [(hour, 2)]
+
+
+def test_age_counts_birthdays_and_no_century_is_guessed():
+    stays = pl.DataFrame({"stay_id": [1, 2], "start": "2021-03-14 00:00", "dob": ["2020-03-14", "1955-03-15"]})
+    cohort = prepare(EVENTS, stays=stays, static="age")
+    assert [recorded(cohort, stay, "age") for stay in (1, 2)] == [[(None, 1)], [(None, 65)]]
+    with pytest.raises(InputError, match="four digits"):
+        prepare(EVENTS, stays=stays.with_columns(dob=pl.lit("15/03/55")), static="age")
+
+
+@pytest.mark.parametrize("codes", [[1, 2], [-1, 1]])
+def test_two_classes_under_other_codes_are_no_numeric_outcome(codes):
+    events = pl.DataFrame({"stay_id": range(10), "time": 1, "HR": 80})
+    with pytest.raises(InputError, match="two classes"):
+        prepare(events, labels=pl.DataFrame({"stay_id": range(10), "died": codes * 5}))
+
+
+def test_a_saved_cohort_knows_its_clock_and_its_times(tmp_path):
+    prepare(pl.DataFrame({"stay_id": [1], "time": "2021-03-14T08:00+01:00", "HR": 80}), tmp_path / "cohort")
+    labels = pl.DataFrame({"stay_id": [1], "time": "2021-03-14T09:00Z", "died": 1})
+    cohort = prepare(tmp_path / "cohort", tmp_path / "labelled", labels=labels)
+    assert list(cohort.examples.time) == [2]
+    with pytest.raises(InputError, match="cannot move"):
+        prepare(tmp_path / "labelled", hours=6)
+    with pytest.raises(InputError, match="offset"):
+        prepare(tmp_path / "cohort", labels=labels.with_columns(time=pl.lit("2021-03-14 09:00")))
