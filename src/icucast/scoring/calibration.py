@@ -28,7 +28,7 @@ class Calibration:
     def fit(cls, score: np.ndarray, labels: np.ndarray, weight: np.ndarray, binary: bool, hours: Any = 0.0) -> Self:
         """From held-out scores. `weight` adds up to the number of independent labels.
 
-        Where `hours` vary the line drifts with them: one model of all hours is too bold early, and shy late.
+        Where `hours` vary the line drifts with them: one model of all hours is seldom equally bold at each.
         """
         if not len(score):
             return cls(binary, below=np.nan, above=np.nan)
