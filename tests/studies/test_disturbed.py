@@ -13,6 +13,7 @@ import pytest
 from wards import small_ward
 
 import icucast
+from icucast.studies import executors
 from icucast.studies.executors import Local, Task
 
 pytestmark = pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
@@ -62,6 +63,12 @@ def test_a_process_that_dies_fails_only_its_own_job():
         executor.run([Task(dies, 0), Task(works, 0), Task(works, 0), Task(works, 0)], found.__setitem__)
     assert "process ended" in found.pop(0).message
     assert found == dict.fromkeys((1, 2, 3), "a")
+
+
+def test_the_gpus_batches_in_processes_give_the_same(undisturbed, tmp_path, monkeypatch):
+    monkeypatch.setattr(executors, "device_memory", lambda: 1e9)
+    icucast.compare(small_ward(), tmp_path, workers=2, **STUDY)
+    assert (tmp_path / "results.csv").read_text() == undisturbed
 
 
 def test_losing_a_dask_worker_changes_nothing(undisturbed, tmp_path):
