@@ -1,0 +1,16 @@
+from .errors import InputError as InputError
+from .model import Model as Model
+from .model import load as load
+from .recipes.registry import methods as methods
+from .sources.simulate import simulate as simulate
+from .verbs.compare import compare as compare
+from .verbs.demo import demo as demo
+from .verbs.evaluate import evaluate as evaluate
+from .verbs.explain import explain as explain
+from .verbs.fetch import fetch as fetch
+from .verbs.predict import predict as predict
+from .verbs.prepare import prepare as prepare
+from .verbs.reproduce import reproduce as reproduce
+from .verbs.select import select_forecasts as select_forecasts
+from .verbs.serve import serve as serve
+from .verbs.train import train as train
