@@ -65,22 +65,36 @@ def test_exact_agrees_with_finite_differences(toy):
     np.testing.assert_allclose(slope, expected, rtol=1e-4)
 
 
+@eqx.filter_jit
+def cheap_estimates(loop, pair, material, key):
+    """Alignment and reciprocal, then what they are made of, with each channel's gradient taken on its own."""
+    arguments = (LOGITS, pair, material, key)
+    alignment, (pair, _) = replace(loop, estimator=Estimator.ALIGNMENT).hypergradient(*arguments)
+    reciprocal, _ = replace(loop, estimator=Estimator.RECIPROCAL).hypergradient(*arguments)
+    batch, forecaster = material.windows.draw(jax.random.split(key, 3)[2], PROBE), pair.forecaster.network
+    gradients = jax.jacrev(lambda network: network.losses(*batch, None))(forecaster).encoder
+    wanted = jax.grad(lambda network: material.validation.assess(network)[0])(pair.classifier.network)
+    flat = [ravel_pytree(one.encoder)[0] for one in (wanted, pair.forecaster.moments[1].nu)]
+    rows = jax.vmap(lambda one: ravel_pytree(one)[0])(gradients)
+    return alignment, reciprocal, rows, *flat, forecaster.losses(*batch, None)
+
+
+def test_alignment_points_as_exact_does_when_steps_are_small(toy):
+    """It is a first-order estimate, so with the toy's own large steps the two often part."""
+    loop, (pair, material, key) = toy
+    loop = eqx.tree_at(
+        lambda it: (it.inner.on_forecasts.optimiser, it.inner.on_labels.optimiser), loop, (AdamW(1e-3),) * 2
+    )
+    cosines = []
+    for turn in jax.random.split(key, 20):
+        rough = cheap_estimates(loop, pair, material, turn)[0]
+        exact, (pair, _) = eqx.filter_jit(NestedLoop.hypergradient)(loop, LOGITS, pair, material, turn)
+        cosines.append(np.dot(rough, exact) / np.linalg.norm(rough) / np.linalg.norm(exact))
+    assert np.mean(cosines) > 0.5
+
+
 def test_the_cheap_estimators_follow_their_formulas(toy):
-    """Here each channel's gradient is taken on its own."""
-    loop, (_, material, key) = toy
-
-    @eqx.filter_jit
-    def parts():
-        alignment, (pair, _) = replace(loop, estimator=Estimator.ALIGNMENT).hypergradient(LOGITS, *toy[1])
-        reciprocal, _ = replace(loop, estimator=Estimator.RECIPROCAL).hypergradient(LOGITS, *toy[1])
-        batch, forecaster = material.windows.draw(jax.random.split(key, 3)[2], PROBE), pair.forecaster.network
-        gradients = jax.jacrev(lambda network: network.losses(*batch, None))(forecaster).encoder
-        wanted = jax.grad(lambda network: material.validation.assess(network)[0])(pair.classifier.network)
-        flat = [ravel_pytree(one.encoder)[0] for one in (wanted, pair.forecaster.moments[1].nu)]
-        rows = jax.vmap(lambda one: ravel_pytree(one)[0])(gradients)
-        return alignment, reciprocal, rows, *flat, forecaster.losses(*batch, None)
-
-    alignment, reciprocal, gradients, wanted, squares, losses = jax.device_get(parts())
+    alignment, reciprocal, gradients, wanted, squares, losses = jax.device_get(cheap_estimates(toy[0], *toy[1]))
     weights = np.exp(LOGITS) / np.exp(LOGITS).sum()
     to_logits = np.diag(weights) - np.outer(weights, weights)
     scaled = wanted / np.sqrt(squares / (1 - 0.999**6) + 1e-12)
@@ -97,13 +111,10 @@ def test_the_sequence_loss_counts_only_values_measured_after_the_cut():
     def losses_and_forecasts(key):
         network = SequenceForecaster(INPUTS, CHANNELS, 3, 0.0, key)
         alone = [
-            network.encoder.run(inputs[:, stay] * (np.arange(14) <= cut)[:, None])
-            for stay, cut in enumerate(cuts)
+            network.encoder.run(inputs[:, stay] * (np.arange(14) <= cut)[:, None]) for stay, cut in enumerate(cuts)
         ]
         carry = [jnp.stack([run[part][cut] for run, cut in zip(alone, cuts, strict=True)]) for part in (0, 1)]
-        decoded = network.decoder.run(
-            jnp.eye(HORIZON, dtype=carry[0].dtype)[:, None].repeat(4, 1), tuple(carry)
-        )
+        decoded = network.decoder.run(jnp.eye(HORIZON, dtype=carry[0].dtype)[:, None].repeat(4, 1), tuple(carry))
         return network.losses(jnp.asarray(inputs), jnp.asarray(length), None), network.readout(decoded[0])
 
     losses, forecasts = jax.device_get(losses_and_forecasts(jax.random.key(0)))
