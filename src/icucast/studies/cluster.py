@@ -14,7 +14,7 @@ from icucast.workers import one_core
 try:
     import distributed
 except ImportError:
-    raise InputError("--cluster needs Dask. Install it with: pip install 'icucast[cluster]'") from None
+    raise InputError("--cluster needs Dask. In icucast's checkout: pip install '.[cluster]'") from None
 
 
 class _Held(distributed.WorkerPlugin):

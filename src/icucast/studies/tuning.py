@@ -20,7 +20,7 @@ from icucast.studies.running import Runner
 try:
     import optuna
 except ImportError:
-    raise InputError("--trials needs Optuna. Install it with: pip install 'icucast[tune]'") from None
+    raise InputError("--trials needs Optuna. In icucast's checkout: pip install '.[tune]'") from None
 
 _RATES, _WIDTHS = (0.0005, 0.001, 0.005, 0.01, 0.05), tuple(range(20, 101, 10))
 # A method takes the first entry that it is an instance of, and of that the settings that it has.

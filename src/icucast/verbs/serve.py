@@ -20,7 +20,7 @@ def serve(run: str | PathLike[str] | Model, host: str = "127.0.0.1", port: int =
     A token in ICUCAST_TOKEN is then required of every caller. Without one, only loopback is bound.
     """
     if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise InputError("The service needs FastAPI and uvicorn: pip install 'icucast[serve]'.")
+        raise InputError("The service needs FastAPI and uvicorn. In icucast's checkout: pip install '.[serve]'")
     from icucast.live.guard import is_loopback
     from icucast.live.service import server
 
