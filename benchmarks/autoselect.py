@@ -63,9 +63,7 @@ def paired(options):
     methods = {name: method(name, options) for name in ("pretrain-all", *options.methods.split(","))}
     seeds = range(options.draws)
     pretrainings = {one.pretraining for one in methods.values()}
-    pretrained = run_all(
-        {(one, seed): partial(one.run, set_a, seed) for one in pretrainings for seed in seeds}
-    )
+    pretrained = run_all({(one, seed): partial(one.run, set_a, seed) for one in pretrainings for seed in seeds})
 
     def risk(name, budget, seed):
         training, start = protocol.drawn(set_a, budget, seed), pretrained[methods[name].pretraining, seed]
@@ -74,9 +72,7 @@ def paired(options):
     print("| labels | method | AUROC | pretrain-all | difference (95% interval) | draws won |")
     for budget in map(int, options.budgets.split(",")):
         seeds = range(options.draws if budget < len(set_a.examples) else min(options.draws, 3))  # seeds alone
-        risks = run_all(
-            {(name, seed): partial(risk, name, budget, seed) for name in methods for seed in seeds}
-        )
+        risks = run_all({(name, seed): partial(risk, name, budget, seed) for name in methods for seed in seeds})
         scored = Scored.of_outcome(set_b, 0, risks["pretrain-all", 0][:, None], None)
         # [seed, resample]; the first resample is set B itself
         plain, *others = (
@@ -96,15 +92,11 @@ def paired(options):
 
 def planted(options):
     for seed in range(options.draws):
-        ward = icucast.simulate(
-            4000, labelled=1000, variables=60, useful=6, outcomes=("mortality",), seed=seed
-        )
+        ward = icucast.simulate(4000, labelled=1000, variables=60, useful=6, outcomes=("mortality",), seed=seed)
         cohort = icucast.prepare(ward.events, stays=ward.stays, labels=ward.labels)
         for name in options.methods.split(","):
             chosen = method(name, options)
-            weights = Model.fit(name, chosen, cohort, chosen.pretraining.run(cohort, 0), 0).forecast_weights[
-                0
-            ]
+            weights = Model.fit(name, chosen, cohort, chosen.pretraining.run(cohort, 0), 0).forecast_weights[0]
             top = {cohort.channels[channel] for channel in np.argsort(-weights)[:8]}
             print(f"cohort {seed}: {name} puts {len(top & set(ward.useful))} of 6 in the top 8", flush=True)
 
@@ -148,9 +140,7 @@ def cost(options):
             turns.append((time.perf_counter() - began[0], time.process_time() - began[1]))
     plain, selecting = (np.min(turns[1:], axis=0) for turns in seconds.values())
     for clock, without, within in zip(("wall", "CPU"), plain, selecting, strict=True):
-        print(
-            f"{clock}: pretrain-all {without:.1f} s, autoselect {within:.1f} s, {within / without - 1:+.0%}"
-        )
+        print(f"{clock}: pretrain-all {without:.1f} s, autoselect {within:.1f} s, {within / without - 1:+.0%}")
 
 
 def main():

@@ -58,9 +58,7 @@ def test_all_take_as_many_forecast_steps(name):
 @pytest.mark.parametrize("preset", [None, "paper"])
 @pytest.mark.parametrize("name", [*GUIDED, "pretrain-top", "pretrain-down"])
 def test_all_have_the_settings_of_pretrain_all(name, preset):
-    assert (
-        configured("pretrain-all", preset).settings().items() <= configured(name, preset).settings().items()
-    )
+    assert configured("pretrain-all", preset).settings().items() <= configured(name, preset).settings().items()
 
 
 def test_the_papers_network_learns_and_is_saved(tmp_path):
@@ -82,9 +80,7 @@ def test_the_papers_network_learns_and_is_saved(tmp_path):
 def test_hourly_labels():
     cohort = half(0)
     examples = cohort.examples[np.repeat(np.arange(len(cohort.examples)), HOURS)]
-    hourly = replace(
-        cohort, examples=replace(examples, time=np.resize(np.arange(1.0, HOURS + 1), len(examples)))
-    )
+    hourly = replace(cohort, examples=replace(examples, time=np.resize(np.arange(1.0, HOURS + 1), len(examples))))
     risk = fit(quick("autoselect"), hourly).score(half(1)).prediction[:, 0]
     assert roc_auc_score(half(1).examples.labels[:, 0], risk) > 0.8
 

@@ -26,9 +26,7 @@ def prepared(events, **reading):
 def earlier(name="autoselect"):
     """It saw the stays with even numbers."""
     cohort, method = small_ward().subset(small_ward().examples.stay % 2 == 0), quick(name)
-    return Earlier(
-        Model.fit(name, method, cohort, method.pretraining.run(cohort, 0), 0), Fingerprints.of(cohort)
-    )
+    return Earlier(Model.fit(name, method, cohort, method.pretraining.run(cohort, 0), 0), Fingerprints.of(cohort))
 
 
 def states(pretrained, cohort):
@@ -41,9 +39,7 @@ def test_variables_are_matched_by_name_and_unit():
     name, events = pl.col("variable"), small_tables().events
     events = events.with_columns(variable=name.replace("mean_bp", "probe"))
     first = prepared(events.with_columns(unit=pl.when(name == "probe").then(pl.lit("mmHg"))))
-    model = Model.fit(
-        "stack", quick("stack"), first.with_outcomes([]), quick("stack").pretraining.run(first, 0), 0
-    )
+    model = Model.fit("stack", quick("stack"), first.with_outcomes([]), quick("stack").pretraining.run(first, 0), 0)
     second = prepared(
         events.with_columns(
             variable=name.replace({"probe": "PROBE", "creatinine": "a_new_one"}),
@@ -122,9 +118,7 @@ def test_from_a_run_without_labels(tmp_path):
         small_ward(), tmp_path / "second", start=tmp_path / "first", folds=2, settings=quick_settings("stack")
     )
     assert second.metrics["outcomes"]["shock"]["auroc"]["value"] > 0.8
-    np.testing.assert_array_equal(
-        *(run.model.pretrained.forecasters[0].encoder.recurrent for run in (first, second))
-    )
+    np.testing.assert_array_equal(*(run.model.pretrained.forecasters[0].encoder.recurrent for run in (first, second)))
     assert "no new pretraining" in (tmp_path / "second" / "report.html").read_text()
 
 
@@ -143,6 +137,4 @@ def test_what_cannot_carry_over_is_refused():
     with pytest.raises(icucast.InputError, match="--step 1h"):
         carried_over(earlier().model, replace(small_ward(), step=2.0))
     with pytest.raises(icucast.InputError, match="none of the earlier run's timed variables"):
-        carried_over(
-            earlier().model, prepared(small_tables().events.with_columns(variable="x" + pl.col("variable")))
-        )
+        carried_over(earlier().model, prepared(small_tables().events.with_columns(variable="x" + pl.col("variable"))))

@@ -22,12 +22,8 @@ def rewired(forecaster: Any, channels: np.ndarray, facts: np.ndarray) -> Forecas
     """
     count, old, width = len(channels), forecaster.channels, forecaster.encoder.width
     clock = len(forecaster.encoder.entry.weight) - 1
-    inputs = np.concatenate(
-        [_repeated(channels, old, 3), np.where(facts == NEW, NEW, facts + 3 * old), [clock]]
-    )
-    relayed = np.append(np.flatnonzero(channels == NEW), 3 * count + np.flatnonzero(facts == NEW))[
-        :MOST_RELAYS
-    ]
+    inputs = np.concatenate([_repeated(channels, old, 3), np.where(facts == NEW, NEW, facts + 3 * old), [clock]])
+    relayed = np.append(np.flatnonzero(channels == NEW), 3 * count + np.flatnonzero(facts == NEW))[:MOST_RELAYS]
     units = width + np.arange(len(relayed))
 
     encoder = _widened(forecaster.encoder, inputs, len(relayed))

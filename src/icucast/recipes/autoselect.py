@@ -43,7 +43,7 @@ class Nested(Guided):
 @stored
 @dataclass(frozen=True)
 class AutoSelect(Nested):
-    estimator: Estimator = setting(Estimator.ALIGNMENT)  # noqa: RUF009 (an enum)
+    estimator: Estimator = setting(Estimator.ALIGNMENT)
     weight_rate: float = setting(0.05, 0, 10)  # of Adam on the logits of the weights
     freedom: float = setting(1.5, 0, 10)  # how far the ridge head may move the log of a weight
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": Nested.presets["paper"] | {"weight_rate": 0.01}}
@@ -75,16 +75,12 @@ class PretrainSome(AutoSelect):
     def guided(self, start: Start, job: Job) -> Start:
         selected = super().guided(start, job)
         channels = len(selected.weights)
-        is_top = np.argsort(np.argsort(-selected.weights)) < np.clip(
-            round(self.top * channels), 1, channels - 1
-        )
+        is_top = np.argsort(np.argsort(-selected.weights)) < np.clip(round(self.top * channels), 1, channels - 1)
         chosen = (is_top == self.on_top) | (channels == 1)
         weights = chosen / chosen.sum()
         windows = Windows.of(job.cohort, job.scaling)
         forecaster, curve = self.pretraining.whole().trained(job.scaling, windows, weights, job.key)
-        return Start(
-            forecaster, weights, curves=(*selected.curves, replace(curve, stage="fresh pretraining"))
-        )
+        return Start(forecaster, weights, curves=(*selected.curves, replace(curve, stage="fresh pretraining")))
 
 
 @stored

@@ -40,9 +40,7 @@ def next_mix(mixes: np.ndarray, losses: np.ndarray, random: np.random.Generator)
     """Of many random mixes, the one where a Gaussian process expects the most improvement."""
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-    process = GaussianProcessRegressor(
-        kernels.Matern(0.5, nu=2.5), alpha=0.05, optimizer=None, normalize_y=True
-    )
+    process = GaussianProcessRegressor(kernels.Matern(0.5, nu=2.5), alpha=0.05, optimizer=None, normalize_y=True)
     candidates = random.dirichlet(np.ones(mixes.shape[1]), 512)
     mean, spread = process.fit(mixes, losses).predict(candidates, return_std=True)
     gain = (losses.min() - mean) / np.maximum(spread, 1e-12)

@@ -68,7 +68,7 @@ class FineTuned(NetworkPredictor):
 @stored
 @dataclass(frozen=True)
 class PretrainAll(Checkpointed):
-    pretraining: Pretraining = Pretraining(**PRETRAINING)  # noqa: RUF009 (frozen)
+    pretraining: Pretraining = Pretraining(**PRETRAINING)
     epochs: float = setting(8.0, 0.01, 1e6)  # of fine-tuning, at most: few labels bear few steps
     patience: int = setting(4, 1)
     rate: float = setting(3e-4, 1e-9, 1e3)
@@ -113,9 +113,7 @@ class PretrainAll(Checkpointed):
             return classifier, start.weights[None]
         return self._ridge(classifier, start, job.cohort.subset(~job.split.held), job)
 
-    def _ridge(
-        self, classifier: Classifier, start: Start, cohort: Cohort, job: Job
-    ) -> tuple[Classifier, np.ndarray]:
+    def _ridge(self, classifier: Classifier, start: Start, cohort: Cohort, job: Job) -> tuple[Classifier, np.ndarray]:
         encoded = Encoded.of(classifier, cohort, job.scaling, job.seed)
         return with_gated_head(classifier, start.forecaster, encoded, start.weights, start.freedom)
 

@@ -62,9 +62,7 @@ def carried_over(model: "Model", cohort: Cohort, columns: Extent = "basic") -> P
 
 def _weights(model: "Model", channels: np.ndarray) -> np.ndarray:
     """Halfway between the run's weights and equal ones: what one outcome ignored, the next may need."""
-    learned = (
-        model.pretrained.weights if model.forecast_weights is None else model.forecast_weights.mean(axis=0)
-    )
+    learned = model.pretrained.weights if model.forecast_weights is None else model.forecast_weights.mean(axis=0)
     if learned is None:
         return np.full(len(channels), 1 / len(channels))
     weights = np.where(channels == NEW, learned.mean(), learned[channels]) + learned.mean()

@@ -32,6 +32,4 @@ class OnBoth(Round):
 
 def joined(forecaster: Forecaster, classifier: Classifier) -> Classifier:
     """The classifier on the forecaster's encoder."""
-    return eqx.tree_at(
-        lambda it: it.encoder, classifier, forecaster.encoder, is_leaf=lambda node: node is None
-    )
+    return eqx.tree_at(lambda it: it.encoder, classifier, forecaster.encoder, is_leaf=lambda node: node is None)
