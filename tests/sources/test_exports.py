@@ -59,18 +59,63 @@ def test_what_a_wide_sheet_cannot_give(options, message):
         prepare(SHEET, **options)
 
 
+def test_a_row_of_totals_is_no_stay():
+    sheet = pl.DataFrame({"stay_id": ["1", "2", "Total"], "time": [1, 1, None], "urine": [30, 40, 70]})
+    assert list(prepare(sheet).stays.id) == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("events", "message"), [(EVENTS[:0], "no rows"), (EVENTS.assign(time=-5), "No timed variable")]
+)
+def test_static_facts_do_not_hide_that_every_event_is_lost(events, message):
+    with pytest.raises(InputError, match=message):
+        prepare(events, stays=pl.DataFrame({"stay_id": [1, 2], "age": 50}), static="age")
+
+
 def test_typed_ids_meet_their_text(tmp_path):
     (tmp_path / "labels.csv").write_text("stay_id,died\n10,1\n20,0\n")
-    for ids in ([10, 20], [10.0, 20.0], [Decimal("10.00"), Decimal("20.00")]):
+    for ids in ([10, 20], [10.0, 20.0], ["10.0", "20.0"], [Decimal("10.00"), Decimal("20.00")]):
         events = pl.DataFrame({"stay_id": ids, "time": 1, "HR": 80})
         assert labels_of(prepare(events, labels=tmp_path / "labels.csv"), "died") == {"10": 1, "20": 0}
 
 
 def test_ids_respelled_in_a_second_table_do_not_become_other_stays():
     vitals = pl.DataFrame({"stay_id": ["1", "2", "3"], "time": 1, "HR": 80})
-    labs = pl.DataFrame({"stay_id": ["1.0", "2.0", "3.0"], "time": 1, "lactate": 2})
-    with pytest.raises(InputError, match=r"It has 1\.0"):
+    labs = pl.DataFrame({"stay_id": ["001", "002", "003"], "time": 1, "lactate": 2})
+    with pytest.raises(InputError, match="It has 001"):
         prepare([vitals, labs])
+
+
+def test_units_in_columns_of_their_own():
+    sheet = pl.DataFrame({"stay_id": [1, 2], "time": 1, "weight": [2000, 2], "Weight unit": ["g", "kg"]})
+    cohort = prepare(sheet)
+    assert [recorded(cohort, stay, "weight") for stay in (1, 2)] == [[(1, 2)]] * 2
+    assert variable_names(cohort) == {"weight"}
+
+
+def test_grades_with_their_wording_are_categories():
+    cohort = prepare(EVENTS.assign(variable="GCS eye", value=["4 Spontaneously", "3 To speech"]))
+    assert recorded(cohort, 2, "GCS eye") == [(2, "3 To speech")]
+
+
+def test_the_stays_table_may_hold_the_labels():
+    stays = SHEET.drop("time", "HR").unique()
+    assert [outcome.name for outcome in prepare(EVENTS, stays=stays, labels=stays, static="age").outcomes] == ["died"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"labels": pl.DataFrame({"stay_id": [1], "Prediction time": 5, "died": 1})}, "--column time=Prediction time"),
+        ({"columns": "patient_id=mrn"}, "patient_id=mrn names no column"),
+        ({"category": "ward"}, "--category ward matches no variable"),
+        ({"encoding": "ansi-ish"}, "no encoding"),
+        ({"hours": "24"}, "--hours"),
+    ],
+)
+def test_slips_in_names_are_not_passed_over(options, message):
+    with pytest.raises(InputError, match=message):
+        prepare(EVENTS, **options)
 
 
 def test_a_pandas_series_of_labels():

@@ -10,6 +10,7 @@ import pytest
 
 from icucast import InputError, prepare
 
+HEADER = "stay_id,time,variable,value\n"
 CLEAN = """stay_id,time,variable,value
 007,2021-03-14 08:00:00,HR,88
 007,2021-03-14 08:45:00,Temp,37.2
@@ -24,7 +25,6 @@ EXPECTED = [
     ("7", 0, "Urine", 1250.5),
     ("7", 2, "HR", 101),
 ]
-HEADER = "stay_id,time,variable,value\n"
 
 
 def rows(cohort):
@@ -58,6 +58,10 @@ SAVED_AS = {
     "title and blanks": "Export, ward 3\n\n" + CLEAN.replace("\n7,", "\n\n  \n7,") + ",,,\n",
     "header": CLEAN.replace("stay_id", " Stay_ID "),
     "stray period": CLEAN.replace("HR,101", "HR.,101"),
+    "a client's last line": CLEAN + "\n(5 rows affected)\n",
+    "durations": HEADER + "007,0 days 00:00:00,HR,88\n007,0 days 00:45:00,Temp,37.2\n007,,sex,F\n"
+    "7,-1 days +23:00:00,HR,70\n7,0 days 00:00:00,Urine,1250.5\n7,0 days 02:00:00,HR,101\n",
+    "a line break in a cell": CLEAN.replace("HR,88", '"HR\n",88'),
     "tabs": CLEAN.replace(",", "\t"),
     "day first": day_first(CLEAN),
     "month names": CLEAN.replace("2021-03-14", "Mar 14, 2021").replace("2021-04-02", "2 Apr 2021").replace(", ", " "),
@@ -101,6 +105,7 @@ REFUSED = {
     r"itemid.*--column variable=": CLEAN.replace("variable,value", "itemid,valuenum"),
     r"time is '03/04/2021'.*--date-order": HEADER + "1,03/04/2021,HR,80\n",
     r"events.csv, row 6.*cut off": CLEAN[:-8],
+    r"row 2: a quote runs on": HEADER + '1,1,note,"a\n1,2,HR,80\n1,3,note,"b\n',
     r"never closed": CLEAN + '7,,sex,"F',
     r"events.csv is not utf-8.*--encoding": CLEAN.replace("sex", "sexé").encode("cp1252"),
     r"row 3: time.*offset": CLEAN.replace("08:45:00", "08:45:00+01:00"),

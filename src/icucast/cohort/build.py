@@ -17,7 +17,7 @@ from icucast.cohort.gathering import BLOCK, Block, Gatherer
 from icucast.cohort.inference import AS_WRITTEN, Inference
 from icucast.cohort.plan import Plan, some_stays
 from icucast.cohort.tasks import TaskSet, apply_tasks, load_tasks
-from icucast.errors import InputError
+from icucast.errors import InputError, listing
 from icucast.progress import progress
 from icucast.sources.options import COMMONEST, DEFAULT_HOURS
 from icucast.sources.records import Records
@@ -78,12 +78,18 @@ class _Builder:
     def _inputs(self, until: np.ndarray, tasks: TaskSet | None) -> tuple[Variable, ...]:
         reading = self.plan.reading
         keep, drop = (tasks.variables, tasks.drop) if tasks else (None, ())
+        for name in reading.category:
+            if key(name) not in map(key, self.names):
+                raise InputError(f"--category {name} matches no variable. They are: {listing(sorted(self.names), 50)}.")
         most = reading.max_variables or (None if reading.variables or keep else COMMONEST)
-        if variables := self._infer(until, self.plan.wanted(self.names, keep, drop), most, self.audit):
+        variables = self._infer(until, self.plan.wanted(self.names, keep, drop), most, self.audit)
+        # Facts alone will do only where they were chosen, or where the data has nothing else.
+        facts_will_do = reading.variables or reading.drop or keep or self.records.events["time"].is_null().all()
+        if any(facts_will_do or not variable.static for variable in variables):
             return variables
         raise InputError(
-            "No variable has a value at or before the prediction time. Check the times (--time-unit, --hours, the "
-            "stays' start) and the choice of variables."
+            "No timed variable has a value at or before the prediction time. Check the times (--time-unit, --hours, "
+            "the stays' start) and the choice of variables."
         )
 
     def _by_labels(self, known: np.ndarray) -> _Schedule:

@@ -131,9 +131,10 @@ class Inference:
 
     def _is_text(self, tally: Tally) -> bool:
         entry = self.catalogue.find(_commonest(tally.spellings))
-        if entry and entry.unit:
-            return False
         suffixed = tally.units_in_cells.total()
+        if entry and entry.unit:  # "4 Spontaneously" and "3 To speech" are grades, not numbers with units
+            grades = [text for text in tally.units_in_cells if not self._conversion(entry, text, entry.unit)]
+            return len(grades) > 1 and sum(tally.units_in_cells[text] for text in grades) > tally.numbers
         numbers = tally.numbers + (suffixed if len(set(map(key, tally.units_in_cells))) == 1 else 0)
         cells = tally.numbers + suffixed + tally.words
         return 2 * numbers < cells or tally.padded >= CODE_SHARE * cells

@@ -67,7 +67,7 @@ class Challenge:
         elif path.name.lower().endswith(_ARCHIVES):
             for member, content in _members(path, self.files):
                 yield _stay_file(f"{path}: {member}", member.name, member.parent.name, content)
-        else:
+        elif path.is_file():
             yield _stay_file(str(path), path.name, path.resolve().parent.name, path.read_bytes())
 
 

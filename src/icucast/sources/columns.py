@@ -35,10 +35,8 @@ def present(cells: pl.Series) -> pl.Series:
 
 
 def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = True) -> pl.Series:
-    """Ids as text, exactly as typed."""
+    """Ids as text, as typed. Only a column of whole numbers that were held as fractions loses its ".0"."""
     ids = rows[column]
-    if ids.dtype.is_decimal():  # as databases export whole numbers
-        ids = ids.cast(pl.String).str.replace(r"\.0+$", "")
     if ids.dtype.is_float():
         exact = 2**24 if ids.dtype == pl.Float32 else _EXACT_INTEGERS
         table.refuse(rows, ids.abs() >= exact, column, "is {}, too long for a float", "Read ids as text.")
@@ -47,8 +45,10 @@ def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = Tru
     if (distinct := ids.unique()).str.contains(_ROUNDED).any():
         remedy = "A spreadsheet has rounded it: export the ids as text."
         table.refuse(rows, ids.str.contains(_ROUNDED), column, "is {}", remedy)
-    if present(distinct).has_nulls():
+    if (filled := present(distinct)).has_nulls():
         ids = present(ids)
+    if filled.str.contains(r"^\d+\.0+$").all():
+        ids = ids.str.replace(r"\.0+$", "")
     if required:
         table.refuse(rows, ids.is_null(), column, "is empty", "Fill or remove such rows.")
     return ids
@@ -98,7 +98,7 @@ class Numbers:
     def values(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
         """The `value` and `text` of events."""
         cell, dtype = pl.col("cell"), rows[column].dtype
-        if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
+        if not (dtype.is_numeric() or dtype in (pl.String, pl.Date, pl.Datetime, pl.Time)):
             raise InputError(f"{self.table.name}: {column} holds {dtype}. Give numbers or text, or remove it.")
         cells = self.respelled(rows, column) if dtype == pl.String else rows[column]
         if dtype.is_temporal():

@@ -24,6 +24,7 @@ from icucast.sources.rows import ROW, Table, damage
 _SEPARATORS = ",;\t|"
 _BATCH_CHARACTERS = 1 << 24
 _LINES_IN_A_CELL = 1000
+_NO_ROW = re.compile(r"(\(\d+ rows?( affected)?\))?")  # blank, or the last line from a database's client
 
 
 def open_delimited(path: Path, reading: Reading) -> Table:
@@ -59,8 +60,8 @@ def _opened(path: Path, reading: Reading) -> Iterator[TextIO]:
         ):
             yield file
     except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding} text. Name its encoding, as in --encoding cp1252 or "
-                         "--encoding utf-16, or save it as UTF-8.") from error  # fmt: skip
+        remedy = "Name its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8."
+        raise InputError(f"{path} is not {encoding} text. {remedy}") from error
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -107,7 +108,7 @@ def _parse(path: Path, text: str, separator: str, names: list[str | None], start
         ),
     )
     for row in uneven:
-        if row.text.strip(f" \t\x1a{separator}"):
+        if not _NO_ROW.fullmatch(row.text.strip(f" \t\x1a{separator}")):
             raise InputError(
                 f"{path}, row {start + row.number - 1}: there are {row.actual_columns} cells, and the "
                 f"header has {row.expected_columns}. If the file is cut off, export it again; else "
@@ -122,4 +123,16 @@ def _parse(path: Path, text: str, separator: str, names: list[str | None], start
             f"{path}, row {start + rows - 1}: a quote is never closed. If the file is cut off, export "
             "it again; else close or remove the quote."
         )
+    if quoted and rows <= text.count("\n"):
+        _check_quotes(path, text, separator, start)
     return batch[:-1], rows - 1
+
+
+def _check_quotes(path: Path, text: str, separator: str, start: int) -> None:
+    """Where cells hold line breaks: two stray quotes would make one cell of all the rows between them."""
+    row = start
+    try:
+        for _ in csv.reader(io.StringIO(text), delimiter=separator, strict=True):
+            row += 1
+    except csv.Error as error:
+        raise InputError(f"{path}, row {row}: a quote runs on into later rows. Close or remove it.") from error

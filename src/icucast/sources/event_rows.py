@@ -16,11 +16,11 @@ from icucast.sources.rows import Table
 from icucast.sources.times import Clock
 
 # Columns that give away a long table under other names, which would otherwise pass for a wide one.
-_OF_LONG_TABLES = {"itemid", "item", "parameter", "valuenum", "numericvalue", "valueuom",
-                   "result", "resultvalue", "variablename", "measurement", "conceptid", "testname", "labname",
-                   "labresult"}  # fmt: skip
+_OF_LONG_TABLES = {
+    "itemid", "item", "parameter", "valuenum", "numericvalue", "valueuom", "result", "resultvalue", "variablename",
+    "measurement", "conceptid", "testname", "labname", "labresult",
+}  # fmt: skip
 _NAME_AND_UNIT = r"(.+?) ?[(\[]([^()\[\]]+)[)\]]"
-_ID = r"(?i)(.*[_ ])?(id|mrn)"
 
 
 @dataclass
@@ -57,8 +57,6 @@ class EventRows:
             found = _wide(table, rows, keys, inputs, numbers) if wide else [_long(table, rows, keys, numbers)]
             self.batches += [events.select(EVENTS.names()) for events in found]
             count += len(rows)
-        if not count and table.reading.stays is None:
-            raise InputError(f"{table.name} has a header and no rows. Export it again.")
         self._check_spelling_of_ids(table, earlier)
         if wide:
             self.audit.count(name, KEPT, count)
@@ -69,13 +67,13 @@ class EventRows:
         """Of a wide table's columns, those that are measurements. Its `end` would give the future away."""
         reading = table.reading
         asked = {table.named(name) for name in (*reading.static, *reading.variables, *reading.category)}
-        clerical = {table.column("start"), table.column("end"), *(name for name in columns if re.fullmatch(_ID, name))}
         labels = {table.named(name) for outcome in outcomes for name in (outcome, f"{outcome}_onset")}
-        if others := [name for name in columns if name in (clerical - asked) | labels]:
+        if others := [name for name in columns if name in (table.clerical() - asked) | labels]:
             self.audit.notes.append(
                 f"Ids, starts, ends and outcomes among the events are not inputs: {listing(others)}."
             )
-        return [name for name in columns if name not in others]
+        units = {_unit_column(table, name) for name in columns}
+        return [name for name in columns if name not in others and name not in units]
 
     def _make_static(self, table: Table, columns: list[str], first: int) -> None:
         """A column that --static names is one fact of each stay, repeated on its rows. `first` is the first batch."""
@@ -95,10 +93,10 @@ class EventRows:
             self.static.append(name)
 
     def _check_spelling_of_ids(self, table: Table, earlier: int) -> None:
-        """Refuse a table whose new stays are the `earlier` ones, as a spreadsheet or pandas respells their ids."""
+        """Refuse a table whose new stays are the `earlier` ones, with the leading zeros of their ids lost or added."""
         old, new = self.ids[:earlier], self.ids[earlier:]
         if earlier and len(new):
-            plain = self.ids.str.replace(r"\.0+$", "").str.strip_chars_start("0")
+            plain = self.ids.str.strip_chars_start("0")
             if 2 * int(plain[earlier:].is_in(plain[:earlier].implode()).sum()) > len(new) > 2:
                 raise no_match(table.name, new, old)
 
@@ -129,8 +127,14 @@ def _wide(
     """An event for each filled cell."""
     for column in columns:
         name, unit = _name_and_unit(table, column)
-        events = keys.hstack(numbers.values(rows, column)).filter(rows[column].is_not_null())
-        yield events.with_columns(variable=pl.lit(name, pl.Categorical), unit=pl.lit(unit, pl.Categorical))
+        units = pl.lit(rows[stated] if (stated := _unit_column(table, column)) else unit).cast(pl.String)
+        events = keys.hstack(numbers.values(rows, column))
+        events = events.with_columns(variable=pl.lit(name, pl.Categorical), unit=units.cast(pl.Categorical))
+        yield events.filter(rows[column].is_not_null())
+
+
+def _unit_column(table: Table, column: str) -> str | None:
+    return table.named(f"{column}_unit") or table.named(f"{column}_units")
 
 
 def _name_and_unit(table: Table, column: str) -> tuple[str, str | None]:

@@ -78,7 +78,10 @@ def _from_pandas(frame: Any, name: str) -> pl.DataFrame:
     column_names(name, list(map(str, frame.columns)))
     # A column of objects may mix numbers and text.
     mixed = {column: "string" for column, dtype in frame.dtypes.items() if dtype == np.object_}
-    rows = pl.from_pandas(frame.astype(mixed).rename(columns=str))
+    try:
+        rows = pl.from_pandas(frame.astype(mixed).rename(columns=str))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} has a column that cannot be read ({error}). Give numbers, text or times.") from error
     # pandas, like Excel, holds a date as its midnight, so a column of nothing but midnights is one of dates.
     naive = [series for series in rows if isinstance(series.dtype, pl.Datetime) and not series.dtype.time_zone]
     return rows.with_columns(series.dt.date() for series in naive if (series.dt.time() == time()).all())

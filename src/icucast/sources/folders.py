@@ -12,6 +12,7 @@ from icucast.errors import InputError, listing
 from icucast.sources.files import BESIDE_EVENTS, EXCEL_FILES, PARQUET_FILES, TEXT_FILES, sheet_names, suffix
 from icucast.sources.options import Reading
 
+_KINDS = (*TEXT_FILES, *PARQUET_FILES, *EXCEL_FILES)
 _NO_TABLES = (".", "~$", "readme", "licen")
 _NOT_INPUTS = re.compile(r"(?<![a-z])(label|outcome|prediction)s?(?![a-z])")
 
@@ -25,6 +26,9 @@ def sort_out(parts: list[Any], reading: Reading, audit: Audit) -> tuple[list[Any
         if not isinstance(part, Path) or not part.is_dir():
             events.append(part)
             continue
+        for inner in sorted(part.iterdir()):
+            if inner.is_dir() and suffix(inner) in _KINDS:
+                raise InputError(f"{inner} is a table in parts. Save it as one file, or give it as a frame.")
         for stem, path in _tables_in(part).items():
             if stem in BESIDE_EVENTS:
                 found.setdefault(stem, path)
@@ -56,8 +60,7 @@ def _identity(table: Any) -> Path | int:
 
 def _tables_in(folder: Path) -> dict[str, Path]:
     """By their names in lower case, without endings."""
-    kinds = (*TEXT_FILES, *PARQUET_FILES, *EXCEL_FILES)
-    files = [path for path in sorted(folder.iterdir()) if suffix(path) in kinds and path.is_file()]
+    files = [path for path in sorted(folder.iterdir()) if suffix(path) in _KINDS and path.is_file()]
     stems = {path: path.name.lower().removesuffix(".gz").removesuffix(suffix(path)) for path in files}
     stems = {path: stem for path, stem in stems.items() if not path.name.lower().startswith(_NO_TABLES)}
     for repeated, count in Counter(stems.values()).most_common(1):

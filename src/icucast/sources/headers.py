@@ -9,6 +9,7 @@ from icucast.sources.options import ROLES, Reading
 
 TOP = 50  # rows among which the header is looked for
 _UNNAMED = re.compile(r"(Unnamed: \d+|__index_level_\d+__)?")
+_ID = re.compile(r"(?i)(.*[_ ])?(id|mrn)")
 
 
 class Header(NamedTuple):
@@ -46,6 +47,10 @@ def column_names(table: str, header: list[str]) -> list[str | None]:
     if not any(names):
         raise InputError(f"{table} is empty. Export it again.")
     return names
+
+
+def is_id(name: str) -> bool:
+    return _ID.fullmatch(name) is not None
 
 
 def bare(name: str) -> str:

@@ -1,4 +1,4 @@
-"""What the hospital databases, MIMIC and MEDS, share: ages, times within a stay, and findings."""
+"""What the readers of known databases share: ages, times within a stay, and rows as events or findings."""
 
 from typing import Any
 

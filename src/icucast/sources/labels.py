@@ -14,6 +14,7 @@ from icucast.cohort.examples import Labels
 from icucast.errors import InputError, listing
 from icucast.sources.columns import Numbers, no_match, nothing, present, read_ids
 from icucast.sources.files import open_table
+from icucast.sources.headers import bare
 from icucast.sources.options import Reading
 from icucast.sources.rows import Table
 from icucast.sources.stays import one_patient_each
@@ -21,6 +22,8 @@ from icucast.sources.times import Clock, check_alike, hours_between
 
 _WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _ONSET = "_onset"
+# Unnoticed, such a column would move each label to the default time, when its outcome may be long past.
+_TIMES = ("predictiontime", "predictionhour", "indextime", "charttime", "timestamp", "datetime", "hour", "hours")
 _WITH_UNIT = r"^-?\p{Sc} ?-?[\d.,]+$|^[<>-]?[\d.,]+( [\p{L}\p{Sc}]\S*| ?[%\p{Sc}])$"  # meant as a label
 
 
@@ -36,7 +39,14 @@ def read_labels(
     rows, stay = _of_stays(table, table.whole(audit, "labels"), stays, known, audit)
 
     roles = {role: table.column(role) for role in ("stay_id", "patient_id", "time", "weight")}
-    others = [name for name in table.columns if name not in roles.values()]
+    chosen = {table.named(name) for name in (*reading.outcome, *(outcome.name for outcome in learned or ()))}
+    clerical = (table.clerical() | {table.named(name) for name in reading.static}) - chosen
+    others = [name for name in table.columns if name not in roles.values() and name not in clerical]
+    if not roles["time"] and (times := [name for name in others if bare(name) in _TIMES and name not in chosen]):
+        raise InputError(
+            f"{table.name} has no time column, and {times[0]} may be one. If it is the time of the prediction, pass "
+            f"--column time={times[0]}; else remove or rename it."
+        )
     numbers = Numbers(table, [name for name in table.columns if name not in (id_column, roles["patient_id"])])
     onsets = {name: onset for name in others for onset in others if key(onset) == key(name) + _ONSET}
     candidates = sorted((name for name in others if name not in onsets.values()), key=key)

@@ -1,8 +1,10 @@
 """The options that say how to read data. Every verb takes them, so this imports nothing heavy."""
 
+import codecs
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -46,7 +48,9 @@ class Reading:
     split: str | None = None  # keep only the stays of this split of the source
     # Set by the verbs, not by users:
     until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
-    facts: tuple[str, ...] = ()  # a model's static variables, read from the stays table where it has them
+    facts: tuple[str, ...] | None = (
+        None  # when scoring: the model's static variables, read from the stays table where it has them
+    )
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -59,7 +63,12 @@ class Reading:
                 f"{listing(known, len(known))}."
             )
         given = {name: value for name, value in given.items() if value is not None}
-        tidy = dict.fromkeys(NAMES, _names) | {"step": _step, "columns": _columns, "catalogue": Path}
+        tidy = dict.fromkeys(NAMES, _names) | {
+            "step": _step,
+            "columns": _columns,
+            "catalogue": Path,
+            "encoding": _encoding,
+        }
         reading = cls(**{name: tidy.get(name, lambda same: same)(value) for name, value in given.items()})
         reading._check()
         return reading
@@ -77,8 +86,8 @@ class Reading:
             if getattr(self, name) not in (None, *choices):
                 allowed = listing(map(repr, choices))
                 raise InputError(f"{flag(name)} is {getattr(self, name)!r}. Give one of {allowed}.")
-        if self.hours is not None and not 0 < self.hours < float("inf"):
-            raise InputError(f"--hours is {self.hours}. Give the prediction time as hours above 0.")
+        if self.hours is not None and not (isinstance(self.hours, Real) and 0 < self.hours < float("inf")):
+            raise InputError(f"--hours is {self.hours!r}. Give the prediction time as hours above 0.")
         if self.max_variables is not None and not 0 < self.max_variables <= limits.VARIABLES:
             raise InputError(f"--max-variables is {self.max_variables}. Give 1 to {limits.VARIABLES}.")
 
@@ -96,6 +105,13 @@ def _step(step: float | str) -> float:
     if not written or float(written[1]) == 0:
         raise InputError(f"--step is {step!r}. Give a length such as 1h, 30m or 2h.")
     return float(written[1]) * {"m": 1, "min": 1, "d": 1440}.get(written[2], 60) / 60
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise InputError(f"There is no encoding {name}. Give one such as cp1252 or utf-16.") from None
 
 
 def _columns(mapping: Any) -> dict[str, tuple[str, ...]]:

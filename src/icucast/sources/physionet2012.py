@@ -10,8 +10,9 @@ from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Outcome
 from icucast.errors import InputError
 from icucast.sources.challenge import Challenge, StayFile, read_rows, stays_table
+from icucast.sources.hospital import as_events, finding
 from icucast.sources.options import Reading
-from icucast.sources.records import EVENTS, FINDINGS, STAYS, Records
+from icucast.sources.records import STAYS, Records
 
 _CHALLENGE = Challenge("PhysioNet 2012", r"set-[a-c]", r"\d+\.txt", b"Time,Parameter,Value")
 _DESCRIPTORS = ("Age", "Gender", "Height", "ICUType")  # Weight is also charted later, so it is timed
@@ -38,13 +39,14 @@ def read(paths: list[Path], reading: Reading) -> Records:
     audit.count(_TABLE, KEPT, len(rows))
 
     time = pl.when(~name.is_in(_DESCRIPTORS).fill_null(False)).then("time")
-    events = rows.select("stay", time=time, variable=name, value=value, text=None, unit=None).cast(EVENTS)
+    events = as_events(rows, time=time, variable=name, value=value)
     outcomes = _read_outcomes(paths, stays, audit)
-    findings = pl.concat([
-        outcomes.unpivot(index="stay", variable_name="finding").filter(value != _UNKNOWN),
-        rows.filter(name == "ICUType").select("stay", finding=pl.lit("icu_type"), value=value),
-    ]).select("stay", time=None, finding="finding", value="value", text=None)  # fmt: skip
-    records = Records(events, stays, audit, findings.cast(FINDINGS), categories=("ICUType",), horizon=48.0)
+    known = outcomes.unpivot(index="stay", variable_name="finding").filter(value != _UNKNOWN)
+    findings = [
+        finding(known, pl.col("finding"), value=value),
+        finding(rows.filter(name == "ICUType"), "icu_type", value=value),
+    ]
+    records = Records(events, stays, audit, pl.concat(findings), categories=("ICUType",), horizon=48.0)
     if len(outcomes):
         days = pl.col("length_of_stay").replace(_UNKNOWN, None)
         records.labels = outcomes.select("stay", mortality="in_hospital_death", length_of_stay=days)

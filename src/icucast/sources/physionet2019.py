@@ -8,8 +8,9 @@ from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Outcome
 from icucast.errors import InputError
 from icucast.sources.challenge import Challenge, read_rows, stays_table
+from icucast.sources.hospital import as_events
 from icucast.sources.options import Reading
-from icucast.sources.records import EVENTS, STAYS, Records
+from icucast.sources.records import STAYS, Records
 
 _CHALLENGE = Challenge("PhysioNet 2019", r"training(_set[A-Z])?", r"[^.].*\.psv", b"HR|O2Sat|")
 _STATIC = ("Age", "Gender", "Unit1", "Unit2", "HospAdmTime")
@@ -34,11 +35,9 @@ def read(paths: list[Path], reading: Reading) -> Records:
 
     # Static columns are read from the first row alone: how often they repeat would tell the record's length.
     first = rows.filter(pl.col("stay").is_first_distinct()).with_columns(time=None)
+    time = pl.col("time")
     events = [
-        (first if name in _STATIC else rows)
-        .select("stay", "time", variable=pl.lit(name, pl.Categorical), value=name, text=None, unit=None)
-        .drop_nulls("value")
-        .cast(EVENTS)
+        as_events(first if name in _STATIC else rows, time=time, variable=name, value=pl.col(name)).drop_nulls("value")
         for name in names
         if name not in (_TIME, _LABEL)
     ]

@@ -11,7 +11,7 @@ import polars as pl
 from icucast.cohort.audit import Audit
 from icucast.cohort.cells import key
 from icucast.errors import InputError, listing
-from icucast.sources.headers import bare
+from icucast.sources.headers import bare, is_id
 from icucast.sources.options import Reading
 
 ROW = "\0row"  # the column of row numbers, as an editor or spreadsheet shows them
@@ -30,6 +30,11 @@ class Table:
     reading: Reading
     separator: str | None = None
 
+    def __post_init__(self) -> None:
+        self._by_bare_name: dict[str, list[str]] = {}
+        for column in self.columns:
+            self._by_bare_name.setdefault(bare(column), []).append(column)
+
     def column(self, role: str) -> str | None:
         """The column that has a role, under the name given with --column or else under the role's own."""
         for name in (*self.reading.columns.get(role, ()), role, *_OTHER_NAMES.get(role, ())):
@@ -38,8 +43,8 @@ class Table:
         return None
 
     def named(self, name: str) -> str | None:
-        found = [column for column in self.columns if key(column) == key(name)]
-        found = found or [column for column in self.columns if bare(column) == bare(name)]
+        alike = self._by_bare_name.get(bare(name), [])
+        found = [column for column in alike if key(column) == key(name)] or alike
         if len(found) > 1:
             raise InputError(f"{self.name} has the columns {listing(found)}, which are one name. Keep one.")
         return found[0] if found else None
@@ -52,8 +57,14 @@ class Table:
             f"Say which it is with --column {role}=NAME."
         )
 
+    def clerical(self) -> set[str]:
+        """The columns of ids, starts and ends, which are neither inputs nor outcomes unless the user says so."""
+        times = (self.column("start"), self.column("end"))
+        return {name for name in self.columns if is_id(name) or name in times}
+
     def batches(self, audit: Audit | None = None, table: str = "") -> Iterator[pl.DataFrame]:
-        """Rows with text trimmed and empty cells null, less blank rows and repeats of the header."""
+        """Rows with text trimmed and empty cells null, less blank rows, repeats of the header and totals."""
+        audit = audit or Audit()
         for batch in self.raw_batches():
             batch = batch.select(ROW, *(_tidy(name, batch.schema[name]) for name in self.columns))
             texts = [name for name in self.columns if batch.schema[name] == pl.String]
@@ -61,19 +72,18 @@ class Table:
             if len(texts) == len(self.columns):
                 blank |= pl.all_horizontal(pl.col(_exactly(name)).eq_missing(name) for name in texts[:2])
             dropped = batch.select(blank).to_series()
-            if audit:
-                audit.count(table, "blank, or the header again", dropped.sum())
-            yield batch.filter(~dropped) if dropped.any() else batch
+            audit.count(table, "blank, or the header again", dropped.sum())
+            batch = batch.filter(~dropped) if dropped.any() else batch
+            if len(batch) > 1 and key(str(batch[self.require("stay_id")][-1])).rstrip(":") in _TOTALS:
+                audit.count(table, "a row of totals", 1)
+                batch = batch[:-1]
+            yield batch
 
     def whole(self, audit: Audit, table: str) -> pl.DataFrame:
         batches = list(self.batches(audit, table))
         if not sum(map(len, batches)):
             raise InputError(f"{self.name} has a header and no rows. Export it again.")
-        rows = pl.concat(batches)
-        if len(rows) > 1 and key(str(rows[self.require("stay_id")][-1])).rstrip(":") in _TOTALS:
-            audit.count(table, "a row of totals", 1)
-            return rows[:-1]
-        return rows
+        return pl.concat(batches)
 
     def refuse(self, rows: pl.DataFrame, wrong: pl.Series, column: str, problem: str, remedy: str) -> None:
         """Raise for the first of any `wrong` rows. "{}" in the problem stands for its cell."""
@@ -105,7 +115,7 @@ def _tidy(name: str, dtype: pl.DataType) -> pl.Expr:
     cell = pl.col(_exactly(name))
     if dtype.is_float():
         return cell.fill_nan(None)
-    if dtype.is_numeric() or dtype.is_temporal() or dtype.is_nested() or dtype in (pl.Object, pl.Binary):
+    if dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Null):
         return cell
     cell = cell.cast(pl.String).str.strip_chars()
     return pl.when(cell != "").then(cell)

@@ -59,7 +59,7 @@ def read_stays(reading: Reading, audit: Audit) -> StaysTable:
     audit.count("stays", "repeated", repeats.sum())
     audit.count("stays", KEPT, (~repeats).sum())
     used = {table.column(role) for role in ("stay_id", "patient_id", "start", "end")} | set(facts)
-    if not reading.facts and (unused := [name for name in table.columns if name not in used]):
+    if reading.facts is None and (unused := [name for name in table.columns if name not in used]):
         audit.notes.append(
             f"The stays' other columns are not inputs, as --static does not name them: {listing(unused)}."
         )
@@ -95,7 +95,7 @@ def _repeats(table: Table, rows: pl.DataFrame, stays: pl.DataFrame, facts: dict[
 def _facts(table: Table, rows: pl.DataFrame, start: pl.Series, numbers: Numbers) -> dict[str, pl.DataFrame]:
     """The value and text of each static fact that the table has. A date of birth gives the age."""
     facts = {}
-    for name in (*table.reading.static, *table.reading.facts):
+    for name in (*table.reading.static, *(table.reading.facts or ())):
         column = _column_of(table, name)
         if column and plain_name(column) in _BIRTH:
             age = _age(table, rows, column, start, numbers)

@@ -14,6 +14,7 @@ from icucast.sources.files import open_table, sheet_names
 from icucast.sources.folders import same_table, sort_out
 from icucast.sources.options import Reading
 from icucast.sources.records import EVENTS, HOUR, STAYS, Records
+from icucast.sources.rows import Table
 from icucast.sources.stays import StaysTable, one_patient_each, read_stays
 from icucast.sources.times import Clock, check_alike, hours_between
 
@@ -34,7 +35,13 @@ def read(parts: list[Any], reading: Reading) -> Records:
     with progress("Reading events"):
         for part in parts:
             found.add(open_table(part, reading, "events"), _outcomes_in(part, reading))
+    tables = [clock.table for clock in found.clocks]
+    # Only a model may be asked about listed stays of which nothing is recorded yet.
+    if found.ids.is_empty() and (listed is None or reading.facts is None):
+        raise InputError(f"{tables[0].name} has a header and no rows. Export it again.")
     _check_static(reading, found, listed)
+    if reading.columns and reading.facts is None:
+        _check_columns(reading, [*tables, listed.table] if listed else tables)
     stays = _all_stays(found, listed, audit)
 
     if zoned := _zoned(found.clocks, listed.clocks if listed else []):
@@ -77,6 +84,17 @@ def _check_static(reading: Reading, found: EventRows, listed: StaysTable | None)
             raise InputError(f"--static {name} is no column of a wide table. Give the table that has it with --stays.")
         columns = listing(listed.table.columns, 30)
         raise InputError(f"{listed.table.name} has no column {name} for --static. Its columns are: {columns}.")
+
+
+def _check_columns(reading: Reading, tables: list[Table]) -> None:
+    """Most roles are optional, so a mistyped name for one would go unnoticed."""
+    if reading.labels is not None:
+        tables = [*tables, open_table(reading.labels, reading, "labels")]
+    for role, names in reading.columns.items():
+        for name in names:
+            if not any(table.named(name) for table in tables):
+                columns = listing(dict.fromkeys(column for table in tables for column in table.columns), 30)
+                raise InputError(f"--column {role}={name} names no column of the tables. They have: {columns}.")
 
 
 def _zoned(of_events: list[Clock], of_stays: list[Clock]) -> bool:

@@ -19,7 +19,7 @@ _STAMP = (
     r"(?:(?:t|:|,? +)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<seconds>\d\d(?:[.,]\d+)?))? ?(?<half>[ap]m)?"
     r" ?(?<zone>z|utc|gmt|(?<sign>[+-])(?<zone_hours>\d\d):?(?<zone_minutes>\d\d)?)?)?$"
 )
-_ELAPSED = r"^(\d+):([0-5]\d)(?::([0-5]\d))?$"
+_ELAPSED = r"^(?:(?<days>-?\d+) days?,? \+?)?(?<hours>\d+):(?<minutes>[0-5]\d)(?::(?<seconds>[0-5]\d(?:\.\d+)?))?$"
 _FIRST, _SECOND = (pl.col(part).cast(pl.Int64, strict=False) for part in ("first", "second"))
 _EITHER_ORDER = (pl.col("first").str.len_bytes() <= 2) & _SECOND.is_not_null()
 
@@ -105,10 +105,14 @@ class Clock:
     def _elapsed(self, rows: pl.DataFrame, cells: pl.Series, numbers: pl.Series) -> pl.Series:
         parts = cells.str.extract_groups(_ELAPSED).struct.unnest().cast(pl.Float64)
         if self.table.reading.time_unit != "hours":
+            dayless = parts["hours"].is_not_null() & parts["days"].is_null()
             remedy = "If that is hours:minutes since admission, pass --time-unit hours; else add a date column."
-            self.table.refuse(rows, parts["1"].is_not_null(), self.column, "is {}, with no date", remedy)
-        seconds = (parts["1"] * 60 + parts["2"]) * 60 + parts["3"].fill_null(0)
-        return self._hours(rows, pl.Series(seconds.to_numpy() / 3600, nan_to_null=True).fill_null(numbers))
+            self.table.refuse(rows, dayless, self.column, "is {}, with no date", remedy)
+        minutes = (parts["days"].fill_null(0) * 24 + parts["hours"]) * 60 + parts["minutes"]
+        seconds = minutes * 60 + parts["seconds"].fill_null(0)
+        hours = pl.Series(seconds.to_numpy() / 3600, nan_to_null=True)
+        self._hold(rows, "hours", hours.is_not_null())
+        return hours.fill_null(self._hours(rows, numbers))
 
     def _stamps(self, rows: pl.DataFrame, cells: pl.Series, distinct: pl.Series, numbers: pl.Series) -> pl.Series:
         parts = _parts(distinct)
