@@ -59,7 +59,7 @@ def test_a_new_variable_is_usable_at_once():
     ward = small_tables()
     noise = np.random.default_rng(0).normal(size=len(ward.labels))
     extra = ward.labels.select("stay_id", time=3.0, variable=pl.lit("probe"), value=pl.Series(noise))
-    labels = ward.labels.with_columns(shock=pl.Series(noise > 0.5).cast(int))
+    labels = ward.labels.select("stay_id", shock=pl.Series(noise > 0.5).cast(int))
     cohort = prepared(pl.concat([ward.events, extra]), labels=labels)
     training, testing = (cohort.subset(cohort.examples.stay % 2 == side) for side in (0, 1))
     method = quick("autoselect").changed({"rate": 1e-9})
