@@ -75,7 +75,9 @@ class Features:
             scaling, forecasters, kinds, scores, tuple(terms), np.array(owner), ranks, *np.float32([[0], [1]])
         )
         columns = np.concatenate(each(lambda hourly: raw.columns(hourly).standard, grids))
-        return replace(raw, centre=columns.mean(axis=0), spread=np.maximum(columns.std(axis=0), 0.05))
+        spread = np.maximum(columns.std(axis=0), 0.05)
+        spread[: len(ranks.knots)] = 1  # ranks have their scale; stretching a seldom measured one adds noise
+        return replace(raw, centre=columns.mean(axis=0), spread=spread)
 
     def columns(self, hourly: Hourly, memory: Memory | None = None) -> Columns:
         summaries = table(hourly, self.scaling.step, self.kinds, self.severity)
