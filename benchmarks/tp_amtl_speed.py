@@ -39,11 +39,7 @@ def case_of(network, inputs, labels, noise):
     parts |= {name: getattr(network.transfer, name) for name in ("key", "query", "gift")}
     layers = {name: part.layers for name, part in (parts | {"hidden": network.hidden[0]}).items()}
     layers |= {"embedding": network.embedding, "entry": network.entry}
-    case = {
-        f"own_{name}_{kind}": getattr(layer, kind)
-        for name, layer in layers.items()
-        for kind in ("weight", "bias")
-    }
+    case = {f"own_{name}_{kind}": getattr(layer, kind) for name, layer in layers.items() for kind in ("weight", "bias")}
     hour, unit = np.arange(HOURS), np.arange(OUTCOMES * WIDTH).reshape(OUTCOMES, 1, WIDTH)
     return case | {
         "own_doubt": network.transfer.doubt,
@@ -64,14 +60,9 @@ def torch_seconds(path, models, steps, expected):
     """For a step of one model, with `models` training at once."""
     command = [os.environ["PEERS_PYTHON"], Path(__file__).with_name("tp_amtl_torch.py"), path]
     command += [str(cores() // models), str(steps)]
-    twins = [
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        for _ in range(models)
-    ]
+    twins = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(models)]
     for twin in twins:
-        np.testing.assert_allclose(
-            [float(word) for word in twin.stdout.readline().split()], expected, rtol=1e-4
-        )
+        np.testing.assert_allclose([float(word) for word in twin.stdout.readline().split()], expected, rtol=1e-4)
     for twin in twins:
         print(file=twin.stdin, flush=True)
     return max(float(twin.communicate()[0]) for twin in twins) / models

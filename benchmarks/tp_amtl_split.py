@@ -50,14 +50,9 @@ def papers_split(set_a):
 def paired(labels, ours, theirs):
     """Two mean AUROCs over seeds, and their difference with a 95% interval from resampling patients."""
     scored = Scored.of(labels, ours[0])
-    draws = [
-        np.mean([scored.instead(risk).draws["auroc"] for risk in side], axis=0) for side in (ours, theirs)
-    ]
+    draws = [np.mean([scored.instead(risk).draws["auroc"] for risk in side], axis=0) for side in (ours, theirs)]
     gain = estimate(draws[0] - draws[1], scored.support)
-    return (
-        f"{draws[0][0]:.3f} against {draws[1][0]:.3f}: "
-        + "{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**gain)
-    )
+    return f"{draws[0][0]:.3f} against {draws[1][0]:.3f}: " + "{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**gain)
 
 
 def correlations(model, cohort):
@@ -102,14 +97,10 @@ def measure(set_a, set_b, contender, seeds, alone=True):
         joint = np.array([model.score(set_b).prediction for model in models[:seeds]])
         for index, name in enumerate(names):
             single = [own.prediction[:, 0] for own in scored[seeds * (index + 1) : seeds * (index + 2)]]
-            print(
-                f"  {name}: {paired(set_b.examples.labels[:, index], joint[..., index], single)}", flush=True
-            )
+            print(f"  {name}: {paired(set_b.examples.labels[:, index], joint[..., index], single)}", flush=True)
     if contender.method.abilities.transfer_graph:
         print(f"Rank correlation of uncertainty with transfer in {GRAPHS} test stays, by seed")
-        by_seed = np.array(
-            [correlations(model, testing.subset(np.arange(GRAPHS))) for model in models[:seeds]]
-        )
+        by_seed = np.array([correlations(model, testing.subset(np.arange(GRAPHS))) for model in models[:seeds]])
         for name, column in zip(("sent (the paper: below 0)", "received (above 0)"), by_seed.T, strict=True):
             print(f"  {name}: {column.mean():+.2f}", column.round(2))
 

@@ -24,9 +24,7 @@ class Twin(torch.nn.Module):
         width = len(case["lstm_recurrent"])
         self.lstm = torch.nn.LSTM(width, width)
         state = {"weight_ih_l0": case["lstm_weight"].T, "weight_hh_l0": case["lstm_recurrent"].T}
-        self.lstm.load_state_dict(
-            state | {"bias_ih_l0": case["lstm_bias"], "bias_hh_l0": 0 * case["lstm_bias"]}
-        )
+        self.lstm.load_state_dict(state | {"bias_ih_l0": case["lstm_bias"], "bias_hh_l0": 0 * case["lstm_bias"]})
         self.lstm.bias_hh_l0.requires_grad_(False)
         hours, outcomes = len(case["inputs"]), case["labels"].shape[1]
         self.linked = torch.ones(hours, hours).tril().repeat(outcomes, outcomes)
@@ -37,9 +35,7 @@ class Twin(torch.nn.Module):
 
     def each(self, name, values, activated=True):
         """A layer for each outcome, on [outcome, stay, hour, width]."""
-        found = torch.baddbmm(
-            self.own[f"{name}_bias"][:, None], values.flatten(1, 2), self.own[f"{name}_weight"]
-        )
+        found = torch.baddbmm(self.own[f"{name}_bias"][:, None], values.flatten(1, 2), self.own[f"{name}_weight"])
         return (functional.leaky_relu_(found, LEAK) if activated else found).view(*values.shape[:3], -1)
 
     def forward(self, inputs, labels, noise):

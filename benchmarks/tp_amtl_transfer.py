@@ -36,9 +36,7 @@ def measure(training, testing, seeds, settings):
         return run_fold(Contender(name, configured(name, settings=settings)), *cohorts, pretrained, seed)
 
     arms = (("tp-amtl", [0, 1]), ("tp-amtl", [0]), ("amtl-intratask", [0, 1]))
-    models, scored = zip(
-        *run_all([partial(fitted, *arm, seed) for arm in arms for seed in range(seeds)]), strict=True
-    )
+    models, scored = zip(*run_all([partial(fitted, *arm, seed) for arm in arms for seed in range(seeds)]), strict=True)
     both, alone, unlinked = np.reshape([own.prediction[:, 0] for own in scored], (len(arms), seeds, -1))
     print(f"AUROC of mortality on {len(testing.examples)} other stays, mean of {seeds} seeds")
     print("  tp-amtl against itself without shock:", paired(testing.examples.labels[:, 0], both, alone))

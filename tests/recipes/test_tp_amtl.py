@@ -92,12 +92,9 @@ def test_the_two_variances_are_told_apart():
     """A made-up network, whose masks add a variance of 4 and whose Gaussian draws add 1."""
     sampler, random = Sampler(None, Jitter(0.3, 0, True), 20, 0), np.random.default_rng(0)
     mask, normal = (
-        np.unique(seeds, return_inverse=True)[1].ravel()
-        for seeds in (sampler.mask_seeds, sampler.normal_seeds)
+        np.unique(seeds, return_inverse=True)[1].ravel() for seeds in (sampler.mask_seeds, sampler.normal_seeds)
     )
-    found = sampler.summary(
-        random.normal(0, 2, (4000, 20))[:, mask] + random.normal(0, 1, (4000, 20))[:, normal]
-    )
+    found = sampler.summary(random.normal(0, 2, (4000, 20))[:, mask] + random.normal(0, 1, (4000, 20))[:, normal])
     assert found.epistemic.mean() == pytest.approx(4, rel=0.04)
     assert found.aleatoric.mean() == pytest.approx(1, rel=0.04)
 
@@ -148,9 +145,7 @@ def test_a_single_task_baseline_learns_nothing_from_the_other_outcomes():
 
 def sized(outcomes, hours):
     examples = Examples.unlabelled(np.array([0]), np.array([float(hours)]), outcomes)
-    return replace(
-        half(), outcomes=tuple(Outcome(str(number)) for number in range(outcomes)), examples=examples
-    )
+    return replace(half(), outcomes=tuple(Outcome(str(number)) for number in range(outcomes)), examples=examples)
 
 
 @pytest.mark.parametrize(

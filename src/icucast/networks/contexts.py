@@ -99,9 +99,7 @@ class Transformer(Context):
             return normal * self.gains[number] + self.shifts[number]
 
         state = embedded + _positions(hours, width)[:, None]
-        query, key, value = (
-            self.projection(state).reshape(hours, stays, 3, HEADS, -1).transpose(2, 1, 0, 3, 4)
-        )
+        query, key, value = self.projection(state).reshape(hours, stays, 3, HEADS, -1).transpose(2, 1, 0, 3, 4)
         attended = jax.nn.dot_product_attention(query, key, value, mask=present.T[:, None, None])
         state = added(state, self.merge(attended.reshape(stays, hours, -1).swapaxes(0, 1)), 0)
         state = added(state, self.narrow(jax.nn.relu(self.widen(state))), 1)

@@ -56,12 +56,8 @@ class PerOutcome(eqx.Module):
 
     layers: Linear
 
-    def __init__(
-        self, outcomes: int, inputs: int, outputs: int, key: PRNGKeyArray, gain: float = 2.0
-    ) -> None:
-        self.layers = jax.vmap(lambda key: Linear(inputs, outputs, key, gain))(
-            jax.random.split(key, outcomes)
-        )
+    def __init__(self, outcomes: int, inputs: int, outputs: int, key: PRNGKeyArray, gain: float = 2.0) -> None:
+        self.layers = jax.vmap(lambda key: Linear(inputs, outputs, key, gain))(jax.random.split(key, outcomes))
 
     def __call__(self, inputs: Float[Array, "outcome ... input"]) -> Float[Array, "outcome ... output"]:
         return jax.vmap(Linear.__call__)(self.layers, inputs)
@@ -219,9 +215,7 @@ class TransferNetwork(NoisyNetwork):
         self.entry = Linear(self.encoder.width, outcomes * width, keys[2], 2.0)
         self.transfer = Transfer(outcomes, width, reach, tempered, keys[3])
         self.output, self.jitter = PerOutcome(outcomes, width, 1, keys[4], 1.0), jitter
-        self.mean, self.spread, self.attention, *hidden = (
-            PerOutcome(outcomes, width, width, own) for own in keys[5:]
-        )
+        self.mean, self.spread, self.attention, *hidden = (PerOutcome(outcomes, width, width, own) for own in keys[5:])
         self.hidden = tuple(hidden)
 
     def scores(self, inputs: Inputs, length: Lengths, noise: Noise) -> Scores:

@@ -46,9 +46,7 @@ class MultiTask(Neural):
 
         def weighed(part: Labelled) -> Labelled:
             share = (patients / patients.max()).astype(np.float32)
-            return part._replace(
-                buckets=tuple(own._replace(weight=own.weight * share) for own in part.buckets)
-            )
+            return part._replace(buckets=tuple(own._replace(weight=own.weight * share) for own in part.buckets))
 
         return Split(weighed(split.fitting), weighed(split.validation), split.held)
 
@@ -66,9 +64,7 @@ class SeparatePredictor(Predictor):
     parts: tuple[Predictor, ...]
 
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: Memory | None = None) -> Estimates:
-        return Estimates(
-            *np.concatenate([part.estimates(hourly, pretrained) for part in self.parts], axis=-1)
-        )
+        return Estimates(*np.concatenate([part.estimates(hourly, pretrained) for part in self.parts], axis=-1))
 
 
 @stored
@@ -84,14 +80,9 @@ class Baseline(MultiTask):
 
     def check(self, cohort: Cohort) -> None:
         if self.pretraining.encoders:
-            raise InputError(
-                "This baseline starts from no pretrained encoder. Leave pretraining.encoders at 0."
-            )
+            raise InputError("This baseline starts from no pretrained encoder. Leave pretraining.encoders at 0.")
         steps = longest_series(cohort)
-        if (
-            self.body == "transformer"
-            and max(self.batch, CHUNK) * HEADS * padded_hours(steps) ** 2 > ATTENTION_CELLS
-        ):
+        if self.body == "transformer" and max(self.batch, CHUNK) * HEADS * padded_hours(steps) ** 2 > ATTENTION_CELLS:
             raise InputError(
                 f"The Transformer's memory grows with the square of a stay's steps, and {steps} steps in "
                 f"batches of {self.batch} are too many (768 fit in batches of {CHUNK}). Use a longer --step."
@@ -112,10 +103,7 @@ class Baseline(MultiTask):
         if not self.separate:
             return super().fit(cohort, pretrained, seed)
         alone = replace(self, separate=False)
-        fits = [
-            alone.fit(cohort.with_outcomes([index]), pretrained, seed)
-            for index in range(len(cohort.outcomes))
-        ]
+        fits = [alone.fit(cohort.with_outcomes([index]), pretrained, seed) for index in range(len(cohort.outcomes))]
         curves = tuple(
             replace(fit.curves[0], stage=f"training on {outcome.name}")
             for fit, outcome in zip(fits, cohort.outcomes, strict=True)

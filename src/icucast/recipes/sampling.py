@@ -80,7 +80,5 @@ class SampledPredictor(Predictor):
     sampler: Sampler
 
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: Memory | None = None) -> Estimates:
-        samples = apply_to_stays(
-            Sampler.scores, self.sampler, pretrained.scaling.inputs(hourly), hourly.length
-        )
+        samples = apply_to_stays(Sampler.scores, self.sampler, pretrained.scaling.inputs(hourly), hourly.length)
         return self.sampler.summary(samples[hourly.last, hourly.series])

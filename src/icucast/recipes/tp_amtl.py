@@ -63,9 +63,7 @@ class TpAmtl(MultiTask):
 
     def check(self, cohort: Cohort) -> None:
         if self.pretraining.encoders > 1:
-            raise InputError(
-                "TP-AMTL starts from one pretrained encoder. Set pretraining.encoders to 0 or 1."
-            )
+            raise InputError("TP-AMTL starts from one pretrained encoder. Set pretraining.encoders to 0 or 1.")
         outcomes, steps = len(cohort.outcomes), longest_series(cohort)
         nodes = outcomes * padded_hours(steps)
         if nodes > NODES:
@@ -80,19 +78,13 @@ class TpAmtl(MultiTask):
                 f"width={self.width} and layers={self.layers}. Lower these settings, or use a longer --step."
             )
 
-    def network(
-        self, inputs: int, outcomes: int, key: jax.Array, encoder: LSTM | None = None
-    ) -> TransferNetwork:
+    def network(self, inputs: int, outcomes: int, key: jax.Array, encoder: LSTM | None = None) -> TransferNetwork:
         reach = Reach(*jnp.array([self.other_outcomes, self.earlier_hours, self.later_hours, self.averaged]))
         jitter = self.jitter(self.aleatoric)
-        return TransferNetwork(
-            inputs, outcomes, self.width, self.layers, reach, self.tempered, jitter, key, encoder
-        )
+        return TransferNetwork(inputs, outcomes, self.width, self.layers, reach, self.tempered, jitter, key, encoder)
 
     def predictor(self, network: Any, seed: int) -> Predictor:
-        return TransferPredictor(
-            Sampler(network, self.jitter(self.aleatoric, self.epistemic), self.samples, seed)
-        )
+        return TransferPredictor(Sampler(network, self.jitter(self.aleatoric, self.epistemic), self.samples, seed))
 
     def learner(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> Learner:
         encoder = pretrained.forecasters[0].encoder if self.pretraining.encoders else None

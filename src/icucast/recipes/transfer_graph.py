@@ -74,8 +74,6 @@ def _graph(sampler: Sampler, inputs: Inputs, length: Lengths) -> tuple[Array, ..
     return (
         total.transpose(2, 3, 0, 1) / len(latent.mean),
         transfer.reach.hours(hour, hour[:, None], length),
-        (latent.mean - latent.mean[0])
-        .var(axis=0)
-        .mean(axis=(1, 3)),  # centred so that no dropout gives exactly 0
+        (latent.mean - latent.mean[0]).var(axis=0).mean(axis=(1, 3)),  # centred so that no dropout gives exactly 0
         sampler.jitter.gaussian * (latent.spread**2).mean(axis=(0, 2, 4)),
     )
