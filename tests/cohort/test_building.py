@@ -74,6 +74,15 @@ def test_a_prepared_cohort_takes_options_as_raw_data_does(tmp_path):
         prepare(tmp_path / "cohort", tasks="autoselect")
 
 
+def test_an_earlier_hour_does_not_lose_the_labels_of_short_stays():
+    table = pl.DataFrame({"stay_id": ["a", "b"], "end": [100, 30], "died": [0, 1]})
+    cohort = prepare(frame(ROWS), stays=table, labels=table)
+    with pytest.raises(InputError, match="Give --labels again"):
+        prepare(cohort, hours=24)
+    again = prepare(cohort, hours=24, labels=table)
+    assert (again.examples.labels.tolist(), again.audit.flow) == ([[0], [1]], [("read", 2)])
+
+
 def test_scoring_uses_the_models_variables():
     model = prepare(frame(ROWS))
     rows = frame([("c", 0.5, "RHYTHM", "Sinus", None), ("c", 1.0, "new", "1", None)])

@@ -66,6 +66,8 @@ def _with_examples(result: Cohort, cohort: Cohort, places: np.ndarray, plan: Pla
 
     if reading.labels is None:
         own = _moved(own, cohort, hours, reading.hours is not None)
+        if plan.like is None and reading.hours and cohort.hours and own.rows.labelled.any() and not own.timed:
+            _check_none_return(result.stays.end, reading.hours, cohort.hours)
     else:
         audit.rows.pop("labels", None)
     if audit.flow and audit.flow[-1][0] == NOT_ENDED:  # that rule is about to be applied afresh
@@ -101,6 +103,15 @@ def _moved(own: Labels, cohort: Cohort, hours: float | None, asked: bool) -> Lab
             "Give other --labels, or start from the raw data."
         )
     return labelled
+
+
+def _check_none_return(end: np.ndarray, hours: float, prepared: float) -> None:
+    """Stays that ended early have no stored labels. Without them, a model would learn only from those who stayed."""
+    if returning := int(((end >= hours) & (end < prepared)).sum()):
+        raise InputError(
+            f"This cohort holds no labels for the stays that ended between hours {hours:g} and {prepared:g} "
+            f"({returning:,} of them). Give --labels again, or start from the raw data."
+        )
 
 
 def _channels(cohort: Cohort) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
