@@ -62,8 +62,7 @@ def of_draw(draw, training, testing, budgets):
                     for name, method in zip(NAMES, methods, strict=True)
                 ]
                 found[outcome.name, budget] = [
-                    auroc(scored.examples.labels[:, 0], model.score(scored).prediction[:, 0])
-                    for model in models
+                    auroc(scored.examples.labels[:, 0], model.score(scored).prediction[:, 0]) for model in models
                 ]
     return found
 

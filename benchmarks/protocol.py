@@ -80,9 +80,7 @@ def main():
     set_a, set_b = sets()
     budgets = [int(budget) for budget in options.budgets.split(",")]
 
-    print(
-        "| method | labels | AUROC (standard error over draws) | AUPRC | calibration slope (range) |\n|---|---|---|---|---|"
-    )
+    print("| method | labels | AUROC (standard error) | AUPRC | calibration slope (range) |\n|---|---|---|---|---|")
     for name in options.methods:
         contender = Contender(name, configured(name, settings=dict(pair.split("=") for pair in options.set)))
 

@@ -58,9 +58,7 @@ def main():
     print("| command | stays | cold s | warm s | Python s | GiB |\n|---|---|---|---|---|---|")
     for stays in options.stays:
         with tempfile.TemporaryDirectory() as scratch:
-            for first_seed, folder in enumerate(
-                [Path(scratch), Path(scratch, "other")][: 1 if options.only else 2]
-            ):
+            for first_seed, folder in enumerate([Path(scratch), Path(scratch, "other")][: 1 if options.only else 2]):
                 (folder / "events").mkdir(parents=True)
                 timed(
                     sys.executable,
@@ -73,9 +71,7 @@ def main():
                     cwd=folder,
                 )
             for verb in [options.only] if options.only else JOBS:
-                print(
-                    f"| {verb} | {stays} | {measured(verb, Path(scratch), bool(options.only))} |", flush=True
-                )
+                print(f"| {verb} | {stays} | {measured(verb, Path(scratch), bool(options.only))} |", flush=True)
 
 
 def measured(verb, folder, once):

@@ -59,9 +59,7 @@ def main(folder):
         )
         print(f"| {job} | {cold.seconds:.2f}, {warm.seconds:.2f} | {cold.gib:.2f} | {ratios} |", flush=True)
 
-    print(
-        "| job | seconds: cold, warm | GiB | the alternative's seconds | ratio: cold, warm |\n|---|---|---|---|---|"
-    )
+    print("| job | seconds: cold, warm | GiB | the alternative's seconds | ratio: cold, warm |\n|---|---|---|---|---|")
     out = ("--overwrite", "--out")
     row("--help", None, "--help")
     row("demo", None, "demo", "--overwrite")
@@ -80,9 +78,7 @@ def main(folder):
     theirs = peer("predict")
     row("raw files to 4,000 predictions", theirs, "predict", "all", data / "set-b", "--out", "risks.csv")
     icucast("evaluate", "all", data / "set-b", "--out", "checked", cwd=folder)
-    ours = json.loads((folder / "checked/metrics.json").read_text())["outcomes"]["mortality"]["auroc"][
-        "value"
-    ]
+    ours = json.loads((folder / "checked/metrics.json").read_text())["outcomes"]["mortality"]["auroc"]["value"]
     print(f"AUROC on set B with all labels: icucast {ours:.3f}, GRU-D {float(theirs.output.split()[-1]):.3f}")
 
 

@@ -50,11 +50,7 @@ def predict(folder):
     grid, labels = hourly(folder / "b", "b")["b"]
     model, scale = gru_d(grid.shape[-1]), np.load(folder / "scale.npy")
     model.load(str(folder / "grud.pypots"))
-    print(
-        roc_auc_score(
-            labels, model.predict({"X": (grid - scale[0]) / scale[1]})["classification_proba"][:, 1]
-        )
-    )
+    print(roc_auc_score(labels, model.predict({"X": (grid - scale[0]) / scale[1]})["classification_proba"][:, 1]))
 
 
 def pretrain(folder):

@@ -31,9 +31,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 def test_commands_and_their_options_exist(page):
     commands = typer.main.get_command(app).commands
     lines = "".join(code(page, "(?:sh|bash|shell)")).replace("\\\n", " ").splitlines()
-    for _, verb, *words in (
-        shlex.split(line, comments=True) for line in lines if line.startswith("icucast ")
-    ):
+    for _, verb, *words in (shlex.split(line, comments=True) for line in lines if line.startswith("icucast ")):
         known = {flag for option in commands[verb].params for flag in option.opts} | {"--help"}
         assert {word.split("=")[0] for word in words if word.startswith("--")} <= known
 

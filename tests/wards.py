@@ -47,8 +47,6 @@ def cohort_of(variables, events, examples):
     count = 1 + int(max([*stay, *(pair[0] for pair in examples)]))
     ids = np.array([str(number) for number in range(count)], object)
     stays = Stays(ids, ids, np.full(count, NO_START), np.full(count, np.nan), np.full(count, "", object))
-    coded = Events(
-        np.searchsorted(stay, np.arange(count + 1)), time, variable.astype("i2"), value.astype("f4")
-    )
+    coded = Events(np.searchsorted(stay, np.arange(count + 1)), time, variable.astype("i2"), value.astype("f4"))
     example_stay, example_time = np.array(examples, float).T
     return Cohort(variables, (), stays, coded, Examples.unlabelled(example_stay.astype(int), example_time))

@@ -66,9 +66,7 @@ def read(outline: Path, arrays: Path, kind: str) -> Any:
     try:
         return _rebuilt(document["content"], load_file(arrays))
     except (SafetensorError, FileNotFoundError) as error:
-        raise InputError(
-            f"{arrays} is missing, cut short or not safetensors ({error}). Copy it again."
-        ) from error
+        raise InputError(f"{arrays} is missing, cut short or not safetensors ({error}). Copy it again.") from error
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{outline} does not match {arrays.name} ({error!r}). Copy both again.") from error
 

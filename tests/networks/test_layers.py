@@ -20,15 +20,11 @@ def textbook(lstm, inputs, carry):
 
 def test_lstm_and_its_backward_pass_equal_the_textbook_cell():
     random = np.random.default_rng(0)
-    inputs, start, direction = (
-        np.float32(random.normal(size=shape)) for shape in [(6, 3, 5), (2, 3, 4), (2, 6, 3, 4)]
-    )
+    inputs, start, direction = (np.float32(random.normal(size=shape)) for shape in [(6, 3, 5), (2, 3, 4), (2, 6, 3, 4)])
     arguments = (eqx.filter_jit(LSTM)(5, 4, jax.random.key(0)), inputs, tuple(start))
 
     def value_and_gradients(run):
-        return jax.jit(jax.value_and_grad(lambda given: (jnp.stack(run(*given)) * direction).sum()))(
-            arguments
-        )
+        return jax.jit(jax.value_and_grad(lambda given: (jnp.stack(run(*given)) * direction).sum()))(arguments)
 
     ours, expected = value_and_gradients(LSTM.run), value_and_gradients(textbook)
     for found, wanted in zip(jax.tree.leaves(ours), jax.tree.leaves(expected), strict=True):
@@ -42,9 +38,9 @@ def test_dense_forecast_loss_equals_plain_loops():
     measured = (random.random((hours, 2, channels)) < 0.3) & (np.arange(hours)[:, None] < length)[..., None]
     inputs[..., channels : 2 * channels] = measured
     forecaster = eqx.filter_jit(DenseForecaster)(inputs.shape[-1], channels, 4, 0.3, jax.random.key(0))
-    outputs, losses = eqx.filter_jit(
-        lambda it: (it.readout(it.encoder(inputs)), it.losses(inputs, length, None))
-    )(forecaster)
+    outputs, losses = eqx.filter_jit(lambda it: (it.readout(it.encoder(inputs)), it.losses(inputs, length, None)))(
+        forecaster
+    )
     outputs = np.reshape(outputs, (hours, 2, 2, len(HORIZONS), channels))
 
     for channel in range(channels):

@@ -65,9 +65,7 @@ def ignores_later_events(model, cohort):
     early = replace(cohort, examples=replace(cohort.examples, time=cohort.examples.time - 0.5))
 
     def with_changed(chosen):
-        events = replace(
-            cohort.events, value=np.where(chosen, 0.6, 1).astype(np.float32) * cohort.events.value
-        )
+        events = replace(cohort.events, value=np.where(chosen, 0.6, 1).astype(np.float32) * cohort.events.value)
         return model.score(replace(early, events=events)).prediction
 
     time, before = cohort.events.time, model.score(early).prediction

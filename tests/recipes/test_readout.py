@@ -17,9 +17,7 @@ def planted(rows, width, intercept=-1.0):
 @pytest.mark.parametrize(("rows", "width", "intercept"), [(300, 20, -1), (60, 200, -1), (3000, 8, -7)])
 def test_with_a_fixed_prior_it_is_ridge_logistic_regression(rows, width, intercept):
     columns, labels, weight = planted(rows, width, intercept)
-    readout = fit_readout(
-        columns, labels, weight, True, Prior(np.zeros(width, int), np.array([0.3 * width]), 0)
-    )
+    readout = fit_readout(columns, labels, weight, True, Prior(np.zeros(width, int), np.array([0.3 * width]), 0))
     expected = LogisticRegression(C=0.3, tol=1e-10, max_iter=2000).fit(columns.astype(float), labels, weight)
     np.testing.assert_allclose(readout.score(columns), expected.decision_function(columns), atol=0.02)
 
@@ -28,12 +26,8 @@ def test_its_variance_is_the_laplace_posteriors():
     columns, labels, weight = planted(300, 20)
     readout = fit_readout(columns, labels, weight, True, Prior(np.zeros(20, int), np.array([6.0]), 0))
     design, risk = np.c_[columns, np.ones(300)], expit(readout.score(columns))
-    covariance = np.linalg.inv(
-        design.T * (weight * risk * (1 - risk)) @ design + np.diag([1 / 0.3] * 20 + [0])
-    )
-    np.testing.assert_allclose(
-        readout.variance(columns), (design @ covariance * design).sum(axis=1), rtol=0.05
-    )
+    covariance = np.linalg.inv(design.T * (weight * risk * (1 - risk)) @ design + np.diag([1 / 0.3] * 20 + [0]))
+    np.testing.assert_allclose(readout.variance(columns), (design @ covariance * design).sum(axis=1), rtol=0.05)
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -58,7 +52,5 @@ def test_numeric_intervals_hold_nine_in_ten_of_skewed_values():
     random = np.random.default_rng(0)
     score = random.normal(size=20_000)
     values = score + random.exponential(size=len(score))
-    _, low, high = Calibration.fit(score[:2000], values[:2000], np.ones(2000), binary=False)(
-        score, score * np.nan
-    )
+    _, low, high = Calibration.fit(score[:2000], values[:2000], np.ones(2000), binary=False)(score, score * np.nan)
     assert ((low < values) & (values < high)).mean() == pytest.approx(0.9, abs=0.02)

@@ -36,17 +36,13 @@ def test_severity_points_equal_the_published_tables():
     apache = 5 + 2 + 3 + 8  # age, pulse, creatinine, coma
     sofa = 3 + 3 + 3 + 2  # PaO2/FiO2, platelets, coma, creatinine
     oasis = 6 + 10 + 3 + 10  # age, coma, pulse, urine
-    np.testing.assert_array_equal(
-        found[np.argsort(hourly.example)], [[saps, apache, sofa, oasis] * 2, [0] * 8]
-    )
+    np.testing.assert_array_equal(found[np.argsort(hourly.example)], [[saps, apache, sofa, oasis] * 2, [0] * 8])
 
 
 @pytest.fixture(scope="module")
 def planted():
     """Three useful variables of 24, and outcomes that are known for the first 1,000 stays."""
-    ward = icucast.simulate(
-        2000, outcomes=("mortality", "shock", "fever"), variables=24, useful=3, hours=HOURS
-    )
+    ward = icucast.simulate(2000, outcomes=("mortality", "shock", "fever"), variables=24, useful=3, hours=HOURS)
     cohort = icucast.prepare(ward.events, labels=ward.labels, hours=HOURS, outcome=ward.labels.columns[1:])
     training = cohort.subset(cohort.examples.stay < 1000)
     method = quick("stack").changed({"trees": 0, "pretraining.encoders": 0, "pretraining.columns": "trends"})

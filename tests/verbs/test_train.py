@@ -22,15 +22,11 @@ OUTCOME = "aki:48h/../x"
 
 
 def command(*words, cwd):
-    return subprocess.run(
-        [sys.executable, "-m", "icucast", *map(str, words)], cwd=cwd, capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, "-m", "icucast", *map(str, words)], cwd=cwd, capture_output=True, text=True)
 
 
 def trained(events=WARD.events, labels=WARD.labels, **options):
-    return icucast.train(
-        events, labels=labels, **{"hours": HOURS, "method": "logistic", "folds": 0} | options
-    )
+    return icucast.train(events, labels=labels, **{"hours": HOURS, "method": "logistic", "folds": 0} | options)
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +82,7 @@ def pickled(folder):
 
 
 def newer(folder):
-    (folder / "model.json").write_text(
-        json.dumps(json.loads((folder / "model.json").read_text()) | {"version": 99})
-    )
+    (folder / "model.json").write_text(json.dumps(json.loads((folder / "model.json").read_text()) | {"version": 99}))
 
 
 @pytest.mark.parametrize(
@@ -119,8 +113,7 @@ def test_held_out_labels_touch_nothing(name):
     held = splits.folds(cohort, 2, 0) == 0
     flipped = cohort.with_labels(np.where(held[:, None], 1 - cohort.examples.labels, cohort.examples.labels))
     first, second = (
-        Folds(one, np.where(held, 0, -1), 0).run([Contender(name, quick(name))])[0][0]
-        for one in (cohort, flipped)
+        Folds(one, np.where(held, 0, -1), 0).run([Contender(name, quick(name))])[0][0] for one in (cohort, flipped)
     )
     assert np.isfinite(first.predictions.prediction[held]).all()
     np.testing.assert_array_equal(first.predictions, second.predictions)
@@ -135,15 +128,11 @@ def test_too_few_positives_are_refused_with_the_counts(positives):
 
 @pytest.mark.parametrize("only_when_positive", [False, True])
 def test_a_variable_that_gives_the_label_away_stops_training(only_when_positive):
-    leak = WARD.labels.select(
-        "stay_id", time=3.0, variable=pl.lit("noradrenaline"), value=pl.col("shock").cast(float)
-    )
+    leak = WARD.labels.select("stay_id", time=3.0, variable=pl.lit("noradrenaline"), value=pl.col("shock").cast(float))
     events = pl.concat([WARD.events, leak.filter(pl.col("value") >= only_when_positive)])
     with pytest.raises(InputError, match="'noradrenaline' alone predicts shock"):
         trained(events)
-    assert "noradrenaline" in [
-        variable.name for variable in trained(events, allow=["Noradrenaline"]).model.variables
-    ]
+    assert "noradrenaline" in [variable.name for variable in trained(events, allow=["Noradrenaline"]).model.variables]
     assert len(trained(events, drop=["noradrenaline"]).model.variables) == 5
 
 

@@ -1,6 +1,12 @@
-"""The Typer application that the commands join."""
+"""The Typer application that the commands join, and the parameters that several take."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
+
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace icucast's earlier output in --out.")]
 
 app = typer.Typer(
     add_completion=False,

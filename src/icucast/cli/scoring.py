@@ -5,10 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from icucast.cli.app import app
+from icucast.cli.app import Overwrite, Run, app
 from icucast.cli.options import Data, reads_data
-
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
 
 
 @app.command()
@@ -29,6 +27,28 @@ def predict(
     first, last = frame["time"].sort()[[0, -1]]
     hours = f"hour {first:g}" if first == last else f"hours {first:g} to {last:g}"
     print(f"Predictions: {len(frame):,}. Stays: {frame['stay_id'].n_unique():,}, at {hours}. Written to {out}")
+
+
+@app.command()
+@reads_data
+def evaluate(
+    run: Run,
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For metrics.json and report.html.")],
+    reading: dict[str, Any],
+    recalibrate: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write a copy of the run, calibrated on this data."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Test a saved model on other labelled stays."""
+    from icucast.verbs.evaluate import evaluate
+
+    result = evaluate(run, data, out, recalibrate=recalibrate, overwrite=overwrite, **reading)
+    print(f"{result.summary}\n\nReport: {out / 'report.html'}")
+    if recalibrate:
+        print(f"Recalibrated model: {recalibrate}")
 
 
 @app.command()

@@ -5,11 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from icucast.cli.app import app
+from icucast.cli.app import Overwrite, app
 from icucast.cli.options import Data, reads_data
 from icucast.errors import InputError
-
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace icucast's earlier output in --out.")]
 
 
 @app.command()
@@ -33,9 +31,7 @@ def train(
     folds: Annotated[int, typer.Option(metavar="N", help="0 fits the final model alone.")] = 5,
     seed: Annotated[int, typer.Option(metavar="N")] = 0,
     every_hour: Annotated[bool, typer.Option("--every-hour", help="Train and check at each hour.")] = False,
-    start: Annotated[
-        Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's encoder.")
-    ] = None,
+    start: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's encoder.")] = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="Named settings, such as paper.")] = None,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the method.")
@@ -49,7 +45,7 @@ def train(
     """Cross-validate a method, fit it on all labels, and write the model with its report."""
     from icucast.verbs.train import train
 
-    choices = {"method": method, "preset": preset, "settings": settings_of(changes), "start": start}
+    choices: dict[str, Any] = {"method": method, "preset": preset, "settings": settings_of(changes), "start": start}
     choices |= {"folds": folds, "seed": seed, "every_hour": every_hour, "allow": allow or ()}
     run = train(data, out, overwrite=overwrite, **choices, **reading)
     print(f"{run.summary}\nReport: {out / 'report.html'}")
@@ -74,7 +70,5 @@ def methods(
 
 def settings_of(changes: list[str] | None) -> dict[str, str]:
     if bare := [change for change in changes or () if "=" not in change]:
-        raise InputError(
-            f"--set {bare[0]} has no value. Write NAME=VALUE; `icucast methods METHOD` lists the names."
-        )
+        raise InputError(f"--set {bare[0]} has no value. Write NAME=VALUE; `icucast methods METHOD` lists the names.")
     return dict(change.split("=", 1) for change in changes or ())

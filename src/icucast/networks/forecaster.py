@@ -47,8 +47,7 @@ class DenseForecaster(Forecaster):
         ahead = np.arange(hours) - origins[:, None]
         covers = np.stack([(first <= ahead) & (ahead <= last) for first, last in HORIZONS], axis=1)
         count, total = (
-            jnp.einsum("thu,usc->tshc", covers.astype(inputs.dtype), part)
-            for part in (measured, measured * values)
+            jnp.einsum("thu,usc->tshc", covers.astype(inputs.dtype), part) for part in (measured, measured * values)
         )
         seen = jnp.minimum(count, 1)
         ends = origins[:, None, None] + np.array([last for _, last in HORIZONS])
@@ -59,9 +58,7 @@ class DenseForecaster(Forecaster):
         mean, chance = (part.reshape(seen.shape) for part in jnp.split(forecasts, 2, axis=-1))
         value_error = _column_sums(seen * (mean - total / jnp.maximum(count, 1)) ** 2)
         measured_error = _column_sums(complete * (jax.nn.softplus(chance) - seen * chance))
-        floor = (
-            0.02 * len(origins) * stays * len(HORIZONS)
-        )  # keeps a rare channel's few targets from dominating
+        floor = 0.02 * len(origins) * stays * len(HORIZONS)  # keeps a rare channel's few targets from dominating
         return value_error / (_column_sums(seen) + floor) + 0.5 * measured_error / (complete.sum() + floor)
 
 

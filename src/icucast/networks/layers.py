@@ -56,9 +56,7 @@ class LSTM(eqx.Module):
         return _recur(self.recurrent, drive, carry or (rest, rest))
 
 
-def dropout(
-    values: Array, rate: float | Array, key: PRNGKeyArray | None, shape: tuple[int, ...] = ()
-) -> Array:
+def dropout(values: Array, rate: float | Array, key: PRNGKeyArray | None, shape: tuple[int, ...] = ()) -> Array:
     """Inverted dropout; none without a key. `shape` shares one mask along the axes that it leaves at 1."""
     if key is None:
         return values

@@ -34,7 +34,7 @@ def _score(learned: Readout | Trees, columns: Columns) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Classical(Method):
-    pretraining: Pretraining = Pretraining(encoders=0, columns="basic")  # noqa: RUF009 (frozen)
+    pretraining: Pretraining = Pretraining(encoders=0, columns="basic")
 
     @abstractmethod
     def learn(self, rows: Rows, labels: int, seed: int) -> Readout | Trees:
@@ -59,12 +59,8 @@ class Logistic(Classical):
 
     def learn(self, rows: Rows, labels: int, seed: int) -> Readout:
         width = rows.columns.standard.shape[1]
-        prior = Prior(
-            np.zeros(width, np.int64), np.array([self.c * width / (1 if rows.binary else 8)]), freedom=0
-        )
-        return fit_readout(
-            rows.columns.standard, rows.labels, rows.weight, rows.binary, prior, intervals=False
-        )
+        prior = Prior(np.zeros(width, np.int64), np.array([self.c * width / (1 if rows.binary else 8)]), freedom=0)
+        return fit_readout(rows.columns.standard, rows.labels, rows.weight, rows.binary, prior, intervals=False)
 
 
 @stored

@@ -49,17 +49,13 @@ class Features:
     spread: np.ndarray
 
     @classmethod
-    def fit(
-        cls, cohort: Cohort, scaling: Scaling, forecasters: tuple[Forecaster, ...], extent: Extent
-    ) -> Self:
+    def fit(cls, cohort: Cohort, scaling: Scaling, forecasters: tuple[Forecaster, ...], extent: Extent) -> Self:
         kinds = len(BASIC if extent == "basic" else SUMMARIES)
         scores = Severity.of(cohort) if extent == "severity" else None
         sample = sampled(cohort, SAMPLE, "features")
         sample = sample.subset(np.sort(np.random.default_rng(0).permutation(len(sample.examples))[:SAMPLE]))
         grids = list(blocks(sample))
-        ranks = Scale.fit(
-            np.concatenate(each(lambda hourly: table(hourly, cohort.step, kinds, scores), grids))
-        )
+        ranks = Scale.fit(np.concatenate(each(lambda hourly: table(hourly, cohort.step, kinds, scores), grids)))
 
         terms = [*cohort.channels, *cohort.facts, TIME]
         owner = table_owners(len(cohort.channels), len(cohort.facts), kinds)
@@ -71,9 +67,8 @@ class Features:
             owner += [*range(scaling.channels)] * 2 * len(HORIZONS) * dense
             owner += [len(terms)] * (1 if dense else 2) * sum(one.encoder.width for one in forecasters)
             terms.append(POOLED)
-        raw = cls(
-            scaling, forecasters, kinds, scores, tuple(terms), np.array(owner), ranks, *np.float32([[0], [1]])
-        )
+        ones = np.ones(len(owner), np.float32)
+        raw = cls(scaling, forecasters, kinds, scores, tuple(terms), np.array(owner), ranks, 0 * ones, ones)
         columns = np.concatenate(each(lambda hourly: raw.columns(hourly).standard, grids))
         spread = np.maximum(columns.std(axis=0), 0.05)
         spread[: len(ranks.knots)] = 1  # ranks have their scale; stretching a seldom measured one adds noise
@@ -128,10 +123,6 @@ def _encode(forecasters: tuple[Forecaster, ...], inputs: jax.Array, _: jax.Array
     return jnp.concatenate([one.encoder(inputs) for one in forecasters], axis=-1)
 
 
-def _advance(
-    forecasters: tuple[Forecaster, ...], row: jax.Array, carries: list[Carry]
-) -> tuple[jax.Array, list]:
+def _advance(forecasters: tuple[Forecaster, ...], row: jax.Array, carries: list[Carry]) -> tuple[jax.Array, list]:
     runs = [one.encoder.run(row[None], carry) for one, carry in zip(forecasters, carries, strict=True)]
-    return jnp.concatenate([state[0] for state, _ in runs], axis=-1), [
-        (state[0], cell[0]) for state, cell in runs
-    ]
+    return jnp.concatenate([state[0] for state, _ in runs], axis=-1), [(state[0], cell[0]) for state, cell in runs]

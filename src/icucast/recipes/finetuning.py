@@ -85,7 +85,7 @@ class PretrainAll(Checkpointed):
         if pretrained.weights is None:  # another run's encoder gets no new pretraining
             start = self.guided(start, job)
         classifier, _ = self.headed(start, job)
-        stays = sum(int(bucket.count) for bucket in job.split.fitting.buckets)
+        stays = sum(int(bucket.used) for bucket in job.split.fitting.buckets)
         steps = self.interval * ceil(self.epochs * stays / self.batch / self.interval)
         brief = replace(self, steps=min(steps, self.steps))
         classifier, curve = brief.trained(learner(classifier), job.split, job.key, "fine-tuning")

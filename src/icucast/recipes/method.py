@@ -53,14 +53,14 @@ class Abilities(NamedTuple):
 class Method(Settings, ABC):
     """Methods with equal `pretraining` can share its result, which has seen no label."""
 
-    pretraining: Pretraining = Pretraining(encoders=0)  # noqa: RUF009 (frozen)
+    pretraining: Pretraining = Pretraining(encoders=0)
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
 
     @property
     def abilities(self) -> Abilities:
         return Abilities()
 
-    def check(self, cohort: Cohort) -> None:  # noqa: B027 (most methods take any cohort)
+    def check(self, cohort: Cohort) -> None:
         """Refuse a cohort past this method's limits, before any work."""
 
     @abstractmethod

@@ -71,9 +71,7 @@ class Checkpointed(Method):
         held = labelled & (cohort.stays.split[cohort.examples.stay] == "validation")
         if not held.any() or (held == labelled).all():
             held = labelled.copy()
-            held[labelled] = (
-                folds(cohort.subset(labelled), round(1 / self.validation), f"validation/{seed}") == 0
-            )
+            held[labelled] = folds(cohort.subset(labelled), round(1 / self.validation), f"validation/{seed}") == 0
         patient = patient_index(cohort)[1]
         held = labelled & np.isin(patient, patient[held])
 
@@ -85,9 +83,7 @@ class Checkpointed(Method):
 
         return Split(on_device(labelled & ~held), on_device(held), held)
 
-    def trained(
-        self, learner: Learner, split: Split, key: jax.Array, stage: str = "training"
-    ) -> tuple[Any, Curve]:
+    def trained(self, learner: Learner, split: Split, key: jax.Array, stage: str = "training") -> tuple[Any, Curve]:
         """The network at its best checkpoint."""
         steps = min(self.interval, self.steps)
         round = OnLabels(AdamW(self.rate, self.decay), steps, self.batch)
@@ -99,9 +95,7 @@ class Checkpointed(Method):
         """The predictor, and its scores for the held-out patients."""
         predictor, held_out = self.predictor(network, seed), np.full(cohort.examples.labels.shape, np.nan)
         for hourly in blocks(cohort.subset(split.held), self.abilities.causal):
-            held_out[np.flatnonzero(split.held)[hourly.example]] = predictor.estimates(
-                hourly, pretrained
-            ).score
+            held_out[np.flatnonzero(split.held)[hourly.example]] = predictor.estimates(hourly, pretrained).score
         return Fit(predictor, held_out)
 
 

@@ -69,9 +69,7 @@ class Pretraining(Settings):
             return Pretrained.of(cohort, scaling, (), (), self.columns)
         windows, weights = Windows.of(cohort, scaling), np.full(scaling.channels, 1 / scaling.channels)
         keys = jax.random.split(jax.random.key(seed), self.encoders)
-        forecasters, curves = zip(
-            *each(lambda key: self.trained(scaling, windows, weights, key), keys), strict=True
-        )
+        forecasters, curves = zip(*each(lambda key: self.trained(scaling, windows, weights, key), keys), strict=True)
         return Pretrained.of(cohort, scaling, forecasters, curves, self.columns)
 
     def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:

@@ -75,8 +75,10 @@ def fit_readout(
     if binary and intervals:
         curvature = _Curvature(columns, weight, score, binary)
     learned = curvature.learned(variances / noise) * noise**0.5 if intervals else np.zeros((len(weights), 0))
-    weights, variances, learned = (part.astype(np.float32) for part in (weights, variances, learned))
-    return Readout(weights, intercept, variances, learned, curvature.centre, float(noise / curvature.total))
+    single, floor = np.float32, float(noise / curvature.total)
+    return Readout(
+        weights.astype(single), intercept, variances.astype(single), learned.astype(single), curvature.centre, floor
+    )
 
 
 class _Curvature:

@@ -59,9 +59,7 @@ def configured(name: str, preset: str | None = None, settings: dict[str, Any] | 
         raise InputError(f"There is no method {name!r}.{hint} `icucast methods` lists them.")
     method = METHODS[name].method
     if preset is not None and preset not in method.presets:
-        raise InputError(
-            f"{name} has no preset {preset!r}. Its presets: {listing(method.presets) or 'none'}."
-        )
+        raise InputError(f"{name} has no preset {preset!r}. Its presets: {listing(method.presets) or 'none'}.")
     return method.changed({**method.presets.get(preset or "", {}), **(settings or {})})
 
 

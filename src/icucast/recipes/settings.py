@@ -18,7 +18,7 @@ class Settings:
 
     def settings(self) -> dict[str, Any]:
         """Every open setting and its value."""
-        found = {}
+        found: dict[str, Any] = {}
         for spec in fields(self):
             value = getattr(self, spec.name)
             if isinstance(value, Settings):
@@ -30,15 +30,11 @@ class Settings:
     def changed(self, changes: dict[str, Any]) -> Self:
         """A copy with some settings changed. Values may be text, as from a command line."""
         if unknown := [name for name in changes if name not in self.settings()]:
-            raise InputError(
-                f"There is no setting {listing(unknown)}. Choose from {listing(self.settings(), 40)}."
-            )
+            raise InputError(f"There is no setting {listing(unknown)}. Choose from {listing(self.settings(), 40)}.")
         values = {}
         for spec in fields(self):
             current, prefix = getattr(self, spec.name), f"{spec.name}."
-            if inner := {
-                name.removeprefix(prefix): changes[name] for name in changes if name.startswith(prefix)
-            }:
+            if inner := {name.removeprefix(prefix): changes[name] for name in changes if name.startswith(prefix)}:
                 values[spec.name] = current.changed(inner)
             elif spec.name in changes:
                 values[spec.name] = _parsed(spec.name, changes[spec.name], current, **spec.metadata)

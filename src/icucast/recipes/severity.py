@@ -94,11 +94,7 @@ class Severity:
     @classmethod
     def of(cls, cohort: Cohort) -> Self | None:
         def place(concept: str | None, columns: tuple[str, ...], static: bool) -> int:
-            names = [
-                one.name
-                for one in cohort.variables
-                if concept and (one.concept, one.static) == (concept, static)
-            ]
+            names = [one.name for one in cohort.variables if concept and (one.concept, one.static) == (concept, static)]
             return next((columns.index(name) for name in names if name in columns), -1)
 
         pairs = [(concept, _STAND_INS.get(concept)) for concept in _CONCEPTS]
@@ -113,9 +109,7 @@ class Severity:
             thresholds[item, :count] = (-np.inf, *points[1::2])
             rises[item, :count, list(SCORES).index(score)] = np.diff(points[::2], prepend=0)
         concept = np.array([_AT[concept] for _, concept, _ in _ITEMS])
-        return cls(
-            channels, place("age", cohort.facts, True), concept, thresholds, rises.reshape(-1, len(SCORES))
-        )
+        return cls(channels, place("age", cohort.facts, True), concept, thresholds, rises.reshape(-1, len(SCORES)))
 
     def __call__(self, summaries: np.ndarray, hourly: Hourly, step: float) -> np.ndarray:
         """[example, column] from summaries [example, channel, summary]. Points are whole, so sums are exact."""
@@ -140,9 +134,7 @@ class Severity:
         """The last day's output, scaled up in the first day. NaN before hour 6, and while none is charted."""
         channels = self.channels[_AT["urine"]]
         output = hourly.values[..., channels[channels >= 0]]
-        volume = recent(running(np.add, np.nansum(output, axis=2, keepdims=True)), hourly, round(24 / step))[
-            :, 0
-        ]
+        volume = recent(running(np.add, np.nansum(output, axis=2, keepdims=True)), hourly, round(24 / step))[:, 0]
         hours = np.minimum((hourly.last + 1) * step, 24)
         charted = running(np.logical_or, ~np.isnan(output).all(axis=2))[hourly.last, hourly.series]
         return np.where(charted & (hours >= 6), volume * 24 / hours, np.nan)

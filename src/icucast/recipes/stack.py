@@ -57,9 +57,7 @@ class Head:
     def contributions(self, columns: Columns, features: Features) -> np.ndarray:
         """[example, term + 1]: each of `features.terms`, then the typical score. They add up to `score`."""
         owners = np.eye(len(features.terms) + 1)[np.append(features.owner, -1)]
-        parts = (1 - self.share) * (
-            columns.standard * self.weight @ owners[:-1] + self.readout.intercept * owners[-1]
-        )
+        parts = (1 - self.share) * (columns.standard * self.weight @ owners[:-1] + self.readout.intercept * owners[-1])
         if self.trees is not None:
             of_table = owners[[*range(columns.table.shape[1]), -1]]
             parts += self.share * self.trees.contributions(columns.table) @ of_table
@@ -89,7 +87,7 @@ class StackPredictor(Predictor):
 @stored
 @dataclass(frozen=True)
 class Stack(Method):
-    pretraining: Pretraining = Pretraining()  # noqa: RUF009 (frozen)
+    pretraining: Pretraining = Pretraining()
     trees: int = setting(200, 0, 100_000)  # twice as many with over 2,000 labels; 0 leaves the readout alone
     freedom: float = setting(1.2, 0, 10)  # how far the variables' weights may differ, in natural logs
     transfer: bool = setting(True)  # an outcome with few labels may borrow from those with many
@@ -119,9 +117,7 @@ class Stack(Method):
             heads.append(head)
             held_out.append(scores)
             own, borrowed = np.split(head.readout.prior, [len(features.owner)])
-            variances = own + sum(
-                amount * loan.prior for amount, loan in zip(borrowed, offered, strict=False)
-            )
+            variances = own + sum(amount * loan.prior for amount, loan in zip(borrowed, offered, strict=False))
             weights.append(np.bincount(features.owner, variances)[:channels])
         fit = as_fit(StackPredictor(tuple(heads)), cohort, outcomes, held_out)
         return fit._replace(forecast_weights=np.stack([row / row.sum() for row in weights]))
@@ -131,9 +127,7 @@ class Stack(Method):
         count = self.trees * (2 if len(rows.labels) > 2000 else 1)
         trees, scores = cross_fitted(
             rows,
-            lambda part, _: fit_trees(
-                part.columns.table, part.labels, part.weight, part.binary, seed, count, 0.03
-            ),
+            lambda part, _: fit_trees(part.columns.table, part.labels, part.weight, part.binary, seed, count, 0.03),
             lambda trees, columns: trees.score(columns.table),
         )
         losses = np.array([_loss(linear + share * (scores - linear), rows) for share in SHARES])
@@ -145,17 +139,13 @@ class Stack(Method):
 def _fit_linear(rows: Rows, prior: Prior, borrowed: list[Loan]) -> tuple[Head, np.ndarray]:
     """A head without trees, and its held-out scores."""
     lenders, count = tuple(loan.source for loan in borrowed), len(borrowed)
-    directions = (
-        np.array([loan.direction for loan in borrowed], np.float32).reshape(count, len(prior.group)).T
-    )
+    directions = np.array([loan.direction for loan in borrowed], np.float32).reshape(count, len(prior.group)).T
     group = np.append(prior.group, len(prior.variance) + np.arange(count))
     extended = Prior(group, np.append(prior.variance, [LOAN_PRIOR] * count), prior.freedom)
 
     def learn(part: Rows, final: bool) -> Head:
         columns = _with_borrowed(part.columns.standard, directions)
-        return Head(
-            fit_readout(columns, part.labels, part.weight, part.binary, extended, final), lenders, directions
-        )
+        return Head(fit_readout(columns, part.labels, part.weight, part.binary, extended, final), lenders, directions)
 
     return cross_fitted(rows, learn, Head.score)
 

@@ -49,9 +49,7 @@ def recent(totals: np.ndarray, hourly: Hourly, steps: int) -> np.ndarray:
     return totals[hourly.last, hourly.series] - earlier
 
 
-def table(
-    hourly: Hourly, step: float, kinds: int, scores: Callable[..., np.ndarray] | None = None
-) -> np.ndarray:
+def table(hourly: Hourly, step: float, kinds: int, scores: Callable[..., np.ndarray] | None = None) -> np.ndarray:
     """[example, column]: each channel's first `kinds` of summary, the static facts, the time in each phase,
     and then any `scores(summaries, hourly, step)`."""
     hours = np.clip((hourly.last[:, None] + 1) * step, *PHASES.T).astype(np.float32)
@@ -62,6 +60,4 @@ def table(
 
 def table_owners(channels: int, facts: int, kinds: int) -> list[int]:
     """For each column of `table` but the scores, its place among the channels, then the facts, then the time."""
-    return np.repeat(
-        np.arange(channels + facts + 1), [kinds] * channels + [1] * facts + [len(PHASES)]
-    ).tolist()
+    return np.repeat(np.arange(channels + facts + 1), [kinds] * channels + [1] * facts + [len(PHASES)]).tolist()

@@ -45,9 +45,7 @@ class Rows(NamedTuple):
     def events(self) -> float:
         """Patients' worth of the rarer class; for a numeric outcome, half of all."""
         return float(
-            min(self.weight @ self.labels, self.weight @ (1 - self.labels))
-            if self.binary
-            else self.weight.sum() / 2
+            min(self.weight @ self.labels, self.weight @ (1 - self.labels)) if self.binary else self.weight.sum() / 2
         )
 
 
@@ -60,16 +58,12 @@ def labelled_rows(cohort: Cohort, features: Features, seed: int) -> list[Rows]:
     columns, patient, found = features.of(kept), patient_index(kept)[1], []
     for index, outcome in enumerate(cohort.outcomes):
         labels = kept.examples.labels[:, index].astype(np.float64)
-        rows = Rows(
-            columns, labels, weight.astype(np.float64), outcome.binary, example, weight, patient, patient
-        )
+        rows = Rows(columns, labels, weight.astype(np.float64), outcome.binary, example, weight, patient, patient)
         known = ~np.isnan(labels)
         rows, own = rows if known.all() else rows.where(known), kept.with_outcomes([index]).subset(known)
         tempered = independent_weights(rows.labels, rows.weight, rows.patient, outcome.binary)
         counts = class_counts(own)[0]
-        needed = np.ceil(
-            INNER_FOLDS * ENOUGH_EVENTS / max(counts.min() if outcome.binary else counts[1] / 2, 1)
-        )
+        needed = np.ceil(INNER_FOLDS * ENOUGH_EVENTS / max(counts.min() if outcome.binary else counts[1] / 2, 1))
         fold = folds(own, INNER_FOLDS, f"inner/{seed}")
         found.append(rows._replace(weight=tempered, fold=np.where(fold < needed, fold, -1)))
     return found

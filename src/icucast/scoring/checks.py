@@ -1,6 +1,7 @@
 """What is refused before training: too few labels, and a variable that gives the label away."""
 
 from collections.abc import Collection
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,7 @@ SAMPLE = 2000
 
 def require_labels(cohort: Cohort, folds: int) -> None:
     """Each fold needs both classes, and must leave enough of both to learn from."""
-    needed = max(folds, FEWEST + (folds > 0))
-    needed = 2 * FEWEST if folds == 2 else needed + (folds in (3, 4))
+    needed = max(folds, ceil(FEWEST * folds / (folds - 1))) if folds > 1 else FEWEST
     remedy = "Label more patients" + (", or use fewer --folds." if folds else ".")
     for outcome, labels, (negative, positive) in zip(
         cohort.outcomes, cohort.examples.labels.T, class_counts(cohort), strict=True
@@ -32,9 +32,7 @@ def require_labels(cohort: Cohort, folds: int) -> None:
                     f"{folds} folds needs at least {needed} of each. {remedy}"
                 )
         elif positive < 2 * needed:
-            raise InputError(
-                f"{outcome.name} has {positive} labelled patients, and needs {2 * needed}. {remedy}"
-            )
+            raise InputError(f"{outcome.name} has {positive} labelled patients, and needs {2 * needed}. {remedy}")
         elif np.nanmin(labels) == np.nanmax(labels):
             raise InputError(
                 f"{outcome.name} is {np.nanmin(labels):g} in all {positive} labelled patients. Check that column."
@@ -60,15 +58,12 @@ def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
         for _ in variable.channels
     ]
     owners = table_owners(len(cohort.channels), len(cohort.facts), len(BASIC))[: -len(PHASES)]
-    found = []
+    found: list[Strongest] = []
     for index, outcome in enumerate(cohort.outcomes):
         own = cohort.with_outcomes([index])
         own = own.subset(thinning(own, SAMPLE, 0)[0])
         tables, examples = zip(
-            *(
-                (table(hourly, own.step, len(BASIC))[:, : len(owners)], hourly.example)
-                for hourly in blocks(own)
-            ),
+            *((table(hourly, own.step, len(BASIC))[:, : len(owners)], hourly.example) for hourly in blocks(own)),
             strict=True,
         )
         labels, ranks = (

@@ -74,14 +74,10 @@ class Folds:
         fold = None if self.shares_pretraining else fold
         with self._locks.setdefault((pretraining, fold), Lock()):
             if (pretraining, fold) not in self._pretrained:
-                self._pretrained[pretraining, fold] = self._pretrain(
-                    pretraining, self.training(fold), self.seed
-                )
+                self._pretrained[pretraining, fold] = self._pretrain(pretraining, self.training(fold), self.seed)
         return self._pretrained[pretraining, fold]
 
-    def run(
-        self, contenders: Sequence[Contender], final: bool = False
-    ) -> tuple[list[Validated], Model | None]:
+    def run(self, contenders: Sequence[Contender], final: bool = False) -> tuple[list[Validated], Model | None]:
         """Cross-validate each contender and, if `final`, fit the first on all labels as well."""
         if self.shares_pretraining or not self.count:
             for contender in contenders:  # here a pretraining has every core
@@ -103,7 +99,5 @@ class Folds:
 
         with progress("fitting", len(jobs)) as advance:
             models = dict(zip(jobs, each(fit, jobs) if len(jobs) > 1 else map(fit, jobs), strict=True))
-        by_fold = [
-            tuple(models[index, fold] for fold in range(self.count)) for index in range(len(contenders))
-        ]
+        by_fold = [tuple(models[index, fold] for fold in range(self.count)) for index in range(len(contenders))]
         return list(map(Validated, predictions, by_fold)), models.get((0, None))

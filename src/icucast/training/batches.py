@@ -34,11 +34,11 @@ def padded_stays(stays: int) -> int:
 
 
 class Windows(NamedTuple):
-    """Unlabelled pieces of stays. Rows past `count` are padding."""
+    """Unlabelled pieces of stays. Rows past `used` are padding."""
 
     inputs: Float[Array, "stay hour input"]
     length: Lengths
-    count: Int[Array, ""]
+    used: Int[Array, ""]
 
     @classmethod
     def of(cls, cohort: Cohort, scaling: Scaling) -> "Windows":
@@ -54,27 +54,25 @@ class Windows(NamedTuple):
         for hourly in blocks(cohort):
             whole = scaling.inputs(hourly).swapaxes(0, 1)
             for start in range(0, whole.shape[1], hours):
-                piece = whole[
-                    : np.sum(hourly.length > start), start : start + hours
-                ]  # the longest come first
+                piece = whole[: np.sum(hourly.length > start), start : start + hours]  # the longest come first
                 inputs[filled : filled + len(piece), : piece.shape[1]] = piece
                 length[filled : filled + len(piece)] = np.minimum(hourly.length[: len(piece)] - start, hours)
                 filled += len(piece)
         return jax.device_put(cls(inputs, length, np.int32(count)))  # type: ignore[arg-type]
 
     def draw(self, key: PRNGKeyArray, size: int) -> tuple[Inputs, Lengths]:
-        rows = jax.random.randint(key, (size,), 0, self.count)
+        rows = jax.random.randint(key, (size,), 0, self.used)
         return self.inputs[rows].swapaxes(0, 1), self.length[rows]
 
 
 class Bucket(NamedTuple):
-    """Labelled series of one padded length. Rows past `count` are padding."""
+    """Labelled series of one padded length. Rows past `used` are padding."""
 
     inputs: Float[Array, "stay hour input"]
     length: Lengths
     labels: Float[Array, "stay hour outcome"]  # 0 where unknown
     weight: Float[Array, "stay hour outcome"]  # 0 where unknown; over all buckets, 1 for each outcome
-    count: Int[Array, ""]
+    used: Int[Array, ""]
 
 
 class Labelled(NamedTuple):
@@ -88,31 +86,23 @@ class Labelled(NamedTuple):
         cohort = cohort.subset(cohort.examples.labelled)
         weights = cohort.examples.weight[:, None] * ~np.isnan(cohort.examples.labels)
         weights = weights / np.maximum(weights.sum(axis=0), 1e-30)
+        longest = padded_hours(step_of(cohort.examples.time, cohort.step).max())
         parts: dict[int, list[list[np.ndarray]]] = {}
         for hourly in blocks(cohort, shared=causal):
             labels, weight = np.zeros((2, *hourly.values.shape[:2], len(cohort.outcomes)), np.float32)
             labels[hourly.last, hourly.series] = np.nan_to_num(cohort.examples.labels[hourly.example])
             weight[hourly.last, hourly.series] = weights[hourly.example]
-            inputs, longest = (
-                scaling.inputs(hourly),
-                padded_hours(cohort.examples.time.max() / cohort.step + 0.999),
-            )
+            inputs = scaling.inputs(hourly)
             padded = np.array([min(max(padded_hours(hours), WINDOW), longest) for hours in hourly.length])
             for hours in np.unique(padded):
                 rows = padded == hours
-                dense = [
-                    _resized(part[:hours, rows], hours).swapaxes(0, 1) for part in (inputs, labels, weight)
-                ]
-                parts.setdefault(hours, []).append(
-                    [dense[0], hourly.length[rows].astype(np.int32), *dense[1:]]
-                )
+                dense = [_resized(part[:hours, rows], hours).swapaxes(0, 1) for part in (inputs, labels, weight)]
+                parts.setdefault(hours, []).append([dense[0], hourly.length[rows].astype(np.int32), *dense[1:]])
         buckets = []
         for hours in sorted(parts):
             columns = [np.concatenate(column) for column in zip(*parts.pop(hours), strict=True)]
             count = len(columns[0])
-            buckets.append(
-                Bucket(*(_resized(part, padded_stays(count)) for part in columns), np.int32(count))
-            )  # type: ignore[arg-type,call-arg]
+            buckets.append(Bucket(*(_resized(part, padded_stays(count)) for part in columns), np.int32(count)))  # type: ignore[arg-type,call-arg]
         return jax.device_put(cls(tuple(buckets), np.array([outcome.binary for outcome in cohort.outcomes])))  # type: ignore[arg-type]
 
     def batch_losses(self, network: OutcomeNetwork, key: PRNGKeyArray, size: int) -> Float[Array, " outcome"]:
@@ -121,8 +111,8 @@ class Labelled(NamedTuple):
         for bucket, own_key in zip(self.buckets, jax.random.split(key, len(self.buckets)), strict=True):
             draw_key, noise_key = jax.random.split(own_key)
             share = max(round(size * len(bucket.length) / rows), 1)
-            drawn = jax.random.randint(draw_key, (share,), 0, bucket.count)
-            losses += self._summed(network, bucket, drawn, noise_key) * bucket.count / share
+            drawn = jax.random.randint(draw_key, (share,), 0, bucket.used)
+            losses += self._summed(network, bucket, drawn, noise_key) * bucket.used / share
         return losses
 
     def assess(self, network: OutcomeNetwork) -> tuple[Array, Array]:
@@ -140,12 +130,8 @@ class Labelled(NamedTuple):
         loss = (weight * label_losses(scores, labels, self.binary)).sum()
         return loss, mean_auroc(scores, labels, weight, self.binary)
 
-    def _summed(
-        self, network: OutcomeNetwork, bucket: Bucket, rows: Array, key: PRNGKeyArray | None
-    ) -> Array:
-        inputs, labels, weight = (
-            part[rows].swapaxes(0, 1) for part in (bucket.inputs, bucket.labels, bucket.weight)
-        )
+    def _summed(self, network: OutcomeNetwork, bucket: Bucket, rows: Array, key: PRNGKeyArray | None) -> Array:
+        inputs, labels, weight = (part[rows].swapaxes(0, 1) for part in (bucket.inputs, bucket.labels, bucket.weight))
         scores = network(inputs, jnp.maximum(bucket.length[rows], 1), key)
         return (weight * label_losses(scores, labels, self.binary)).sum(axis=(0, 1))
 
@@ -174,9 +160,7 @@ def apply_to_stays(function: Callable[..., Any], network: Any, inputs: np.ndarra
         chunk[:hours, : part.shape[1]] = part
         lengths = np.maximum(_resized(length[start : start + size].astype(np.int32), size), 1)
         results.append(_applied(function, network, chunk, lengths))
-    return jax.tree.map(
-        lambda *parts: np.concatenate(parts, axis=1)[:hours, :stays], *jax.device_get(results)
-    )
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:hours, :stays], *jax.device_get(results))
 
 
 def _resized(values: np.ndarray, rows: int) -> np.ndarray:

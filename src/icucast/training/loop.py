@@ -50,19 +50,13 @@ class AdamW(eqx.Module):
         @jax.checkpoint
         def step(state: tuple[Any, Any], key: PRNGKeyArray) -> tuple[tuple[Any, Any], Array]:
             weights, moments = state
-            value, gradient = jax.value_and_grad(lambda weights: loss(eqx.combine(weights, fixed), key))(
-                weights
-            )
+            value, gradient = jax.value_and_grad(lambda weights: loss(eqx.combine(weights, fixed), key))(weights)
             rate = self.rate * (1 + jnp.cos(jnp.pi * jnp.minimum(moments[1].count / self.anneal, 1))) / 2
             direction, moments = _ADAM.update(gradient, moments)
-            weights = jax.tree.map(
-                lambda old, move: old - rate * (move + self.decay * old), weights, direction
-            )
+            weights = jax.tree.map(lambda old, move: old - rate * (move + self.decay * old), weights, direction)
             return (weights, moments), value
 
-        (weights, moments), values = jax.lax.scan(
-            step, (weights, learner.moments), jax.random.split(key, steps)
-        )
+        (weights, moments), values = jax.lax.scan(step, (weights, learner.moments), jax.random.split(key, steps))
         return Learner(eqx.combine(weights, fixed), moments), values.mean()
 
 

@@ -37,9 +37,7 @@ class OnLabels(Round):
     steps: int = eqx.field(static=True)
     batch: int = eqx.field(static=True)
 
-    def __call__(
-        self, learner: Learner, data: tuple[Labelled, Labelled], key: PRNGKeyArray
-    ) -> tuple[Learner, Record]:
+    def __call__(self, learner: Learner, data: tuple[Labelled, Labelled], key: PRNGKeyArray) -> tuple[Learner, Record]:
         fitting, validation = data
 
         def loss(network: OutcomeNetwork, key: PRNGKeyArray) -> Array:
