@@ -166,3 +166,12 @@ def test_physionet_from_raw_files_to_risks(real_data, tmp_path):
     found = icucast.predict(run.folder, data / "set-b").join(deaths["b"], on="stay_id")
     assert len(found) == 4000
     assert roc_auc_score(found["mortality"], found["prediction"]) > 0.825
+
+
+def test_every_hour_refuses_a_cohort_that_lost_its_short_stays_labels():
+    """Otherwise the early hours would be learned from those who went on to stay."""
+    stays = WARD.stays.with_columns(end=pl.when(pl.int_range(pl.len()) < 50).then(5.0).otherwise("end"))
+    cohort = icucast.prepare(WARD.events, stays=stays, labels=WARD.labels, hours=HOURS)
+    with pytest.raises(InputError, match="no labels for the stays that ended"):
+        trained(cohort, labels=None, every_hour=True)
+    assert trained(cohort, every_hour=True).metrics["cohort"]["labelled_stays"] == 500

@@ -60,7 +60,7 @@ def explain(
     out: Annotated[Path, typer.Option(metavar="FILE", help="An .html file. It will hold patient data.")],
     reading: dict[str, Any],
 ) -> None:
-    """Write a page that shows what stands behind one stay's prediction."""
+    """Write a page that explains one stay's prediction."""
     from icucast.verbs.explain import explain
 
     explain(run, data, stay, out, **reading)
@@ -75,7 +75,7 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8000,
 ) -> None:
-    """Score stays over HTTP: POST /predict, GET /model, /health and /openapi.json."""
+    """Score stays over HTTP, at POST /predict."""
     from icucast.verbs.serve import serve
 
     serve(run, host, port)

@@ -50,7 +50,7 @@ def compare(
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Cross-validate methods at several label budgets, on the same folds and labels."""
+    """Compare methods at several label budgets, on paired folds."""
     from icucast.verbs.compare import compare
 
     study = compare(

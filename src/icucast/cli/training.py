@@ -42,7 +42,7 @@ def train(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Cross-validate a method, fit it on all labels, and write the model with its report."""
+    """Cross-validate and fit a model, and write its report."""
     from icucast.verbs.train import train
 
     choices: dict[str, Any] = {"method": method, "preset": preset, "settings": settings_of(changes), "start": start}

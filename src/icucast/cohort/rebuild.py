@@ -66,8 +66,9 @@ def _with_examples(result: Cohort, cohort: Cohort, places: np.ndarray, plan: Pla
 
     if reading.labels is None:
         own = _moved(own, cohort, hours, reading.hours is not None)
-        if plan.like is None and reading.hours and cohort.hours and own.rows.labelled.any() and not own.timed:
-            _check_none_return(result.stays.end, reading.hours, cohort.hours)
+        earliest = step if reading.until_end else reading.hours
+        if plan.like is None and earliest and cohort.hours and own.rows.labelled.any() and not own.timed:
+            _check_none_return(np.delete(result.stays.end, rows.stay[rows.stay >= 0]), earliest, cohort.hours)
     else:
         audit.rows.pop("labels", None)
     if audit.flow and audit.flow[-1][0] == NOT_ENDED:  # that rule is about to be applied afresh

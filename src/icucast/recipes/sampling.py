@@ -41,7 +41,7 @@ class Sampler(eqx.Module):
             masks = masks[:pairs].repeat(2)
         count = 2 * pairs if jitter.gaussian or jitter.masked else 1
         self.network, self.jitter = network, jitter
-        self.mask_seeds, self.normal_seeds = masks[:count, None], normals[:count]  # type: ignore[assignment]
+        self.mask_seeds, self.normal_seeds = masks[:count, None], normals[:count]
 
     def map(self, function: Callable[..., Any], *by_sample: Any) -> Any:
         """`function(noise, *items)` for one sample after another."""

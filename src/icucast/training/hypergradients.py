@@ -148,7 +148,7 @@ def _alignment(wanted: Any, forecaster: Learner, gradient_under: Callable, weigh
     The gradient is linear in the weights, so transposing it gives every channel's product in one pass, with
     no forward mode.
     """
-    adam = forecaster.moments[1]  # type: ignore[index]
+    adam = forecaster.moments[1]
     squares = optax.tree.bias_correction(adam.nu.encoder, 0.999, adam.count)
     scaled = jax.tree.map(lambda want, square: want / jnp.sqrt(square + 1e-12), wanted, squares)
     return jax.vjp(gradient_under, weights)[1]((scaled,))[0]
