@@ -2,7 +2,7 @@
 
 import sys
 
-from icucast.cli import data, training, scoring, studies  # noqa: F401, I001  (adds the commands, in this order)
+from icucast.cli import data, scoring, studies, training  # noqa: F401  (importing adds the commands)
 from icucast.cli.app import app
 from icucast.errors import InputError
 
