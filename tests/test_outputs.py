@@ -1,6 +1,7 @@
 """Nothing is lost, and nothing half written looks whole."""
 
 import csv
+from pathlib import Path
 
 import pytest
 
@@ -50,3 +51,15 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
     write_csv(tmp_path / "table.csv", ["variable"], [["=1+1"], ["@x"], ["-7"], ["a,b"], [-0.5]])
     with (tmp_path / "table.csv").open() as file:
         assert [cell for [cell] in csv.reader(file)] == ["variable", "'=1+1", "'@x", "-7", "a,b", "-0.5"]
+
+
+def test_the_working_folder_is_filled_in_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_run(Path(), "first")
+    Path("notes.txt").write_text("mine")
+    write_run(Path(), "second", overwrite=True)
+    assert {path.name: path.read_text() for path in Path().glob("[!.]*")} == {
+        "model.json": "second",
+        "notes.txt": "mine",
+    }
+    assert len(list(Path().iterdir())) == 3

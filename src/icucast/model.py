@@ -10,7 +10,7 @@ import numpy as np
 from icucast import stored
 from icucast.cohort.cohort import Cohort, Outcome, Variable
 from icucast.cohort.hourly import Hourly, blocks, step_of
-from icucast.cohort.splits import independent_weights, patient_index
+from icucast.cohort.splits import class_weights, patient_index
 from icucast.cohort.times import Times
 from icucast.errors import InputError
 from icucast.recipes import registry  # noqa: F401  (makes every method's stored classes known)
@@ -64,18 +64,19 @@ class Model:
         if not cohort.outcomes:
             return cls(name, method, cohort.source, (), Times.of(examples.time, cohort.step), pretrained)
         numeric = [not outcome.binary for outcome in cohort.outcomes]
-        mean = np.where(numeric, np.nanmean(examples.labels, axis=0, dtype=np.float64), 0)
-        spread = np.where(numeric, np.maximum(np.nanstd(examples.labels, axis=0, dtype=np.float64), 1e-12), 1)
-        labels = ((examples.labels - mean) / spread).astype(np.float32)
+        given = examples.labels.astype(np.float64)
+        mean = np.where(numeric, np.nanmean(given, axis=0), 0)
+        spread = np.where(numeric, np.maximum(np.nanstd(given, axis=0), 1e-12), 1)
+        labels = ((given - mean) / spread).astype(np.float32)
         fit = method.fit(cohort.with_labels(labels), pretrained, seed)
 
         patient, calibrations = patient_index(cohort)[1], []
         for index, outcome in enumerate(cohort.outcomes):
             held = ~np.isnan(fit.held_out[:, index] + labels[:, index])
             truth, weight = labels[held, index], (examples.weight if fit.weight is None else fit.weight)[held]
-            weight = independent_weights(truth, weight, patient[held], outcome.binary) if held.any() else weight
-            hours = step_of(examples.time[held], cohort.step) * cohort.step
-            line = Calibration.fit(fit.held_out[held, index], truth, weight, outcome.binary, hours)
+            usual = class_weights(labels[:, index], examples.weight, outcome.binary)
+            score, hours = fit.held_out[held, index], step_of(examples.time[held], cohort.step) * cohort.step
+            line = Calibration.of_sample(score, truth, weight, patient[held], outcome.binary, usual, hours)
             calibrations.append(line.rescaled(float(mean[index]), float(spread[index])))
         times = Times.of(examples.time[examples.labelled], cohort.step)
         learned = (fit.predictor, tuple(calibrations), pretrained.curves + fit.curves, fit.forecast_weights)

@@ -18,11 +18,16 @@ FORMULA = r"^[=+\-@\t\r]"  # a cell that starts so is run by spreadsheets...
 NUMBER = r"^[+\-]?[0-9]+(\.[0-9]+)?$"  # ...unless it is a plain number
 
 
-def check_folder(out: Path, overwrite: bool) -> None:
-    """Refuse an output folder before the work starts, as `new_folder` would after it."""
+def check_folder(out: Path, overwrite: bool, cohort: bool = False) -> None:
+    """Refuse an output folder before the work starts, as `new_folder` would after it.
+
+    Only a `cohort` may replace a cohort, which is someone's input.
+    """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder with --out.")
-    held = {path.name for path in out.iterdir()} if out.exists() else set()
+    held = _names(out)
+    if "cohort.json" in held and not cohort:
+        raise InputError(f"{out} holds a prepared cohort. Name another folder with --out.")
     if held and not overwrite:
         raise InputError(f"{out} is not empty. Name another folder, or pass --overwrite.")
     if held and MANIFEST not in held:
@@ -31,14 +36,18 @@ def check_folder(out: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def new_folder(out: Path, overwrite: bool = False) -> Iterator[Path]:
+def new_folder(out: Path, overwrite: bool = False, cohort: bool = False) -> Iterator[Path]:
     """Yield a draft folder that takes the place of `out` when the block succeeds.
 
     Files that the user added to an earlier result are carried over.
     """
-    check_folder(out, overwrite)
+    check_folder(out, overwrite, cohort)
     out = out.resolve()
-    draft, earlier = _beside(out, "partial"), _beside(out, "earlier")
+    # The working folder, a mount and a folder in a read-only one cannot be swapped whole.
+    fixed = out.exists() and (
+        Path.cwd().is_relative_to(out) or os.path.ismount(out) or not os.access(out.parent, os.W_OK)
+    )
+    draft, earlier = (_beside(out / "icucast" if fixed else out, state) for state in ("partial", "earlier"))
     draft.mkdir()
     try:
         yield draft
@@ -46,15 +55,19 @@ def new_folder(out: Path, overwrite: bool = False) -> Iterator[Path]:
         (draft / MANIFEST).write_text("\n".join(written), encoding="utf-8")
         for path in draft.rglob("*"):
             _flush(path)
-        check_folder(out, overwrite)
+        check_folder(out, overwrite, cohort)
         added = _added_by_user(out)
         if clash := added.intersection(written):
             raise InputError(f"{out} holds your own {listing(clash)}. Move that, or name another folder.")
-        if out.exists():
-            out.rename(earlier)
-        draft.rename(out)
-        for name in added:
-            (earlier / name).rename(out / name)
+        if fixed:
+            earlier.mkdir()
+            _move(_names(out) - added, out, earlier)
+            _move([MANIFEST, *written], draft, out)
+        else:
+            if out.exists():
+                out.rename(earlier)
+            draft.rename(out)
+            _move(added, earlier, out)
         shutil.rmtree(earlier, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -99,7 +112,17 @@ def _added_by_user(out: Path) -> set[str]:
     if not (out / MANIFEST).exists():
         return set()
     ours = (out / MANIFEST).read_text(encoding="utf-8").splitlines()
-    return {path.name for path in out.iterdir()} - {*ours, MANIFEST}
+    return _names(out) - {*ours, MANIFEST}
+
+
+def _names(folder: Path) -> set[str]:
+    """What a folder holds, less drafts."""
+    return {path.name for path in folder.glob("*") if not path.name.startswith(f"{MANIFEST}.")}
+
+
+def _move(names: Iterable[str], source: Path, target: Path) -> None:
+    for name in names:
+        (source / name).rename(target / name)
 
 
 def _beside(out: Path, state: str) -> Path:

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 from wards import HOURS, quick, quick_settings, small_tables, small_ward
 
@@ -175,3 +176,42 @@ def test_every_hour_refuses_a_cohort_that_lost_its_short_stays_labels():
     with pytest.raises(InputError, match="no labels for the stays that ended"):
         trained(cohort, labels=None, every_hour=True)
     assert trained(cohort, every_hour=True).metrics["cohort"]["labelled_stays"] == 500
+
+
+def test_case_control_weights_shift_the_risks_and_nothing_else():
+    weights = WARD.labels.select("stay_id", "shock", weight=20 - 19 * pl.col("shock"))
+    plain, weighted = (
+        icucast.predict(trained(labels=labels, method="stack", settings=quick_settings("stack")).model, WARD.events)
+        for labels in (weights.drop("weight"), weights)
+    )
+    np.testing.assert_allclose(
+        logit(weighted[:, 3:].to_numpy()), logit(plain[:, 3:].to_numpy()) - np.log(20), atol=1e-3
+    )
+
+
+def test_a_time_that_gives_the_label_away_stops_training():
+    labels = WARD.labels.select("stay_id", "shock", time=HOURS - 0.5 * pl.col("shock"))
+    with pytest.raises(InputError, match="time alone predicts shock"):
+        trained(labels=labels)
+
+
+def test_no_risk_is_given_at_a_time_that_lacked_labels():
+    apart = pl.concat(
+        [WARD.labels.select("stay_id", "shock", time=6), WARD.labels.select("stay_id", "days", time=12)], how="diagonal"
+    )
+    with pytest.raises(InputError, match="days is labelled at hour 12"):
+        trained(labels=apart)
+    stray = WARD.labels.with_columns(time=pl.when(pl.int_range(pl.len()) == 0).then(2).otherwise(HOURS))
+    assert trained(labels=stray).model.times.only == (HOURS,)
+
+
+def test_huge_numeric_labels_only_change_the_unit():
+    usual, huge = (trained(labels=WARD.labels.select("stay_id", pl.col("days") * unit)).model for unit in (1, 1e20))
+    found, expected = (icucast.predict(model, WARD.events)["prediction"] for model in (huge, usual))
+    np.testing.assert_allclose(found / 1e20, expected, rtol=1e-3)
+
+
+def test_a_run_never_replaces_its_cohort(tmp_path):
+    icucast.prepare(small_ward(), tmp_path / "cohort")
+    with pytest.raises(InputError, match="holds a prepared cohort"):
+        icucast.train(tmp_path / "cohort", tmp_path / "cohort", overwrite=True)

@@ -84,12 +84,21 @@ def with_budget(cohort: Cohort, budget: int, seed: object) -> Cohort:
     return cohort.with_labels(np.where(kept[patient_of, None], cohort.examples.labels, np.float32("nan")))
 
 
-def independent_weights(
-    labels: np.ndarray, weight: np.ndarray, patient: np.ndarray, binary: bool
-) -> np.ndarray:
+def independent_weights(labels: np.ndarray, weight: np.ndarray, patient: np.ndarray, binary: bool) -> np.ndarray:
     """Sampling weights scaled so that each patient of the rarer class counts once, however many hours they have."""
-    rare = labels == (labels.mean() < 0.5) if binary and 0 < labels.mean() < 1 else np.ones(len(labels), bool)
+    share = np.average(labels, weights=weight)
+    rare = labels == (share < 0.5) if binary and 0 < labels.mean() < 1 else np.ones(len(labels), bool)
     return weight.astype(np.float64) * len(np.unique(patient[rare])) / weight[rare].sum(dtype=np.float64)
+
+
+def class_weights(labels: np.ndarray, weight: np.ndarray, binary: bool) -> np.ndarray:
+    """The mean sampling weight of the negatives and of the positives; ones for a numeric outcome.
+
+    Fitting divides by these, and calibration puts their ratio back. A sampled control may stand for twenty,
+    but it teaches only as much as one.
+    """
+    classes = [binary & (labels == label) for label in (0, 1)]
+    return np.array([weight[own].mean(dtype=np.float64) if own.any() else 1.0 for own in classes])
 
 
 def class_counts(cohort: Cohort) -> np.ndarray:

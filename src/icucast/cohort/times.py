@@ -9,6 +9,7 @@ from icucast.errors import InputError, listing
 from icucast.stored import stored
 
 FEW = 8  # more distinct times than this stand for the whole range between them
+FEWEST_LABELS = 5  # at one of a few times; a stray label does not make its time a checked one
 
 
 @stored
@@ -20,9 +21,10 @@ class Times:
 
     @classmethod
     def of(cls, times: np.ndarray, step: float) -> Self:
-        distinct = np.unique(times)
+        distinct, counts = np.unique(times, return_counts=True)
         unbroken = len(distinct) > FEW or (len(distinct) > 1 and np.diff(distinct).max() <= step * (1 + 1e-9))
         if not unbroken:
+            distinct = distinct[counts >= min(FEWEST_LABELS, counts.max())]
             return cls(float(distinct[0]), float(distinct[-1]), tuple(distinct.tolist()))
         return cls(0.0 if distinct[0] <= step else float(distinct[0]), float(distinct[-1]), ())
 

@@ -54,11 +54,16 @@ def _score(scored: Scored) -> np.ndarray:
 
 def _line(scored: Scored) -> Calibration:
     """From the model's present logit or value to the new one."""
-    weight = splits.independent_weights(scored.labels, scored.weight, scored.patient, scored.binary)
+    sample = (
+        scored.weight,
+        scored.patient,
+        scored.binary,
+        splits.class_weights(scored.labels, scored.weight, scored.binary),
+    )
     if scored.binary:
-        return Calibration.fit(_score(scored), scored.labels, weight, binary=True)
+        return Calibration.of_sample(_score(scored), scored.labels, *sample)
     mean, spread = float(scored.labels.mean()), float(scored.labels.std()) or 1.0
     score, labels = (scored.prediction - scored.prediction.mean()) / spread, (scored.labels - mean) / spread
-    line = Calibration.fit(score, labels, weight, binary=False).rescaled(mean, spread)
+    line = Calibration.of_sample(score, labels, *sample).rescaled(mean, spread)
     slope = line.slope / spread
     return replace(line, slope=slope, intercept=line.intercept - slope * float(scored.prediction.mean()))

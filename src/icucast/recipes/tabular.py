@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.splits import class_counts, folds, independent_weights, patient_index, thinning
+from icucast.cohort.splits import class_counts, class_weights, folds, independent_weights, patient_index, thinning
 from icucast.recipes.features import Columns, Features
 from icucast.recipes.method import Fit, Predictor
 from icucast.workers import each
@@ -61,7 +61,9 @@ def labelled_rows(cohort: Cohort, features: Features, seed: int) -> list[Rows]:
         rows = Rows(columns, labels, weight.astype(np.float64), outcome.binary, example, weight, patient, patient)
         known = ~np.isnan(labels)
         rows, own = rows if known.all() else rows.where(known), kept.with_outcomes([index]).subset(known)
-        tempered = independent_weights(rows.labels, rows.weight, rows.patient, outcome.binary)
+        usual = class_weights(cohort.examples.labels[:, index], cohort.examples.weight, outcome.binary)
+        balanced = rows.weight / np.where(rows.labels == 1, usual[1], usual[0])
+        tempered = independent_weights(rows.labels, balanced, rows.patient, outcome.binary)
         counts = class_counts(own)[0]
         needed = np.ceil(INNER_FOLDS * ENOUGH_EVENTS / max(counts.min() if outcome.binary else counts[1] / 2, 1))
         fold = folds(own, INNER_FOLDS, f"inner/{seed}")

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
+from icucast.cohort.splits import independent_weights
 from icucast.stored import stored
 
 Z_90 = 1.6448536269514722
@@ -57,6 +58,23 @@ class Calibration:
         errors = labels - fit.at(hours).linear(score)
         below, above = np.quantile(errors, [tail, 1 - tail], weights=weight, method="inverted_cdf")
         return replace(fit, below=float(below), above=float(above))
+
+    @classmethod
+    def of_sample(
+        cls,
+        score: np.ndarray,
+        labels: np.ndarray,
+        weight: np.ndarray,
+        patient: np.ndarray,
+        binary: bool,
+        usual: np.ndarray,
+        hours: Any = 0.0,
+    ) -> Self:
+        """As `fit`, from sampling weights, of which `usual` are the `class_weights`."""
+        if len(score):
+            weight = independent_weights(labels, weight / np.where(labels == 1, usual[1], usual[0]), patient, binary)
+        line = cls.fit(score, labels, weight, binary, hours)
+        return replace(line, intercept=line.intercept + float(np.log(usual[1] / usual[0])))
 
     def rescaled(self, mean: float, spread: float) -> Self:
         """For labels that were standardised: the same line in their own unit."""

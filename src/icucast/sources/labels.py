@@ -69,7 +69,9 @@ def read_labels(
     if column := roles["weight"]:
         given = numbers.plain(rows, column)
         wrong = _filled(rows[column]) & ~given.is_between(1e-30, 1e30).fill_null(False)
-        table.refuse(rows, wrong, column, "is {}", "Give a sampling weight above 0, or leave it empty for 1.")
+        table.refuse(
+            rows, wrong, column, "is {}", "Give a sampling weight above 0 and up to 1e30, or leave it empty for 1."
+        )
         weight = given.fill_null(1.0).to_numpy().astype(np.float32)
     if column := roles["patient_id"]:
         stays = _with_patients(stays, stay, read_ids(table, rows, column, required=False), table.name)

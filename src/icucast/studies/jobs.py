@@ -13,6 +13,7 @@ from icucast.model import Model
 from icucast.recipes.method import Method
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.reuse import carried_over
+from icucast.scoring.checks import FEWEST
 from icucast.scoring.folds import Contender, run_fold
 from icucast.stored import stored
 
@@ -167,7 +168,12 @@ class Job:
 
     def _require_both_classes(self, cohort: Cohort) -> None:
         for outcome, (negative, positive) in zip(cohort.outcomes, class_counts(cohort), strict=True):
-            if not positive or (outcome.binary and not negative):
+            if not outcome.binary and positive < FEWEST:
+                raise InputError(
+                    f"With the budget {self.budget}, {outcome.name} has {positive} labelled patients to train on, "
+                    f"and needs {FEWEST}. Give larger --budgets, or leave it out with --outcome."
+                )
+            if outcome.binary and not (positive and negative):
                 raise InputError(
                     f"With the budget {self.budget}, {outcome.name} has {positive} positive and {negative} "
                     "negative patients to train on. Give larger --budgets, or leave it out with --outcome."

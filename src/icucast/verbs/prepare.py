@@ -21,10 +21,10 @@ def prepare(data: Any, out: str | PathLike | None = None, *, overwrite: bool = F
     or MEDS folder, or a prepared cohort. `reading` holds the options of `Reading`.
     """
     if out is not None:
-        check_folder(Path(out), overwrite)
+        check_folder(Path(out), overwrite, cohort=True)
     cohort = _cohort(data, Reading.of(**reading), None)
     if out is not None:
-        with new_folder(Path(out), overwrite) as draft:
+        with new_folder(Path(out), overwrite, cohort=True) as draft:
             cohort.save(draft)
     return cohort
 
