@@ -24,7 +24,7 @@ NAMES = ("stack", "boosting", "logistic")
 
 
 def physionet2012():
-    return [sets(tasks="physionet")] * 5, (100, 300, 1000, None)
+    return [sets(tasks="physionet")] * 4, (100, 300, 1000, None)
 
 
 def physionet2019():
@@ -43,7 +43,7 @@ def simulated():
         cohort = icucast.prepare(ward.events, labels=ward.labels)
         return cohort.subset(cohort.examples.stay < 3000), cohort.subset(cohort.examples.stay >= 3000)
 
-    return [halves(seed) for seed in range(5)], (100, 300, 1000, None)
+    return [halves(seed) for seed in range(4)], (100, 300, 1000)
 
 
 def of_draw(draw, training, testing, budgets):

@@ -17,9 +17,7 @@ VARIABLES = (
     Variable("age", static=True),
 )
 quarter_hours = st.integers(0, 120).map(lambda quarters: quarters / 4)
-events = st.lists(
-    st.tuples(st.integers(0, 2), quarter_hours, st.integers(0, 2), st.integers(0, 9)), max_size=60
-)
+events = st.lists(st.tuples(st.integers(0, 2), quarter_hours, st.integers(0, 2), st.integers(0, 9)), max_size=60)
 examples = st.sets(st.tuples(st.integers(0, 2), quarter_hours), min_size=1, max_size=6)
 
 
@@ -61,20 +59,14 @@ def expected_summaries(column):
 
 @given(events, examples, st.booleans())
 def test_each_example_sees_exactly_what_was_recorded_by_its_time(rows, pairs, shared):
-    rows = [
-        (stay, time, variable, value % 2 if variable == 2 else value) for stay, time, variable, value in rows
-    ]
+    rows = [(stay, time, variable, value % 2 if variable == 2 else value) for stay, time, variable, value in rows]
     pairs, met = sorted(pairs), []
     for hourly in blocks(cohort_of(VARIABLES, [*rows, (1, -np.inf, 3, 70)], pairs), shared):
         found = summaries(hourly, 1.0)
-        for place, (example, series, last) in enumerate(
-            zip(hourly.example, hourly.series, hourly.last, strict=True)
-        ):
+        for place, (example, series, last) in enumerate(zip(hourly.example, hourly.series, hourly.last, strict=True)):
             cells = expected_grid(rows, *pairs[example])
             np.testing.assert_allclose(hourly.values[: last + 1, series], cells, rtol=1e-6)
-            np.testing.assert_allclose(
-                found[place], [expected_summaries(column) for column in cells.T], atol=2e-3
-            )
+            np.testing.assert_allclose(found[place], [expected_summaries(column) for column in cells.T], atol=2e-3)
             np.testing.assert_array_equal(hourly.facts[series], [70 if pairs[example][0] == 1 else np.nan])
             met.append(example)
     assert sorted(met) == list(range(len(pairs)))
@@ -84,9 +76,7 @@ def test_inputs_carry_values_forward_and_say_how_old_they_are():
     cohort = cohort_of(VARIABLES, [(0, 1.5, 0, 60), (0, 4, 0, 120), (1, 1, 0, 90)], [(0, 5), (1, 5)])
     scaling, [hourly] = Scaling.fit(cohort), blocks(cohort)
     value, measured, recency = scaling.inputs(hourly)[:, 0, [0, 4, 8]].T
-    np.testing.assert_allclose(
-        value, np.array([0, -1, -1, 1, 1]) * 0.9674, atol=1e-4
-    )  # the normal's 5/6 quantile
+    np.testing.assert_allclose(value, np.array([0, -1, -1, 1, 1]) * 0.9674, atol=1e-4)  # the normal's 5/6 quantile
     np.testing.assert_array_equal(measured, [0, 1, 0, 1, 0])
     np.testing.assert_allclose(recency, [0, 1, np.exp(-1 / 12), 1, np.exp(-1 / 12)], rtol=1e-6)
 

@@ -38,9 +38,7 @@ class Scale:
             seen = np.sort(cells[~np.isnan(cells)]).astype(np.float64)
             if len(seen):
                 found = _gaussian_ranks(seen) if kind == "ranks" else _z_scores(seen)
-                knots[column], scores[column] = (
-                    np.pad(part, (0, len(_LEVELS) - len(part)), "edge") for part in found
-                )
+                knots[column], scores[column] = (np.pad(part, (0, len(_LEVELS) - len(part)), "edge") for part in found)
         return cls(knots, scores, drops_outliers=kind == "z-scores")
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -55,9 +53,7 @@ class Scale:
             passed = (inside >= knots[1:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
             piece = passed * np.intp(len(self.knots)) + np.arange(len(self.knots))
             found = scores.take(piece) + (inside - knots.take(piece)) * slopes.take(piece)
-            scaled[start : start + size] = (
-                np.where(inside == given, found, np.nan) if self.drops_outliers else found
-            )
+            scaled[start : start + size] = np.where(inside == given, found, np.nan) if self.drops_outliers else found
         return scaled.reshape(values.shape)
 
     @cached_property
@@ -141,9 +137,7 @@ def latest_hour(values: np.ndarray) -> np.ndarray:
 def at_hours(values: np.ndarray, hours: np.ndarray) -> np.ndarray:
     """Each (series, channel) of `values` at the hours given for it; hour -1 reads hour 0."""
     plane = values[0].size
-    return values.take(
-        np.maximum(hours, 0).astype(np.intp) * plane + np.arange(plane).reshape(values.shape[1:])
-    )
+    return values.take(np.maximum(hours, 0).astype(np.intp) * plane + np.arange(plane).reshape(values.shape[1:]))
 
 
 def running(combine: np.ufunc, values: np.ndarray) -> np.ndarray:

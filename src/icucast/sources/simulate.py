@@ -64,9 +64,7 @@ def simulate(
 ) -> Simulated:
     """Stays with labels for the first `labelled` of them (by default, all). Other seeds share the same truth."""
     if not (stays > 0 and hours > 0 and 0 < useful <= variables and set(outcomes) <= set(OUTCOMES)):
-        raise InputError(
-            f"simulate needs stays, hours, 0 < useful <= variables, and outcomes among {OUTCOMES}."
-        )
+        raise InputError(f"simulate needs stays, hours, 0 < useful <= variables, and outcomes among {OUTCOMES}.")
     random = np.random.default_rng(seed)
     markers = [(f"marker_{number}", 50, 10, False, 2 + 3 * (number % 5)) for number in range(1, variables)]
     kinds = (*_VARIABLES, *markers)[:variables]
@@ -98,9 +96,7 @@ def simulate(
     end = (hours + 24 * drawn["days"]).round(1)
     return Simulated(
         events.select(ids.gather(events["stay"]), "time", "variable", "value"),
-        pl.DataFrame(
-            {"stay_id": ids, "patient_id": [f"p{seed}-{number:06d}" for number in patient], "end": end}
-        ),
+        pl.DataFrame({"stay_id": ids, "patient_id": [f"p{seed}-{number:06d}" for number in patient], "end": end}),
         pl.DataFrame({"stay_id": ids, **{name: drawn[name] for name in outcomes}}).head(
             stays if labelled is None else labelled
         ),
