@@ -7,20 +7,24 @@ PEERS_PYTHON=peers/bin/python python benchmarks/speed.py
 import json
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-from protocol import draws, sets, unpacked
 from timing import icucast, timed
 
-from icucast.cohort.scaling import Scaling
-from icucast.training.batches import Windows
 
-
-def lay_out(data, folder):
+def lay_out(folder):
     """PyPOTS's loader reads sets A, B and C, so one record stands in for each set that a job leaves out."""
+    import numpy as np
+    import polars as pl
+    from protocol import draws, sets, unpacked
+
+    from icucast.cohort.scaling import Scaling
+    from icucast.training.batches import Windows
+
+    data, folder = unpacked("physionet2012"), Path(folder)
+    (folder / "data").symlink_to(data)
     for name, wanted in (("both", "ab"), ("a", "a"), ("b", "b")):
         for part in "abc":
             (folder / name).mkdir(exist_ok=True)
@@ -43,8 +47,9 @@ def lay_out(data, folder):
 
 
 def main(folder):
-    data = unpacked("physionet2012")
-    lay_out(data, folder)
+    # In a process of its own, since a child's peak memory starts from its parent's.
+    timed(sys.executable, "-c", f"import speed; speed.lay_out({str(folder)!r})", cwd=Path(__file__).parent)
+    data = folder / "data"
 
     def peer(job):
         return timed(os.environ["PEERS_PYTHON"], Path(__file__).with_name("speed_peers.py"), job, folder)
@@ -74,7 +79,9 @@ def main(folder):
         *out,
         "few",
     )
-    row("raw files to a model, all labels", peer("train"), "train", data / "set-a", "--folds", 0, *out, "all")
+    theirs, fit = peer("train"), ("train", data / "set-a", "--folds", 0)
+    row("raw files to a model, all labels", theirs, *fit, *out, "all")
+    row("the same with logistic", theirs, *fit, "--method", "logistic", *out, "logistic")
     theirs = peer("predict")
     row("raw files to 4,000 predictions", theirs, "predict", "all", data / "set-b", "--out", "risks.csv")
     icucast("evaluate", "all", data / "set-b", "--out", "checked", cwd=folder)

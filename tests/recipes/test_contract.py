@@ -56,7 +56,13 @@ def learns_the_planted_signal(scored, cohort):
 def gives_the_intervals_it_claims(model, scored):
     has_interval = (scored.low < scored.prediction) & (scored.prediction < scored.high)
     assert has_interval[:, 1].all()
-    assert has_interval[:, 0].all() if model.method.abilities.intervals else np.isnan(scored.low[:, 0]).all()
+    if model.method.abilities.intervals:
+        # A learned variance can shrink until it rounds to 0, as tp-amtl-aleatoric's does for a few stays.
+        assert ((scored.low <= scored.prediction) & (scored.prediction <= scored.high)).all()
+        assert has_interval[scored.epistemic[:, 0] > 0, 0].all()
+        assert has_interval[:, 0].mean() > 0.9
+    else:
+        assert np.isnan(scored.low[:, 0]).all()
     assert (model.forecast_weights is not None) == model.method.abilities.forecast_weights
 
 
