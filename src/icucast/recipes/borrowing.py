@@ -19,7 +19,6 @@ FEWEST_EVENTS = 20  # for a lender, beyond the borrower's patients
 class Loan(NamedTuple):
     source: int  # the lending outcome
     direction: np.ndarray  # [column] weights that give the lender's score at unit spread
-    prior: np.ndarray  # [column] the lender's learned variances, adding up to 1
 
 
 def loans(outcomes: list[Rows], target: int, prior: Prior) -> list[Loan]:
@@ -33,6 +32,6 @@ def loans(outcomes: list[Rows], target: int, prior: Prior) -> list[Loan]:
             return None
         readout = fit_readout(rows.columns.standard, rows.labels, rows.weight, rows.binary, prior, False)
         spread = max(readout.score(rows.columns.standard).std(), 1e-6)
-        return Loan(source, readout.weight / spread, readout.prior / readout.prior.sum())
+        return Loan(source, readout.weight / spread)
 
     return [found for found in each(loan, range(len(outcomes))) if found]

@@ -17,11 +17,13 @@ from icucast.recipes.tabular import Rows, as_fit, cross_fitted, labelled_rows
 from icucast.recipes.trees import Trees, fit_trees
 from icucast.scoring.calibration import Calibration
 from icucast.stored import stored
+from icucast.workers import each
 
 # The variance of the logit that each term is expected to explain, before any label is seen.
 PRIORS = {SEVERITY: 1.5, POOLED: 1.0, TIME: 0.5}
 VARIABLES_PRIOR = 2.0  # shared among all the variables
 LOAN_PRIOR = 2.0  # of each borrowed score
+WORTH_ROWS = 10_000  # at most, for ranking the variables
 SHARES = np.linspace(0, 1, 11)
 
 
@@ -105,7 +107,7 @@ class Stack(Method):
         outcomes, prior = labelled_rows(cohort, features, seed), self.prior(features)
         if pretrained.weights is not None:  # carried over from another run
             prior.variance[:channels] *= channels * pretrained.weights
-        heads, held_out, weights = [], [], []
+        heads, held_out = [], []
         for index, rows in enumerate(outcomes):
             offered = loans(outcomes, index, prior) if self.transfer else []
             head, scores = _fit_linear(rows, prior, [])
@@ -116,11 +118,9 @@ class Stack(Method):
                 head, scores = self._with_trees(head, scores, rows, seed)
             heads.append(head)
             held_out.append(scores)
-            own, borrowed = np.split(head.readout.prior, [len(features.owner)])
-            variances = own + sum(amount * loan.prior for amount, loan in zip(borrowed, offered, strict=False))
-            weights.append(np.bincount(features.owner, variances)[:channels])
         fit = as_fit(StackPredictor(tuple(heads)), cohort, outcomes, held_out)
-        return fit._replace(forecast_weights=np.stack([row / row.sum() for row in weights]))
+        weights = np.stack(each(lambda rows: _worth(rows, prior, features)[:channels], outcomes))
+        return fit._replace(forecast_weights=weights / weights.sum(axis=1, keepdims=True))
 
     def _with_trees(self, head: Head, linear: np.ndarray, rows: Rows, seed: int) -> tuple[Head, np.ndarray]:
         """The trees' share is the mean of all shares, each weighted by its likelihood on held-out labels."""
@@ -148,6 +148,16 @@ def _fit_linear(rows: Rows, prior: Prior, borrowed: list[Loan]) -> tuple[Head, n
         return Head(fit_readout(columns, part.labels, part.weight, part.binary, extended, final), lenders, directions)
 
     return cross_fitted(rows, learn, Head.score)
+
+
+def _worth(rows: Rows, prior: Prior, features: Features) -> np.ndarray:
+    """[term] the variance that a readout of the variables alone gives each. Beside the severity scores and the
+    pooled states, which speak for many variables at once, a useful one can look needless."""
+    rows = rows.where(np.arange(0, len(rows.labels), len(rows.labels) // WORTH_ROWS + 1))
+    own = ~np.isin(features.terms, (SEVERITY, POOLED))[features.owner]
+    alone = prior._replace(group=features.owner[own])
+    readout = fit_readout(rows.columns.standard[:, own], rows.labels, rows.weight, rows.binary, alone, False)
+    return np.bincount(alone.group, readout.prior)
 
 
 def _with_borrowed(standard: np.ndarray, directions: np.ndarray) -> np.ndarray:
