@@ -215,3 +215,11 @@ def test_a_run_never_replaces_its_cohort(tmp_path):
     icucast.prepare(small_ward(), tmp_path / "cohort")
     with pytest.raises(InputError, match="holds a prepared cohort"):
         icucast.train(tmp_path / "cohort", tmp_path / "cohort", overwrite=True)
+
+
+def test_scoring_says_which_of_the_models_variables_are_absent(caplog):
+    model = trained().model
+    icucast.predict(model, WARD.events)
+    assert "No stay has" not in caplog.text
+    icucast.predict(model, WARD.events.filter(pl.col("variable") != "age"))
+    assert "No stay has age" in caplog.text
