@@ -90,12 +90,6 @@ class Gatherer:
         ample = bool((hours >= 12).sum() >= 5)  # by then, five stays between them have had most labs
         accounted = [place for place, item in enumerate(variables) if counts[place].any() or not wanted(item.name)]
         self.coder.check_coverage(set(accounted), self.unknown, ample)
-        absent = [item for place, item in enumerate(variables) if place not in accounted and (ample or item.static)]
-        if absent:
-            self.audit.notes.append(
-                f"No stay has {listing((item.name for item in absent), 50)}, which the model reads, so it goes without."
-                + " Facts that were columns of the stays table need --stays." * any(item.static for item in absent)
-            )
 
         kept = counts[:, FATES.index(KEPT)]
         for fate in (IMPLAUSIBLE, NO_UNIT, RARE_LEVEL):
@@ -109,6 +103,12 @@ class Gatherer:
                     raise InputError(f"{problem}, which is most. {remedy}")
                 self.audit.notes.append(f"{problem}, and are ignored.")
 
+        absent = [item for place, item in enumerate(variables) if place not in accounted and (ample or item.static)]
+        if absent:
+            self.audit.notes.append(
+                f"No stay has {listing((item.name for item in absent), 50)}, which the model reads, so it goes without."
+                + " Facts that were columns of the stays table need --stays." * any(item.static for item in absent)
+            )
         facts = {key(item.name) for item in variables if item.static}
         if timed := sorted(name for name in self.unknown if key(name) in facts):
             self.audit.notes.append(
