@@ -103,7 +103,8 @@ class Gatherer:
                     raise InputError(f"{problem}, which is most. {remedy}")
                 self.audit.notes.append(f"{problem}, and are ignored.")
 
-        absent = [item for place, item in enumerate(variables) if place not in accounted and (ample or item.static)]
+        met = {*(key(variables[place].name) for place in accounted), *map(key, self.unknown)}
+        absent = [item for item in variables if key(item.name) not in met and (ample or item.static)]
         if absent:
             self.audit.notes.append(
                 f"No stay has {listing((item.name for item in absent), 50)}, which the model reads, so it goes without."
