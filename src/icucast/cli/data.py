@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from icucast.cli.app import app
+from icucast.cli.app import Overwrite, app
 from icucast.cli.options import Data, reads_data
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def prepare(
     data: Data,
     out: Annotated[Path, typer.Option(metavar="COHORT", help="The folder to save the cohort in.")],
     reading: dict[str, Any],
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier cohort there.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Read data once, and account for every row."""
     from icucast.verbs.prepare import prepare

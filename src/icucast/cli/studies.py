@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from icucast.cli.app import app
+from icucast.cli.app import Overwrite, app
 from icucast.cli.options import Data, reads_data
-from icucast.cli.training import Overwrite, settings_of
+from icucast.cli.training import settings_of
 
 if TYPE_CHECKING:
     from icucast.studies.study import Study

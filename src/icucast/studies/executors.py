@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.hourly import step_of
 from icucast.errors import InputError
 from icucast.training.batches import padded_hours
 from icucast.training.together import LARGEST_GROUP, device_memory, together
@@ -119,7 +120,7 @@ class Local(Executor):
 def _job_bytes(cohort: Cohort) -> int:
     """On the device: the inputs once for forecasts and once for labels, and a stacked copy of each."""
     latest = cohort.latest().examples
-    hours = padded_hours(latest.time.mean() / cohort.step + 0.999)
+    hours = padded_hours(int(step_of(latest.time.mean(), cohort.step)))
     return 4 * 4 * len(latest) * hours * (3 * len(cohort.channels) + len(cohort.facts) + 1)
 
 
