@@ -22,15 +22,15 @@ from scipy import stats
 import icucast
 from icucast.cohort.cohort import Cohort
 from icucast.model import Model
-from icucast.recipes.finetuning import Job, learner
+from icucast.recipes.autoselect.finetuning import FitInputs, learner
 from icucast.recipes.registry import configured
-from icucast.scoring.folds import Contender, run_fold
-from icucast.scoring.resampling import estimate
-from icucast.scoring.scored import Scored
+from icucast.stats.resampling import estimate
+from icucast.stats.scored import Scored
 from icucast.training.hypergradients import Estimator, NestedLoop, Pair
 from icucast.training.loop import AdamW, train
 from icucast.training.together import together
-from icucast.workers import each
+from icucast.validation.folds import Candidate, run_fold
+from icucast.workers import parallel_map
 
 
 def sets(options):
@@ -50,7 +50,7 @@ def method(name, options):
 def run_all(jobs):
     """{key: result}, side by side on a GPU."""
     on_cpu = jax.default_backend() == "cpu"
-    results = each(lambda job: job(), jobs.values()) if on_cpu else together(list(jobs.values()))
+    results = parallel_map(lambda job: job(), jobs.values()) if on_cpu else together(list(jobs.values()))
     for result in results:
         if isinstance(result, Exception):
             raise result
@@ -67,7 +67,7 @@ def paired(options):
 
     def risk(name, budget, seed):
         training, start = protocol.drawn(set_a, budget, seed), pretrained[methods[name].pretraining, seed]
-        return run_fold(Contender(name, methods[name]), training, set_b, start, seed)[1].prediction[:, 0]
+        return run_fold(Candidate(name, methods[name]), training, set_b, start, seed)[1].prediction[:, 0]
 
     print("| labels | method | AUROC | pretrain-all | difference (95% interval) | draws won |")
     for budget in map(int, options.budgets.split(",")):
@@ -105,7 +105,7 @@ def estimators(options):
     """Along one selection with 1,000 labels. All three see the same state and the same batches."""
     cohort, chosen = protocol.drawn(sets(options)[0], 1000, 0), method("autoselect", options)
     pretrained = chosen.pretraining.run(cohort, 0)
-    job = Job(cohort, pretrained.scaling, chosen.split(cohort, pretrained.scaling, 0), 0)
+    job = FitInputs(cohort, pretrained.scaling, chosen.split(cohort, pretrained.scaling, 0), 0)
     start, material = chosen.start(pretrained), job.material()
     loop = NestedLoop(chosen.inner_loops(start.weights), AdamW(chosen.weight_rate), Estimator.ALIGNMENT)
     pair = Pair(learner(start.forecaster), learner(chosen.headed(start, job)[0]))

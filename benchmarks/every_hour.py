@@ -14,10 +14,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 import icucast
-from icucast.cohort.every_hour import for_training
+from icucast.cohort.schedule import for_training
 from icucast.cohort.splits import sampled, with_budget
 from icucast.model import Model
-from icucast.recipes.stack import Stack
+from icucast.recipes.stack.method import Stack
 
 STAYS = 4000
 BANDS = ((1, 2), (3, 6), (7, 12), (13, 24), (25, 36), (37, 48), (49, 336))

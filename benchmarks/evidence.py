@@ -13,14 +13,14 @@ import numpy as np
 
 import icucast
 from icucast.cohort import splits
-from icucast.cohort.fingerprints import Fingerprints
 from icucast.evidence import gather
 from icucast.recipes.registry import METHODS, configured
 from icucast.report.run_page import REPORT, write_evidence
-from icucast.scoring import metrics
-from icucast.scoring.checks import strongest_variables
-from icucast.scoring.folds import Contender, Folds
-from icucast.scoring.scored import Scored
+from icucast.stats import metrics
+from icucast.stats.scored import Scored
+from icucast.validation.checks import strongest_variables
+from icucast.validation.fingerprints import Fingerprints
+from icucast.validation.folds import Candidate, Folds
 
 HOURS, FRESH = 12, 20_000
 SMALL = {"pretraining.steps": 200, "pretraining.width": 16, "pretraining.encoders": 1, "trees": 60}
@@ -34,7 +34,7 @@ def simulated(stays, seed):
 def coverage(cohorts, stays):
     """How often the cross-validated interval holds the final model's AUROC on fresh stays. All cohorts share
     one small pretraining, on other stays."""
-    stack = Contender("stack", configured("stack", settings=SMALL))
+    stack = Candidate("stack", configured("stack", settings=SMALL))
     pretrained, fresh = stack.method.pretraining.run(simulated(2000, 0), 0), simulated(FRESH, 1)
     columns = pretrained.features.of(fresh)
 
@@ -70,7 +70,7 @@ def cost(data, labels, method):
     cohort = icucast.prepare(data)
     cohort = splits.with_budget(cohort, labels, 0) if labels else cohort
     folds, strongest = Folds(cohort, splits.folds(cohort, 5, 0), 0), strongest_variables(cohort)
-    contenders = [Contender(name, METHODS[name].method) for name in dict.fromkeys((method, "logistic", "boosting"))]
+    candidates = [Candidate(name, METHODS[name].method) for name in dict.fromkeys((method, "logistic", "boosting"))]
 
     def timed(title, work):
         wall, cpu = time.perf_counter(), time.process_time()
@@ -81,12 +81,12 @@ def cost(data, labels, method):
         )
         return result
 
-    validated, model = timed(f"{method} and its folds", lambda: folds.run(contenders[:1], final=True))
-    validated += timed("the baselines' folds", lambda: folds.run(contenders[1:]))[0]
+    validated, model = timed(f"{method} and its folds", lambda: folds.run(candidates[:1], final=True))
+    validated += timed("the baselines' folds", lambda: folds.run(candidates[1:]))[0]
     with tempfile.TemporaryDirectory() as name:
 
         def report():
-            results = list(zip(contenders, validated, strict=True))
+            results = list(zip(candidates, validated, strict=True))
             write_evidence(gather.of_training(model, folds, results, strongest), Path(name))
             Fingerprints.of(cohort).save(Path(name))
 

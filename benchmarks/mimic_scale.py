@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from icucast.cohort.catalogue import load_catalogue
+from icucast.catalogue.concepts import load_catalogue
 
 ROWS_PER_STAY = 5_000  # MIMIC-III has 330 million rows for 62,000 stays
 STAYS_PER_MEMBER = 100

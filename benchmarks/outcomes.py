@@ -16,9 +16,9 @@ import icucast
 from icucast.cohort import splits
 from icucast.model import Model
 from icucast.recipes.registry import METHODS
-from icucast.scoring.checks import FEWEST
-from icucast.scoring.metrics import auroc
-from icucast.workers import each
+from icucast.stats.metrics import auroc
+from icucast.validation.checks import MIN_EVENTS
+from icucast.workers import parallel_map
 
 NAMES = ("stack", "boosting", "logistic")
 
@@ -56,7 +56,7 @@ def of_draw(draw, training, testing, budgets):
         scored = scored.subset(scored.examples.labelled)
         for budget in budgets:
             labelled = splits.with_budget(own, budget, draw) if budget else own
-            if splits.class_counts(labelled).min() >= FEWEST:
+            if splits.class_counts(labelled).min() >= MIN_EVENTS:
                 models = [
                     Model.fit(name, method, labelled, pretrained[method.pretraining], draw)
                     for name, method in zip(NAMES, methods, strict=True)
@@ -80,7 +80,7 @@ if __name__ == "__main__":
     )
     for source in sys.argv[1:]:
         pairs, budgets = globals()[source]()
-        draws = each(lambda job, budgets=budgets: of_draw(job[0], *job[1], budgets), enumerate(pairs))
+        draws = parallel_map(lambda job, budgets=budgets: of_draw(job[0], *job[1], budgets), enumerate(pairs))
         for outcome, budget in draws[0]:
             scores = np.array([draw[outcome, budget] for draw in draws if (outcome, budget) in draw]).T
             cells = [f"{row.mean():.3f}" for row in scores] + [lead(scores[0] - row) for row in scores[1:]]

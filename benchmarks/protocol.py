@@ -20,8 +20,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from icucast.cohort import splits
 from icucast.recipes.registry import configured
-from icucast.scoring.folds import Contender, run_fold
-from icucast.workers import each
+from icucast.validation.folds import Candidate, run_fold
+from icucast.workers import parallel_map
 
 
 def archives():
@@ -82,19 +82,19 @@ def main():
 
     print("| method | labels | AUROC (standard error) | AUPRC | calibration slope (range) |\n|---|---|---|---|---|")
     for name in options.methods:
-        contender = Contender(name, configured(name, settings=dict(pair.split("=") for pair in options.set)))
+        candidate = Candidate(name, configured(name, settings=dict(pair.split("=") for pair in options.set)))
 
-        def of_draw(draw, contender=contender):
-            pretrained, found = contender.method.pretraining.run(set_a, draw), {}
+        def of_draw(draw, candidate=candidate):
+            pretrained, found = candidate.method.pretraining.run(set_a, draw), {}
             for budget in budgets:
                 if budget < len(set_a.examples) or draw < 3:  # with all labels, draws differ only by seed
                     training = drawn(set_a, budget, draw)
                     testing = set_b if options.on == "b" else set_a.subset(~training.examples.labelled)
-                    risk = run_fold(contender, training, testing, pretrained, draw)[1].prediction[:, 0]
+                    risk = run_fold(candidate, training, testing, pretrained, draw)[1].prediction[:, 0]
                     found[budget] = measures(testing.examples.labels[:, 0], risk)
             return found
 
-        results = each(of_draw, range(options.draws))
+        results = parallel_map(of_draw, range(options.draws))
         for budget in budgets:
             auroc, auprc, slope = np.array([found[budget] for found in results if budget in found]).T
             error = auroc.std(ddof=1) / np.sqrt(len(auroc))

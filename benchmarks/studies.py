@@ -28,7 +28,7 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.scaling import Scaling
 from icucast.recipes.pretraining import Pretraining
 from icucast.studies.executors import Failure, Local, Task
-from icucast.studies.jobs import TEST, Cut
+from icucast.studies.jobs import TEST, Split
 from icucast.training.batches import Windows
 from icucast.workers import cores
 
@@ -41,7 +41,7 @@ def write_inputs(cohort, scaling, folder):
     """Each fold's inputs, and a batch with first weights. Returns its loss and a gradient's norm."""
     with jax.default_device(jax.devices("cpu")[0]):
         for fold in range(FOLDS):
-            windows = Windows.of(cohort.subset(Cut(FOLDS, fold, 0).roles(cohort) != TEST), scaling)
+            windows = Windows.of(cohort.subset(Split(FOLDS, fold, 0).roles(cohort) != TEST), scaling)
             np.savez(folder / f"{fold}.npz", **windows._asdict())
         network = SETTINGS.forecaster(scaling.width, scaling.channels, jax.random.key(0))
         inputs, length = windows.draw(jax.random.key(1), SETTINGS.batch)

@@ -21,10 +21,10 @@ import optax
 from icucast.networks import transfer
 from icucast.networks.heads import label_losses
 from icucast.networks.noise import Noise
-from icucast.recipes.tp_amtl import TpAmtl
+from icucast.recipes.tp_amtl.method import TpAmtl
 from icucast.training.loop import AdamW
 from icucast.training.rounds import begin
-from icucast.workers import cores, each
+from icucast.workers import cores, parallel_map
 
 HOURS, STAYS, INPUTS, OUTCOMES, WIDTH = 48, 64, 92, 4, 32
 
@@ -99,7 +99,7 @@ def main():
         np.savez(path, **case_of(network, inputs, labels, noise))
         for models in sorted({1, cores()}):
             start = time.perf_counter()
-            each(lambda _: jax.block_until_ready(descend(learner, inputs, length, labels)), range(models))
+            parallel_map(lambda _: jax.block_until_ready(descend(learner, inputs, length, labels)), range(models))
             ours = (time.perf_counter() - start) / steps / models
             theirs = torch_seconds(path, models, steps, expected)
             print(

@@ -18,20 +18,20 @@ from scipy.stats import rankdata
 
 import icucast
 from icucast.recipes.registry import configured
-from icucast.recipes.transfer_graph import graphs
-from icucast.scoring.folds import Contender, run_fold
-from icucast.scoring.metrics import auroc
-from icucast.scoring.resampling import estimate
-from icucast.scoring.scored import Scored
+from icucast.recipes.tp_amtl.graph import graphs
+from icucast.stats.metrics import auroc
+from icucast.stats.resampling import estimate
+from icucast.stats.scored import Scored
 from icucast.training.together import together
-from icucast.workers import each
+from icucast.validation.folds import Candidate, run_fold
+from icucast.workers import parallel_map
 
 TRAINING, VALIDATION, GRAPHS = 2800, 400, 100
 
 
 def run_all(jobs):
     if jax.default_backend() == "cpu":
-        return each(lambda job: job(), jobs)
+        return parallel_map(lambda job: job(), jobs)
     results = together(jobs)
     for result in results:
         if isinstance(result, Exception):
@@ -65,14 +65,14 @@ def correlations(model, cohort):
     return np.nanmean(found, axis=0)
 
 
-def measure(set_a, set_b, contender, seeds, alone=True):
+def measure(set_a, set_b, candidate, seeds, alone=True):
     learning, testing = papers_split(set_a)
     names = [outcome.name for outcome in set_a.outcomes]
-    pretrained = run_all([partial(contender.method.pretraining.run, learning, seed) for seed in range(seeds)])
+    pretrained = run_all([partial(candidate.method.pretraining.run, learning, seed) for seed in range(seeds)])
 
     def fitted(outcomes, scored, seed):
         cohorts = learning.with_outcomes(outcomes), scored.with_outcomes(outcomes)
-        return run_fold(contender, *cohorts, pretrained[seed], seed)
+        return run_fold(candidate, *cohorts, pretrained[seed], seed)
 
     everyone = list(range(len(names)))
     jobs = [partial(fitted, everyone, testing, seed) for seed in range(seeds)]
@@ -89,7 +89,7 @@ def measure(set_a, set_b, contender, seeds, alone=True):
             for own in scored[:seeds]
         ]
     )
-    print(f"{contender.name}: AUROC on the {len(labels)} test stays, mean and deviation over {seeds} seeds")
+    print(f"{candidate.name}: AUROC on the {len(labels)} test stays, mean and deviation over {seeds} seeds")
     for name, column in zip([*names, "mean"], [*found.T, found.mean(axis=1)], strict=True):
         print(f"  {name}: {column.mean():.4f} ± {column.std():.4f}", flush=True)
     if alone:
@@ -98,7 +98,7 @@ def measure(set_a, set_b, contender, seeds, alone=True):
         for index, name in enumerate(names):
             single = [own.prediction[:, 0] for own in scored[seeds * (index + 1) : seeds * (index + 2)]]
             print(f"  {name}: {paired(set_b.examples.labels[:, index], joint[..., index], single)}", flush=True)
-    if contender.method.abilities.transfer_graph:
+    if candidate.method.abilities.transfer_graph:
         print(f"Rank correlation of uncertainty with transfer in {GRAPHS} test stays, by seed")
         by_seed = np.array([correlations(model, testing.subset(np.arange(GRAPHS))) for model in models[:seeds]])
         for name, column in zip(("sent (the paper: below 0)", "received (above 0)"), by_seed.T, strict=True):
@@ -121,7 +121,7 @@ def main():
         for part in ("set-a", "set-b")
     )
     assert set_a.variables == set_b.variables
-    measure(set_a, set_b, Contender(options.method, method), options.seeds, options.alone)
+    measure(set_a, set_b, Candidate(options.method, method), options.seeds, options.alone)
 
 
 if __name__ == "__main__":

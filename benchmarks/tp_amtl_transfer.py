@@ -15,8 +15,8 @@ from tp_amtl_split import paired, run_all
 
 import icucast
 from icucast.recipes.registry import configured
-from icucast.recipes.transfer_graph import graphs
-from icucast.scoring.folds import Contender, run_fold
+from icucast.recipes.tp_amtl.graph import graphs
+from icucast.validation.folds import Candidate, run_fold
 
 STAYS, SCARCE, GRAPHS = 2000, 100, 50
 
@@ -33,7 +33,7 @@ def measure(training, testing, seeds, settings):
         labels = training.examples.labels.copy()
         labels[np.arange(len(labels)) // SCARCE != seed, 0] = np.nan
         cohorts = training.with_labels(labels).with_outcomes(outcomes), testing.with_outcomes(outcomes)
-        return run_fold(Contender(name, configured(name, settings=settings)), *cohorts, pretrained, seed)
+        return run_fold(Candidate(name, configured(name, settings=settings)), *cohorts, pretrained, seed)
 
     arms = (("tp-amtl", [0, 1]), ("tp-amtl", [0]), ("amtl-intratask", [0, 1]))
     models, scored = zip(*run_all([partial(fitted, *arm, seed) for arm in arms for seed in range(seeds)]), strict=True)

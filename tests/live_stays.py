@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from wards import HOURS, quick, small_tables, small_ward
 
-from icucast.cohort.every_hour import for_training
-from icucast.live.service import server
+from icucast.api.serve import listening
+from icucast.cohort.schedule import for_training
 from icucast.model import Model
-from icucast.verbs.serve import listening
+from icucast.service.server import server
 
 FIGURES = ["time", "prediction", "low", "high"]
 

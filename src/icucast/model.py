@@ -3,58 +3,38 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from icucast import stored
 from icucast.cohort.cohort import Cohort, Outcome, Variable
 from icucast.cohort.hourly import Hourly, blocks, step_of
-from icucast.cohort.splits import class_weights, patient_index
-from icucast.cohort.times import Times
+from icucast.cohort.splits import patient_index
+from icucast.cohort.times import PredictionTimes
 from icucast.errors import InputError
+from icucast.live.follower import Follower
 from icucast.recipes import registry  # noqa: F401  (makes every method's stored classes known)
-from icucast.recipes.memory import Memory
-from icucast.recipes.method import Method, Predictor
+from icucast.recipes.method import Method, Predictions, Predictor
 from icucast.recipes.pretraining import Pretrained
-from icucast.scoring.calibration import Calibration
-from icucast.training.curve import Curve
-from icucast.workers import each
-
-if TYPE_CHECKING:
-    from icucast.live.follower import Follower
+from icucast.recipes.state_cache import StateCache
+from icucast.stats.calibration import Calibration
+from icucast.training.curve import TrainingCurve
+from icucast.workers import parallel_map
 
 
-class Predictions(NamedTuple):
-    """[example, outcome] arrays, NaN where the method has none."""
-
-    prediction: np.ndarray  # a risk, or a numeric outcome's value
-    low: np.ndarray  # 90%
-    high: np.ndarray
-    epistemic: np.ndarray  # variances of the logit, or of the value
-    aleatoric: np.ndarray
-
-    @classmethod
-    def empty(cls, examples: int, outcomes: int) -> "Predictions":
-        return cls(*np.full((len(cls._fields), examples, outcomes), np.nan))
-
-    def put(self, examples: np.ndarray, part: "Predictions") -> None:
-        for whole, values in zip(self, part, strict=True):
-            whole[examples] = values
-
-
-@stored.stored
+@stored.stored("model")
 @dataclass(frozen=True)
 class Model:
     name: str  # of the method
     method: Method
     source: str
     outcomes: tuple[Outcome, ...]
-    times: Times
+    times: PredictionTimes
     pretrained: Pretrained
     predictor: Predictor | None = None  # none in a run made without labels
     calibrations: tuple[Calibration, ...] = ()
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[TrainingCurve, ...] = ()
     forecast_weights: np.ndarray | None = None  # [outcome, channel]
 
     @classmethod
@@ -62,11 +42,11 @@ class Model:
         """Fit the method on the cohort's labels, and calibrate it on the scores that it held out."""
         examples = cohort.examples
         if not cohort.outcomes:
-            return cls(name, method, cohort.source, (), Times.of(examples.time, cohort.step), pretrained)
-        numeric = [not outcome.binary for outcome in cohort.outcomes]
+            return cls(name, method, cohort.source, (), PredictionTimes.of(examples.time, cohort.step), pretrained)
         given = examples.labels.astype(np.float64)
-        mean = np.where(numeric, np.nanmean(given, axis=0), 0)
-        spread = np.where(numeric, np.maximum(np.nanstd(given, axis=0), 1e-12), 1)
+        mean, spread = np.array(
+            [one.kind.standardisation(own) for one, own in zip(cohort.outcomes, given.T, strict=True)]
+        ).T
         labels = ((given - mean) / spread).astype(np.float32)
         fit = method.fit(cohort.with_labels(labels), pretrained, seed)
 
@@ -74,11 +54,11 @@ class Model:
         for index, outcome in enumerate(cohort.outcomes):
             held = ~np.isnan(fit.held_out[:, index] + labels[:, index])
             truth, weight = labels[held, index], (examples.weight if fit.weight is None else fit.weight)[held]
-            usual = class_weights(labels[:, index], examples.weight, outcome.binary)
+            usual = outcome.kind.class_weights(labels[:, index], examples.weight)
             score, hours = fit.held_out[held, index], step_of(examples.time[held], cohort.step) * cohort.step
-            line = Calibration.of_sample(score, truth, weight, patient[held], outcome.binary, usual, hours)
+            line = Calibration.of_sample(score, truth, weight, patient[held], outcome.kind, usual, hours)
             calibrations.append(line.rescaled(float(mean[index]), float(spread[index])))
-        times = Times.of(examples.time[examples.labelled], cohort.step)
+        times = PredictionTimes.of(examples.time[examples.labelled], cohort.step)
         learned = (fit.predictor, tuple(calibrations), pretrained.curves + fit.curves, fit.forecast_weights)
         return cls(name, method, cohort.source, cohort.outcomes, times, pretrained, *learned)
 
@@ -98,7 +78,7 @@ class Model:
     def score(self, cohort: Cohort) -> Predictions:
         """Every example of a cohort that has this model's variables, whatever its time."""
         found = Predictions.empty(len(cohort.examples), len(self.outcomes))
-        each(
+        parallel_map(
             lambda hourly: found.put(hourly.example, self.score_block(hourly)),
             blocks(cohort, self.method.abilities.causal),
         )
@@ -109,7 +89,7 @@ class Model:
             raise InputError("This run was trained without labels, so it predicts nothing. Use it with `train --from`.")
         return self.predictor
 
-    def score_block(self, hourly: Hourly, memory: Memory | None = None) -> Predictions:
+    def score_block(self, hourly: Hourly, memory: StateCache | None = None) -> Predictions:
         score, epistemic, aleatoric = self.require_predictor().estimates(hourly, self.pretrained, memory)
         variance = np.where(np.isnan(aleatoric), epistemic, np.nan_to_num(epistemic) + aleatoric)
         found = Predictions.empty(*score.shape)
@@ -124,10 +104,8 @@ class Model:
                 whole[:, index] = part
         return found
 
-    def follow(self, start: object = None) -> "Follower":
+    def follow(self, start: object = None) -> Follower:
         """Start following one live stay. With `start`, its time of admission, times may be timestamps."""
-        from icucast.live.follower import Follower
-
         return Follower(self, start)
 
     def save(self, folder: Path) -> None:

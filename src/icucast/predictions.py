@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from icucast.cohort.cohort import Cohort
-from icucast.model import Model, Predictions
+from icucast.model import Model
 from icucast.outputs import FORMULA, NUMBER, new_file
+from icucast.recipes.method import Predictions
 
 
 def as_frame(model: Model, cohort: Cohort, predictions: Predictions) -> pl.DataFrame:

@@ -1,31 +1,49 @@
 """Dataclasses of arrays as a JSON outline beside a safetensors file: the form of cohorts and models.
 
-Only classes marked `@stored` can be read back, and reading runs none of their code. A class's name and
-fields are part of the format: changing one needs a new `VERSION` and a migration.
+Only classes marked `@stored` can be read back, and reading runs none of their code. A class's tag and
+fields are part of the format: changing one needs a new `VERSION` and a migration. Its name and module are not.
 """
 
 import dataclasses
 import json
+from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from icucast.errors import InputError
+from icucast.migration import from_version_1, tag_of
 
-VERSION = 1
-_CLASSES: dict[str, type] = {}
+VERSION = 2
+CLASSES: dict[str, type] = {}  # by tag
+_TAG = "_stored_tag"  # an attribute of the class, so that it follows the class into a worker process
 T = TypeVar("T", bound=type)
 
 
-def stored(cls: T) -> T:
-    """Allow a dataclass (Equinox modules are dataclasses) or an enum in stored files."""
-    if _CLASSES.setdefault(cls.__name__, cls).__module__ != cls.__module__:
-        raise TypeError(f"Two stored classes are named {cls.__name__}.")
-    return cls
+@overload
+def stored(tag: str, /) -> Callable[[T], T]: ...
+@overload
+def stored(cls: T, /) -> T: ...
+def stored(tag: Any, /) -> Any:
+    """Allow a dataclass (Equinox modules are dataclasses) or an enum in stored files.
+
+    `@stored("tag")` names it there. A bare `@stored` makes the tag from the name of the class.
+    """
+    if isinstance(tag, type):
+        return stored(tag_of(tag.__name__))(tag)
+
+    def register(cls: T) -> T:
+        if CLASSES.get(tag, cls).__module__ != cls.__module__:
+            raise TypeError(f"Two stored classes have the tag {tag}. Give one another with @stored(TAG).")
+        CLASSES[tag] = cls
+        setattr(cls, _TAG, tag)
+        return cls
+
+    return register
 
 
 def write(content: Any, outline: Path, arrays: Path, kind: str, **header: Any) -> None:
@@ -64,7 +82,8 @@ def read(outline: Path, arrays: Path, kind: str) -> Any:
     """What `write` stored, with NumPy arrays for leaves."""
     document = read_header(outline, kind)
     try:
-        return _rebuilt(document["content"], load_file(arrays))
+        content = from_version_1(document["content"]) if document["version"] == 1 else document["content"]
+        return _rebuilt(content, load_file(arrays))
     except (SafetensorError, FileNotFoundError) as error:
         raise InputError(f"{arrays} is missing, cut short or not safetensors ({error}). Copy it again.") from error
     except (KeyError, TypeError, ValueError) as error:
@@ -74,7 +93,7 @@ def read(outline: Path, arrays: Path, kind: str) -> Any:
 def outlined(node: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
     """`node` as JSON, with its arrays moved to `arrays` under their paths."""
     if isinstance(node, Enum):
-        return {"enum": type(node).__name__, "value": node.value}
+        return {"enum": _tag(node), "value": node.value}
     if isinstance(node, np.generic):
         node = node.item()
     if isinstance(node, float) and not np.isfinite(node):
@@ -87,16 +106,20 @@ def outlined(node: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
     if isinstance(node, dict):
         return {"dict": {key: outlined(item, arrays, f"{path}/{key}") for key, item in node.items()}}
     if dataclasses.is_dataclass(node):
-        if type(node).__name__ not in _CLASSES:
-            raise TypeError(f"{type(node).__name__} is not marked @stored.")
         names = [field.name for field in dataclasses.fields(node)]
         fields = {name: outlined(getattr(node, name), arrays, f"{path}/{name}") for name in names}
-        return {"class": type(node).__name__, "fields": fields}
+        return {"tag": _tag(node), "fields": fields}
     array = np.asarray(node, order="C")
     if array.dtype.kind in "OUT":
         return {"texts": array.tolist()}
     arrays[path] = array
     return {"array": path, "shape": list(array.shape)}
+
+
+def _tag(node: Any) -> str:
+    if _TAG not in vars(type(node)):
+        raise TypeError(f"{type(node).__name__} is not marked @stored.")
+    return getattr(type(node), _TAG)
 
 
 def _rebuilt(node: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -115,11 +138,13 @@ def _rebuilt(node: Any, arrays: dict[str, np.ndarray]) -> Any:
             if list(arrays[path].shape) != shape:
                 raise ValueError(f"{path} has another shape")
             return arrays[path]
-        case {"enum": name, "value": value}:
-            return _CLASSES[name](value)
-        case {"class": name, "fields": fields}:
-            instance: Any = object.__new__(_CLASSES[name])
+        case {"enum": tag, "value": value}:
+            return CLASSES[tag](value)
+        case {"tag": tag, "fields": fields}:
+            instance: Any = object.__new__(CLASSES[tag])
             for field in dataclasses.fields(instance):
-                object.__setattr__(instance, field.name, _rebuilt(fields[field.name], arrays))
+                is_new = field.name not in fields and field.default is not dataclasses.MISSING
+                value = field.default if is_new else _rebuilt(fields[field.name], arrays)
+                object.__setattr__(instance, field.name, value)
             return instance
     return node

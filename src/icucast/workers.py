@@ -22,7 +22,7 @@ def cores() -> int:
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """Within the block `each` stays in this thread, because the other cores have work of their own."""
+    """Within the block `parallel_map` stays in this thread, because the other cores have work of their own."""
     token = _one_core.set(True)
     try:
         yield
@@ -30,7 +30,7 @@ def one_core() -> Iterator[None]:
         _one_core.reset(token)
 
 
-def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`work` on every item, in order, taking items only as threads come free. Nested calls add no threads."""
     if _one_core.get():
         return [work(item) for item in items]

@@ -8,7 +8,7 @@ from wards import cohort_of
 from icucast.cohort.cohort import Variable
 from icucast.cohort.hourly import blocks
 from icucast.cohort.scaling import Scale, Scaling
-from icucast.recipes.summaries import SUMMARIES, summaries
+from icucast.recipes.features.summaries import SUMMARIES, summaries
 
 VARIABLES = (
     Variable("hr"),

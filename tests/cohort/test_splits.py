@@ -40,7 +40,7 @@ def test_budgets_count_patients_keep_the_mix_and_nest():
 def test_thinning_keeps_the_rare_class_and_stands_for_everyone():
     cohort = small_ward().with_outcomes([0])
     labels = (np.arange(500) % 25 == 0).astype(np.float32)[:, None]
-    kept, weight = splits.thinning(cohort.with_labels(labels), 200, seed=0)
+    kept, weight = splits.subsample(cohort.with_labels(labels), 200, seed=0)
     assert labels[kept].sum() == 20
     assert len(kept) == pytest.approx(200, abs=30)
     assert np.average(labels[kept, 0], weights=weight) == pytest.approx(0.04, abs=0.006)

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import icucast
 from icucast.cli import app
-from icucast.cohort.fingerprints import FILE
+from icucast.validation.fingerprints import FILE
 
 HOURS = 24
 

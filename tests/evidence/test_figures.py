@@ -13,7 +13,7 @@ from icucast.cohort.splits import patient_index
 from icucast.evidence import curves, hours, people, performance
 from icucast.evidence.measurements import measurements
 from icucast.evidence.small_cells import publishable
-from icucast.scoring.scored import Scored
+from icucast.stats.scored import Scored
 
 
 @pytest.fixture(scope="module")

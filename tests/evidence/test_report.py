@@ -13,7 +13,7 @@ from sklearn import metrics as sklearn
 import icucast
 from icucast.cohort import splits
 from icucast.recipes.registry import METHODS
-from icucast.scoring.folds import Contender, Folds
+from icucast.validation.folds import Candidate, Folds
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -64,7 +64,7 @@ def test_the_figures_are_those_of_the_held_out_predictions():
     found = icucast.train(cohort, method="logistic", folds=2).metrics["outcomes"]["shock"]
 
     fold = splits.folds(cohort, 2, 0)
-    [validated], _ = Folds(cohort, fold, 0).run([Contender("logistic", METHODS["logistic"].method)])
+    [validated], _ = Folds(cohort, fold, 0).run([Candidate("logistic", METHODS["logistic"].method)])
     truth, risks = cohort.examples.labels[:, 0], validated.predictions.prediction[:, 0]
     by_fold = [
         sklearn.roc_auc_score(truth[own], risks[own], sample_weight=weight[own]) for own in (fold == 0, fold == 1)

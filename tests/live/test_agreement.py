@@ -11,7 +11,7 @@ from wards import quick
 
 import icucast
 from icucast.cli import app
-from icucast.cohort.every_hour import for_training
+from icucast.cohort.schedule import for_training
 from icucast.recipes.registry import METHODS
 
 EVERY_HOUR = (

@@ -14,10 +14,11 @@ from wards import quick, small_tables
 import icucast
 from icucast.cli import app
 from icucast.cohort.cohort import Outcome
+from icucast.cohort.kinds import BINARY, NUMERIC
 from icucast.evidence.explanation_terms import ERROR
-from icucast.recipes.finetuning import FineTuned
-from icucast.recipes.multitask import SeparatePredictor
-from icucast.scoring.calibration import Calibration
+from icucast.recipes.autoselect.finetuning import FineTuned
+from icucast.recipes.tp_amtl.baselines import SeparatePredictor
+from icucast.stats.calibration import Calibration
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -31,7 +32,7 @@ def untrained(name):
         return method.predictor(method.network(model.pretrained.scaling.width, outcomes, jax.random.key(seed)), 0)
 
     found = SeparatePredictor((predictor(1, 0), predictor(1, 1))) if name.startswith("stl") else predictor(2, 0)
-    lines = (Calibration(True, 3.0, -1.0), Calibration(False, 2.0, 4.0))
+    lines = (Calibration(BINARY, 3.0, -1.0), Calibration(NUMERIC, 2.0, 4.0))
     return replace(model, name=name, method=method, predictor=found, calibrations=lines)
 
 

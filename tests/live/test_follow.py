@@ -10,7 +10,7 @@ from live_stays import arriving_late, assert_agree, every_hour, one_stay, one_ti
 
 import icucast
 from icucast import limits
-from icucast.recipes import features
+from icucast.recipes.features import columns as features
 
 LACTATE = {"time": 5.5, "variable": "lactate", "value": 9.0}
 

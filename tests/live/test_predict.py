@@ -12,9 +12,10 @@ from wards import HOURS, small_tables, small_ward
 
 import icucast
 from icucast.cli import app
-from icucast.cohort.every_hour import for_training
-from icucast.cohort.times import Times
-from icucast.scoring.calibration import Calibration
+from icucast.cohort.kinds import BINARY
+from icucast.cohort.schedule import for_training
+from icucast.cohort.times import PredictionTimes
+from icucast.stats.calibration import Calibration
 
 
 def events_until(**last):
@@ -52,7 +53,7 @@ def test_train_keeps_the_stays_that_ended_early():
     stays = ward.stays.with_columns(end=pl.when(pl.int_range(pl.len()) < 100).then(4.5))
     reading = {"stays": stays, "labels": ward.labels.head(150), "outcome": "shock", "hours": HOURS}
     run = icucast.train(ward.events, method="logistic", folds=0, every_hour=True, **reading)
-    assert run.model.times == Times(0, HOURS, ())
+    assert run.model.times == PredictionTimes(0, HOURS, ())
     assert run.fingerprints.recognise(small_ward()).labelled[:100].all()
 
 
@@ -60,10 +61,10 @@ def test_calibration_follows_a_slope_that_changes_with_the_hour():
     random, hours = np.random.default_rng(0), np.tile(np.arange(1.0, 49), 1000)
     score = random.normal(-1, 1.5, len(hours))
     labels = random.random(len(hours)) < expit((0.6 + hours / 60) * score + hours / 48)
-    line = Calibration.fit(score, labels, np.ones(len(hours)), True, hours)
+    line = Calibration.fit(score, labels, np.ones(len(hours)), BINARY, hours)
     for hour in (4, 24, 40):
         assert (line.at(hour).slope, line.at(hour).intercept) == pytest.approx((0.6 + hour / 60, hour / 48), abs=0.08)
-    assert Calibration.fit(score, labels, np.ones(len(hours)), True, np.full(len(hours), 48.0)).drift == (0, 0)
+    assert Calibration.fit(score, labels, np.ones(len(hours)), BINARY, np.full(len(hours), 48.0)).drift == (0, 0)
     assert every_hour().calibrations[0].drift != (0, 0)
 
 
@@ -72,7 +73,7 @@ def test_without_a_time_each_model_takes_its_own(caplog):
     assert times_of(icucast.predict(one_time(), events)) == {"early": [12], "middle": [12], "long": [12]}
     assert times_of(icucast.predict(every_hour(), events)) == {"early": [2.25], "middle": [7], "long": [0.5]}
     assert "1 of the stays have events after hour 12" in caplog.text
-    few = replace(every_hour(), times=Times(4, 12, (4, 8, 12)))
+    few = replace(every_hour(), times=PredictionTimes(4, 12, (4, 8, 12)))
     assert times_of(icucast.predict(few, events.filter(stay_id="middle"))) == {"middle": [4, 8]}
     assert few.follow().add(events.filter(stay_id="middle"))["shock"].time == 8
 

@@ -14,13 +14,13 @@ from icucast.networks import transfer
 from icucast.networks.contexts import Retain
 from icucast.networks.layers import Linear
 from icucast.networks.multitask import AsymmetricWeighing, KendallWeighing
-from icucast.networks.noise import Jitter, Noise
+from icucast.networks.noise import Noise, NoiseLevels
 from icucast.networks.transfer import Reach, Transfer
 
 OUTCOMES, STAYS, HOURS, WIDTH = 3, 4, 5, 4
 LENGTH = np.array([5, 3, 1, 4], np.int32)
 FEATURES = np.random.default_rng(0).standard_normal((OUTCOMES, STAYS, HOURS, WIDTH), np.float32)
-NOISE = Noise(Jitter(0.3, 0.1, True), np.arange(STAYS, dtype=np.uint32), np.asarray(7, np.uint32))
+NOISE = Noise(NoiseLevels(0.3, 0.1, True), np.arange(STAYS, dtype=np.uint32), np.asarray(7, np.uint32))
 called = eqx.filter_jit(lambda function, *arguments: function(*arguments))
 
 

@@ -10,7 +10,7 @@ from wards import HOURS, quick, small_tables, small_ward
 
 import icucast
 from icucast.model import Model
-from icucast.recipes.autosem import Bandit, next_mix
+from icucast.recipes.autoselect.autosem import Bandit, next_mix
 from icucast.recipes.registry import configured
 
 GUIDED = ("autoselect", "cotrain", "autosem")

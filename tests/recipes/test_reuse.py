@@ -10,11 +10,11 @@ from sklearn.metrics import roc_auc_score
 from wards import HOURS, quick, quick_settings, small_tables, small_ward
 
 import icucast
-from icucast.cohort.fingerprints import FILE, Fingerprints
 from icucast.cohort.hourly import blocks
 from icucast.model import Model
-from icucast.recipes.reuse import carried_over
-from icucast.scoring.earlier import Earlier
+from icucast.reuse import carried_over
+from icucast.validation.fingerprints import FILE, Fingerprints
+from icucast.validation.warm_start import WarmStart
 
 
 def prepared(events, **reading):
@@ -26,7 +26,7 @@ def prepared(events, **reading):
 def earlier(name="autoselect"):
     """It saw the stays with even numbers."""
     cohort, method = small_ward().subset(small_ward().examples.stay % 2 == 0), quick(name)
-    return Earlier(Model.fit(name, method, cohort, method.pretraining.run(cohort, 0), 0), Fingerprints.of(cohort))
+    return WarmStart(Model.fit(name, method, cohort, method.pretraining.run(cohort, 0), 0), Fingerprints.of(cohort))
 
 
 def states(pretrained, cohort):
@@ -133,7 +133,7 @@ def test_what_cannot_carry_over_is_refused():
     with pytest.raises(icucast.InputError, match="uses no pretrained encoder"):
         icucast.train(small_ward(), method="logistic", start=earlier().model)
     with pytest.raises(icucast.InputError, match="pretrains no encoder"):
-        Earlier.of(earlier("logistic").model)
+        WarmStart.of(earlier("logistic").model)
     with pytest.raises(icucast.InputError, match="--step 1h"):
         carried_over(earlier().model, replace(small_ward(), step=2.0))
     with pytest.raises(icucast.InputError, match="none of the earlier run's timed variables"):

@@ -7,8 +7,8 @@ import icucast
 from icucast.cohort.cohort import Variable
 from icucast.cohort.hourly import blocks
 from icucast.model import Model
-from icucast.recipes.severity import Severity
-from icucast.recipes.summaries import summaries
+from icucast.recipes.features.severity import Severity
+from icucast.recipes.features.summaries import summaries
 
 
 def test_severity_points_equal_the_published_tables():

@@ -15,11 +15,11 @@ from icucast.cohort.cohort import Examples, Outcome
 from icucast.cohort.hourly import blocks
 from icucast.evidence.transfer import mean_transfer, stay_transfer
 from icucast.model import Model
-from icucast.networks.noise import Jitter
-from icucast.recipes.memory import Memory
-from icucast.recipes.online_transfer import PAGE, online_samples
+from icucast.networks.noise import NoiseLevels
 from icucast.recipes.registry import configured
-from icucast.recipes.sampling import Sampler
+from icucast.recipes.state_cache import StateCache
+from icucast.recipes.tp_amtl.online import PAGE, online_samples
+from icucast.recipes.tp_amtl.sampling import Sampler
 from icucast.training.batches import apply_to_stays
 
 
@@ -42,7 +42,7 @@ def series(hours):
 
 
 def test_the_online_update_equals_the_full_pass_also_after_a_late_result():
-    sampler, inputs, memory = fitted().predictor.sampler, series(PAGE + 5), Memory()
+    sampler, inputs, memory = fitted().predictor.sampler, series(PAGE + 5), StateCache()
     corrected = inputs.copy()
     corrected[PAGE - 2] += 1
     for own in (inputs, corrected):
@@ -54,12 +54,12 @@ def test_the_online_update_equals_the_full_pass_also_after_a_late_result():
 def test_a_live_stay_gets_the_same_predictions():
     [hourly] = blocks(half().subset(np.array([3])))
     model = fitted()
-    np.testing.assert_allclose(model.score_block(hourly, Memory()), model.score_block(hourly), atol=1e-5)
+    np.testing.assert_allclose(model.score_block(hourly, StateCache()), model.score_block(hourly), atol=1e-5)
 
 
 def test_a_longer_live_stay_compiles_nothing_and_its_memory_is_linear(caplog):
-    sampler, inputs, memory, held = fitted().predictor.sampler, series(3 * PAGE), Memory(), []
-    online_samples(sampler, inputs[:2], Memory())
+    sampler, inputs, memory, held = fitted().predictor.sampler, series(3 * PAGE), StateCache(), []
+    online_samples(sampler, inputs[:2], StateCache())
     tracemalloc.start()
     with jax.log_compiles():
         for pages in (1, 2, 3):
@@ -73,7 +73,7 @@ def test_a_longer_live_stay_compiles_nothing_and_its_memory_is_linear(caplog):
 def test_the_unconstrained_variant_refuses_the_online_update():
     [hourly] = blocks(half().subset(np.array([3])))
     with pytest.raises(InputError, match="no online update"):
-        fitted("tp-amtl-unconstrained").score_block(hourly, Memory())
+        fitted("tp-amtl-unconstrained").score_block(hourly, StateCache())
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_variant_reports_the_variances_that_it_samples(name, kinds):
 
 def test_the_two_variances_are_told_apart():
     """A made-up network, whose masks add a variance of 4 and whose Gaussian draws add 1."""
-    sampler, random = Sampler(None, Jitter(0.3, 0, True), 20, 0), np.random.default_rng(0)
+    sampler, random = Sampler(None, NoiseLevels(0.3, 0, True), 20, 0), np.random.default_rng(0)
     mask, normal = (
         np.unique(seeds, return_inverse=True)[1].ravel() for seeds in (sampler.mask_seeds, sampler.normal_seeds)
     )

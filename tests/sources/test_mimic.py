@@ -16,7 +16,8 @@ from mimic_layout import (
 
 import icucast
 from icucast.errors import InputError
-from icucast.sources import mimic, mimic_tables
+from icucast.sources.mimic import reader as mimic
+from icucast.sources.mimic import tables as mimic_tables
 
 
 @pytest.fixture

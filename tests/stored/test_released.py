@@ -1,4 +1,7 @@
-"""Cohorts and runs of every released format still open, whole. Run this file to write the current version's."""
+"""Cohorts and runs of every released format still open, whole. The fixtures hold simulated stays.
+
+Commit 4875a39 wrote `version-1/methods`: a tiny run of each family of methods, and its first predictions.
+"""
 
 import dataclasses
 import json
@@ -12,42 +15,54 @@ import pytest
 import icucast
 import icucast.model
 from icucast import stored
+from icucast.migration import from_version_1
 
-HERE = Path(__file__).parent
-RELEASED = sorted(HERE.glob("version-*"))
-SMALL = {"pretraining.steps": 50, "pretraining.width": 4, "pretraining.encoders": 1, "trees": 10}
-
-
-def current_fields():
-    return {
-        name: [member.value for member in kind]
-        if issubclass(kind, Enum)
-        else [f.name for f in dataclasses.fields(kind)]
-        for name, kind in sorted(stored._CLASSES.items())
-        if kind.__module__.startswith("icucast.")
-    }
+VERSION_1 = Path(__file__).parent / "version-1"
+COHORT = VERSION_1 / "cohort"
+METHODS = VERSION_1 / "methods"
 
 
-def test_what_is_stored_has_not_changed_under_the_same_version():
-    released = json.loads((HERE / f"version-{stored.VERSION}" / "fields.json").read_text())
-    current = current_fields()
-    assert {name: current.get(name) for name in released} == released
+def assert_same_predictions(found, expected):
+    keys, figures = ["stay_id", "time", "outcome"], ["prediction", "low", "high"]
+    assert found[keys].equals(expected[keys])
+    np.testing.assert_allclose(found[figures].to_numpy(), expected[figures].to_numpy(), atol=1e-5)
 
 
-@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
-def test_a_released_run_scores_a_released_cohort_as_it_did(folder):
-    found, expected = icucast.predict(folder / "run", folder / "cohort"), pl.read_csv(folder / "predictions.csv")
-    assert found[:, :3].equals(expected[:, :3])
-    np.testing.assert_allclose(found[:, 3:], expected[:, 3:], atol=1e-5)
-    assert icucast.prepare(folder / "cohort").examples.labelled.sum() == 60
+def test_every_class_and_field_of_version_1_still_has_a_place():
+    for name, fields in json.loads((VERSION_1 / "fields.json").read_text()).items():
+        migrated = from_version_1({"class": name, "fields": dict.fromkeys(fields, 1)})
+        now = stored.CLASSES[migrated["tag"]]
+        if issubclass(now, Enum):
+            assert set(fields) <= {member.value for member in now}
+        else:
+            required = {field.name for field in dataclasses.fields(now) if field.default is dataclasses.MISSING}
+            assert required <= set(migrated["fields"]) <= {field.name for field in dataclasses.fields(now)}, name
 
 
-if __name__ == "__main__":
-    folder = HERE / f"version-{stored.VERSION}"
-    (folder / "run").mkdir(parents=True)
-    ward = icucast.simulate(60, outcomes=("shock", "days"), variables=5, useful=3, hours=6)
-    cohort = icucast.prepare(ward.events, folder / "cohort", stays=ward.stays, labels=ward.labels, hours=6)
-    icucast.train(cohort, folds=0, settings=SMALL).model.save(folder / "run")
-    icucast.predict(folder / "run", cohort, folder / "predictions.csv")
-    rows = (f" {json.dumps(name)}: {json.dumps(fields)}" for name, fields in current_fields().items())
-    (folder / "fields.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
+def test_a_released_run_scores_a_released_cohort_as_it_did():
+    assert_same_predictions(icucast.predict(VERSION_1 / "run", COHORT), pl.read_csv(VERSION_1 / "predictions.csv"))
+    assert icucast.prepare(COHORT).examples.labelled.sum() == 60
+
+
+@pytest.mark.parametrize("method", sorted(path.name for path in METHODS.iterdir() if path.is_dir()))
+def test_a_released_run_of_each_family_predicts_as_it_did_and_saves_again(method, tmp_path):
+    expected = pl.read_csv(METHODS / "predictions.csv").filter(run=method)
+    icucast.load(METHODS / method).save(tmp_path)
+    for run in (METHODS / method, tmp_path):
+        assert_same_predictions(icucast.predict(run, COHORT).head(len(expected)), expected)
+
+
+def test_a_released_run_still_recognises_its_training_patients():
+    with pytest.raises(icucast.InputError, match="overlap with the model's training data"):
+        icucast.evaluate(METHODS / "logistic", COHORT)
+
+
+def test_a_class_can_be_renamed_without_changing_what_is_stored(tmp_path):
+    files = (tmp_path / "outline.json", tmp_path / "arrays.safetensors", "test")
+
+    def defined(name):
+        return stored.stored("renamed-in-a-test")(dataclasses.make_dataclass(name, ["size"]))
+
+    stored.write(defined("Before")(3), *files)
+    after = defined("After")
+    assert stored.read(*files) == after(3)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from icucast.scoring.resampling import Resampling, estimate
+from icucast.stats.resampling import Resampling, estimate
 from icucast.studies.results import over_repeats
 
 PATIENTS, REPEATS, STUDIES = 200, 5, 300

@@ -7,10 +7,10 @@ import pytest
 from wards import quick, small_ward
 
 from icucast.errors import InputError
-from icucast.studies.jobs import TEST, TRAINING, VALIDATION, Accounting, Cut, Job, budget_of
+from icucast.studies.jobs import TEST, TRAINING, VALIDATION, Accounting, Job, Split, budget_of
 
 
-def job(budget="all", cut=Cut(5, 0, 0), accounting=Accounting(), method="logistic", **more):  # noqa: B008
+def job(budget="all", cut=Split(5, 0, 0), accounting=Accounting(), method="logistic", **more):  # noqa: B008
     return Job(method, quick(method), budget, cut, 0, (0,), accounting, **more)
 
 
@@ -29,7 +29,7 @@ def labelled(cohort):
 def test_each_patient_is_tested_once_and_never_trains_in_that_fold():
     ward, tested = paired_ward(), []
     for fold in range(5):
-        training, testing, _ = job(cut=Cut(5, fold, 0)).sides(ward)
+        training, testing, _ = job(cut=Split(5, fold, 0)).sides(ward)
         assert not set(training.patients) & set(testing.patients)
         assert not testing.outcomes
         tested += set(testing.patients)
@@ -38,7 +38,7 @@ def test_each_patient_is_tested_once_and_never_trains_in_that_fold():
 
 def test_a_fixed_split_in_order_follows_the_ids():
     ward = small_ward().subset(np.arange(400))
-    roles = Cut(1, 0, 0, (2800, 400, 800), in_order=True).roles(ward)
+    roles = Split(1, 0, 0, (2800, 400, 800), in_order=True).roles(ward)
     assert roles[np.argsort(ward.patients)].tolist() == [TRAINING] * 280 + [VALIDATION] * 40 + [TEST] * 80
 
 
@@ -83,7 +83,7 @@ def test_unknown_labels_count_as_positive_only_in_the_papers_accounting():
 
 def test_held_out_patients_touch_neither_pretraining_nor_training():
     """Half of them get wild values, and all get the opposite label. The other half's risks do not move."""
-    ward, one = small_ward(), job("100", Cut(1, 0, 0, (7, 1, 2)), method="stack")
+    ward, one = small_ward(), job("100", Split(1, 0, 0, (7, 1, 2)), method="stack")
     tested = np.flatnonzero(one.cut.roles(ward) == TEST)
     owner = np.repeat(np.arange(len(ward.stays.id)), np.diff(ward.events.offsets))
     textual = np.array([bool(variable.levels) for variable in ward.variables])[ward.events.variable]

@@ -10,8 +10,9 @@ from wards import QUICK, small_ward
 
 import icucast
 from icucast.cohort.cohort import Outcome
-from icucast.cohort.tasks import load_tasks
+from icucast.cohort.kinds import NUMERIC
 from icucast.errors import InputError
+from icucast.ingest.tasks import load_tasks
 from icucast.studies.jobs import TEST
 from icucast.studies.named import Named, _best_recorded, study_names
 from icucast.studies.plan import AVERAGE
@@ -68,7 +69,7 @@ def test_the_best_recorded_stays_are_kept():
 
 
 def test_a_cohort_made_by_other_rules_is_refused():
-    ward = replace(small_ward(), outcomes=(Outcome("mortality"), Outcome("days", binary=False)))
+    ward = replace(small_ward(), outcomes=(Outcome("mortality"), Outcome("days", NUMERIC)))
     with pytest.raises(InputError, match=r"lacks the outcome low_blood.*not hour 24.*--tasks physionet-organs"):
         icucast.reproduce("autoselect-physionet", ward)
 

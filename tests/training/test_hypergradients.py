@@ -14,8 +14,8 @@ from icucast.networks.forecaster import DenseForecaster
 from icucast.networks.heads import Classifier
 from icucast.networks.sequence import HORIZON, SequenceForecaster
 from icucast.training.batches import Bucket, Labelled, Windows
-from icucast.training.hypergradients import PROBE, Estimator, InnerLoops, Material, NestedLoop, Pair
-from icucast.training.loop import AdamW, Learner
+from icucast.training.hypergradients import PROBE, Estimator, InnerLoops, NestedLoop, Pair, TrainingData
+from icucast.training.loop import AdamW, TrainState
 from icucast.training.ranking import mean_auroc
 from icucast.training.rounds import OnForecasts, OnLabels
 
@@ -43,12 +43,12 @@ def toy():
     @eqx.filter_jit
     def untrained(key):
         forecaster = DenseForecaster(INPUTS, CHANNELS, 3, 0.2, key)
-        return Pair(Learner.of(forecaster), Learner.of(Classifier(forecaster.encoder, 1, 0.1, key)))
+        return Pair(TrainState.of(forecaster), TrainState.of(Classifier(forecaster.encoder, 1, 0.1, key)))
 
     with jax.enable_x64():
         random, key = np.random.default_rng(0), jax.random.key(0)
         windows = Windows(some_inputs(random), np.full(STAYS, HOURS), np.int32(STAYS))
-        material = jax.device_put(Material(windows, some_labels(random), some_labels(random)))
+        material = jax.device_put(TrainingData(windows, some_labels(random), some_labels(random)))
         inner = InnerLoops(OnForecasts(AdamW(0.02), LOGITS, 6, 16), OnLabels(AdamW(0.05), 3, 16), False)
         yield NestedLoop(inner, AdamW(0.1), Estimator.EXACT), (untrained(key), material, key)
 

@@ -19,7 +19,7 @@ def fetch(
     url: Annotated[str | None, typer.Option(help="A mirror of its folder at PhysioNet.")] = None,
 ) -> None:
     """Download a public data set."""
-    from icucast.verbs.fetch import PHYSIONET_2012, fetch
+    from icucast.api.fetch import PHYSIONET_2012, fetch
 
     folder = fetch(name, to, url=url or PHYSIONET_2012)
     print(f"Sets A and B are in {folder}. Next: icucast train {folder / 'set-a.tar.gz'} --out run")
@@ -35,7 +35,7 @@ def prepare(
     overwrite: Overwrite = False,
 ) -> None:
     """Read data once, and account for every row."""
-    from icucast.verbs.prepare import prepare
+    from icucast.api.prepare import prepare
 
     print("\n".join(summary(prepare(data, out, overwrite=overwrite, **reading))))
     print(f"\nThe cohort is in {out}.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from icucast.sources.options import COMMONEST, flag
+from icucast.sources.options import DEFAULT_MAX_VARIABLES, flag
 
 _SEVERAL = list[str]
 _OPTIONS: dict[str, tuple[Any, str, str]] = {
@@ -50,7 +50,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "decimal": (str, ".|,", "The decimal mark, for numbers such as 1,250."),
     "encoding": (str, "NAME", "Of text files, such as cp1252.  [default: utf-8]"),
     "sheet": (str, "NAME", "The sheet to read, where a workbook has several tables."),
-    "max_variables": (int, "N", f"Keep the variables that most stays have.  [default: {COMMONEST}]"),
+    "max_variables": (int, "N", f"Keep the variables that most stays have.  [default: {DEFAULT_MAX_VARIABLES}]"),
     "min_age": (float, "YEARS", "MIMIC: the youngest patients to keep.  [default: 18]"),
     "without": (_SEVERAL, "TABLE", "MIMIC: go on without this table. Repeat for several."),
     "split": (str, "NAME", "Use only the stays of this split of the data, such as set-a or held_out."),

@@ -21,7 +21,7 @@ def predict(
     meds: Annotated[bool, typer.Option("--meds", help="Write Parquet in the MEDS prediction schema.")] = False,
 ) -> None:
     """Write a model's predictions for other stays."""
-    from icucast.verbs.predict import predict
+    from icucast.api.predict import predict
 
     frame = predict(run, data, out, every_hour=every_hour, variances=variances, meds=meds, **reading)
     first, last = frame["time"].sort()[[0, -1]]
@@ -43,7 +43,7 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Test a saved model on other labelled stays."""
-    from icucast.verbs.evaluate import evaluate
+    from icucast.api.evaluate import evaluate
 
     result = evaluate(run, data, out, recalibrate=recalibrate, overwrite=overwrite, **reading)
     print(f"{result.summary}\n\nReport: {out / 'report.html'}")
@@ -61,7 +61,7 @@ def explain(
     reading: dict[str, Any],
 ) -> None:
     """Write a page that explains one stay's prediction."""
-    from icucast.verbs.explain import explain
+    from icucast.api.explain import explain
 
     explain(run, data, stay, out, **reading)
     print(f"Page: {out}")
@@ -76,6 +76,6 @@ def serve(
     port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8000,
 ) -> None:
     """Score stays over HTTP, at POST /predict."""
-    from icucast.verbs.serve import serve
+    from icucast.api.serve import serve
 
     serve(run, host, port)

@@ -51,7 +51,7 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare methods at several label budgets, on paired folds."""
-    from icucast.verbs.compare import compare
+    from icucast.api.compare import compare
 
     study = compare(
         data, out, methods=methods, budgets=budgets, folds=folds, seeds=seeds, seed=seed, apart=apart,
@@ -88,7 +88,7 @@ def reproduce(
     STUDY is autoselect-mimic, autoselect-physionet, tp-amtl-physionet, tp-amtl-infection or
     tp-amtl-heart-failure.
     """
-    from icucast.verbs.reproduce import reproduce
+    from icucast.api.reproduce import reproduce
 
     done = reproduce(
         study, data, out, tables=tables, methods=methods, budgets=budgets, accounting=accounting,

@@ -15,7 +15,7 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("icucast-demo"), overwrite: Overwrite = False
 ) -> None:
     """Train on simulated stays, and say where the report is."""
-    from icucast.verbs.demo import demo
+    from icucast.api.demo import demo
 
     run = demo(out, overwrite=overwrite)
     print(f"These stays are simulated.\n{run.summary}\nReport: {out / 'report.html'}")
@@ -43,7 +43,7 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Cross-validate and fit a model, and write its report."""
-    from icucast.verbs.train import train
+    from icucast.api.train import train
 
     choices: dict[str, Any] = {"method": method, "preset": preset, "settings": settings_of(changes), "start": start}
     choices |= {"folds": folds, "seed": seed, "every_hour": every_hour, "allow": allow or ()}

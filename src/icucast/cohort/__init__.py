@@ -1,1 +1,1 @@
-"""Events as arrays: examples, hourly grids, scaling, splits and the audit."""
+"""The prepared data, in NumPy alone: stays, events and examples, with their hourly grids, scaling and splits."""

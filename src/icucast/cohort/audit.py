@@ -8,7 +8,7 @@ from icucast.stored import stored
 KEPT = "kept"
 
 
-@stored
+@stored("audit")
 @dataclass
 class Audit:
     """What became of the input."""

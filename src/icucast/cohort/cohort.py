@@ -1,6 +1,7 @@
 """The cohort: stays, their events at exact times, and the examples to learn from or score.
 
 It is NumPy alone, so a prepared cohort trains where no table library is installed. Hourly grids are made
+from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
 from it block by block (`hourly.py`), so memory follows the number of events.
 """
 
@@ -11,10 +12,13 @@ from typing import Literal, Self
 import numpy as np
 
 from icucast.cohort.audit import Audit
+from icucast.cohort.kinds import BINARY, OutcomeKind
 from icucast.stored import read, stored, write
 
+DEFAULT_HOURS = 48.0  # the prediction time
 
-@stored
+
+@stored("variable")
 @dataclass(frozen=True)
 class Variable:
     """One thing that is recorded. A name may occur twice: once static, once timed."""
@@ -35,15 +39,19 @@ class Variable:
         return tuple(f"{self.name}={level}" for level in self.levels) or (self.name,)
 
 
-@stored
+@stored("outcome")
 @dataclass(frozen=True)
 class Outcome:
     name: str
-    binary: bool = True
+    kind: OutcomeKind = BINARY
     recognition: bool = False  # it may have happened inside the input window, so it is not a prediction
 
+    @property
+    def binary(self) -> bool:
+        return self.kind == BINARY
 
-@stored
+
+@stored("stays")
 @dataclass(frozen=True)
 class Stays:
     """A row for each stay, sorted by id."""
@@ -59,7 +67,7 @@ class Stays:
 NO_START = np.iinfo(np.int64).min
 
 
-@stored
+@stored("events")
 @dataclass(frozen=True)
 class Events:
     """Sorted by stay, then time (static facts first), variable and value, so row order changes nothing."""
@@ -70,7 +78,7 @@ class Events:
     value: np.ndarray  # float32, finite
 
 
-@stored
+@stored("examples")
 @dataclass(frozen=True)
 class Examples:
     """(stay, prediction time) pairs, unique, sorted by stay and time. Unlabelled ones serve pretraining."""
@@ -98,7 +106,7 @@ class Examples:
         return ~np.isnan(self.labels).all(axis=1)
 
 
-@stored
+@stored("cohort")
 @dataclass(frozen=True)
 class Cohort:
     """Subsets share their stays and events; only the examples say who is in them."""
@@ -109,7 +117,7 @@ class Cohort:
     events: Events
     examples: Examples
     step: float = 1.0  # hours; step k covers ((k - 1) * step, k * step], and hour 0 belongs to step 1
-    hours: float | None = 48.0  # the prediction time where labels give none; None scores every step
+    hours: float | None = DEFAULT_HOURS  # the prediction time where labels give none; None scores every step
     horizon: float = np.inf  # events after this hour were not kept
     source: str = "table"  # the format it was read from
     audit: Audit = field(default_factory=Audit)

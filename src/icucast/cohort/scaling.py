@@ -13,7 +13,7 @@ from icucast.cohort.hourly import Hourly, blocks
 from icucast.cohort.splits import sampled
 from icucast.stored import stored
 
-Kind = Literal["ranks", "z-scores"]
+ScaleKind = Literal["ranks", "z-scores"]
 RECENCY_HOURS = 12.0
 _NORMAL = NormalDist()
 _LEVELS = np.array([_NORMAL.cdf(score) for score in np.linspace(-2.8, 2.8, 29)])
@@ -21,7 +21,7 @@ _CACHED_CELLS = 24_000
 _SAMPLE_CELLS = 20_000_000
 
 
-@stored
+@stored("scale")
 @dataclass(frozen=True)
 class Scale:
     """A rising piecewise-linear map for each column, flat beyond its knots. NaN stays NaN."""
@@ -31,7 +31,7 @@ class Scale:
     drops_outliers: bool = False  # a value beyond the knots becomes NaN
 
     @classmethod
-    def fit(cls, values: np.ndarray, kind: Kind = "ranks") -> Self:
+    def fit(cls, values: np.ndarray, kind: ScaleKind = "ranks") -> Self:
         """From [row, column]. A column that is constant or never measured maps to 0."""
         knots, scores = np.zeros((2, values.shape[1], len(_LEVELS)))
         for column, cells in enumerate(values.T):
@@ -83,7 +83,7 @@ def _z_scores(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return knots, (knots - kept.mean()) / (kept.std() or 1)
 
 
-@stored
+@stored("scaling")
 @dataclass(frozen=True)
 class Scaling:
     """Turns a grid into the networks' inputs."""
@@ -93,7 +93,7 @@ class Scaling:
     step: float
 
     @classmethod
-    def fit(cls, cohort: Cohort, kind: Kind = "ranks") -> Self:
+    def fit(cls, cohort: Cohort, kind: ScaleKind = "ranks") -> Self:
         """From what was recorded up to each stay's last prediction time."""
         steps = max(np.mean(cohort.examples.time) / cohort.step, 1)
         most = int(_SAMPLE_CELLS / (steps * max(len(cohort.channels), 1)))

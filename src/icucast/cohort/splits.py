@@ -1,13 +1,15 @@
 """Choosing patients. Every choice follows a hash of the id and the seed, so row order changes nothing."""
 
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.kinds import OutcomeKind
 
 
-def shuffled(ids: np.ndarray, seed: object) -> np.ndarray:
+def shuffle_keys(ids: np.ndarray, seed: object) -> np.ndarray:
     """A number for each id that puts the ids in a random order, whatever other ids there are."""
     digests = b"".join(blake2b(f"{seed}/{name}".encode(), digest_size=8).digest() for name in ids)
     return np.frombuffer(digests, "<u8")
@@ -28,7 +30,7 @@ def folds(cohort: Cohort, count: int, seed: object) -> np.ndarray:
     patients, patient_of = patient_index(cohort)
     classes = _classes(cohort, patient_of, len(patients))
     rarest_last = np.argsort(-_minority(classes), kind="stable")
-    order = np.lexsort((shuffled(patients, seed), *classes.T[rarest_last]))
+    order = np.lexsort((shuffle_keys(patients, seed), *classes.T[rarest_last]))
     return (np.argsort(order) % count)[patient_of]
 
 
@@ -46,11 +48,11 @@ def sampled(cohort: Cohort, most: int, seed: object) -> Cohort:
     stays = np.unique(cohort.examples.stay)
     if len(stays) <= most:
         return cohort
-    chosen = stays[np.argsort(shuffled(cohort.stays.id[stays], seed))[:most]]
+    chosen = stays[np.argsort(shuffle_keys(cohort.stays.id[stays], seed))[:most]]
     return cohort.subset(np.isin(cohort.examples.stay, chosen))
 
 
-def thinning(cohort: Cohort, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def subsample(cohort: Cohort, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """About `most` of the labelled examples, rare labels first, and weights that make them stand for all."""
     labelled = np.flatnonzero(cohort.examples.labelled)
     examples = cohort.examples[labelled]
@@ -58,7 +60,7 @@ def thinning(cohort: Cohort, most: int, seed: int) -> tuple[np.ndarray, np.ndarr
         return labelled, examples.weight
     rarity = np.zeros(len(examples))  # 1 / the size of the smallest group of like labels that it is in
     for outcome, labels in zip(cohort.outcomes, examples.labels.T, strict=True):
-        for group in (labels == 0, labels == 1) if outcome.binary else (~np.isnan(labels),):
+        for group in outcome.kind.by_class(labels):
             rarity[group] = np.maximum(rarity[group], 1 / max(group.sum(), 1))
     chance = rarity
     for _ in range(20):  # each pass hands what a group kept whole cannot use to the others
@@ -77,28 +79,24 @@ def with_budget(cohort: Cohort, budget: int, seed: object) -> Cohort:
     patients, patient_of = patient_index(cohort)
     classes = _classes(cohort, patient_of, len(patients))
     _, group, sizes = np.unique(classes, axis=0, return_inverse=True, return_counts=True)
-    hashes = shuffled(patients, f"budget/{seed}")
+    hashes = shuffle_keys(patients, f"budget/{seed}")
     place = np.argsort(np.lexsort((hashes, group))) - (np.cumsum(sizes) - sizes)[group]
     turn = np.where((classes == _UNKNOWN).all(axis=1), np.inf, (place + 0.5) / sizes[group])
     kept = np.argsort(np.lexsort((hashes, turn))) < budget
     return cohort.with_labels(np.where(kept[patient_of, None], cohort.examples.labels, np.float32("nan")))
 
 
-def independent_weights(labels: np.ndarray, weight: np.ndarray, patient: np.ndarray, binary: bool) -> np.ndarray:
-    """Sampling weights scaled so that each patient of the rarer class counts once, however many hours they have."""
-    share = np.average(labels, weights=weight)
-    rare = labels == (share < 0.5) if binary and 0 < labels.mean() < 1 else np.ones(len(labels), bool)
-    return weight.astype(np.float64) * len(np.unique(patient[rare])) / weight[rare].sum(dtype=np.float64)
+def independent_weights(
+    labels: np.ndarray, weight: np.ndarray, patient: np.ndarray, kind: OutcomeKind, class_weights: Any = (1.0, 1.0)
+) -> np.ndarray:
+    """Weights under which each patient of the rarer class counts once, however many hours they have.
 
-
-def class_weights(labels: np.ndarray, weight: np.ndarray, binary: bool) -> np.ndarray:
-    """The mean sampling weight of the negatives and of the positives; ones for a numeric outcome.
-
-    Fitting divides by these, and calibration puts their ratio back. A sampled control may stand for twenty,
-    but it teaches only as much as one.
+    The sampling weights are first divided by their `class_weights`.
     """
-    classes = [binary & (labels == label) for label in (0, 1)]
-    return np.array([weight[own].mean(dtype=np.float64) if own.any() else 1.0 for own in classes])
+    weight = weight / np.where(labels == 1, class_weights[1], class_weights[0])
+    classes = [members for members in kind.by_class(labels) if members.any()]
+    rarer = min(classes, key=lambda members: weight[members].sum())
+    return weight * len(np.unique(patient[rarer])) / weight[rarer].sum()
 
 
 def class_counts(cohort: Cohort) -> np.ndarray:
@@ -112,11 +110,11 @@ _UNKNOWN = -1
 
 
 def _classes(cohort: Cohort, patient_of: np.ndarray, patients: int) -> np.ndarray:
-    labels = cohort.examples.labels
-    binary = np.array([outcome.binary for outcome in cohort.outcomes], bool)
-    marks = np.where(np.isnan(labels), _UNKNOWN, np.where(binary, labels, 1)).astype(np.int8)
-    classes = np.full((patients, len(binary)), _UNKNOWN, np.int8)
-    np.maximum.at(classes, patient_of, marks)
+    """[patient, outcome]: the highest class among each patient's labels."""
+    classes = np.full((patients, len(cohort.outcomes)), _UNKNOWN, np.int8)
+    for index, (outcome, labels) in enumerate(zip(cohort.outcomes, cohort.examples.labels.T, strict=True)):
+        for value, members in zip(outcome.kind.classes, outcome.kind.by_class(labels), strict=True):
+            classes[patient_of[members], index] = value
     return classes
 
 

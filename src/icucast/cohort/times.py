@@ -9,12 +9,12 @@ from icucast.errors import InputError, listing
 from icucast.stored import stored
 
 FEW = 8  # more distinct times than this stand for the whole range between them
-FEWEST_LABELS = 5  # at one of a few times; a stray label does not make its time a checked one
+MIN_LABELS = 5  # at one of a few times; a stray label does not make its time a checked one
 
 
-@stored
+@stored("prediction-times")
 @dataclass(frozen=True)
-class Times:
+class PredictionTimes:
     first: float
     last: float
     only: tuple[float, ...]  # empty where every time from first to last is covered
@@ -24,7 +24,7 @@ class Times:
         distinct, counts = np.unique(times, return_counts=True)
         unbroken = len(distinct) > FEW or (len(distinct) > 1 and np.diff(distinct).max() <= step * (1 + 1e-9))
         if not unbroken:
-            distinct = distinct[counts >= min(FEWEST_LABELS, counts.max())]
+            distinct = distinct[counts >= min(MIN_LABELS, counts.max())]
             return cls(float(distinct[0]), float(distinct[-1]), tuple(distinct.tolist()))
         return cls(0.0 if distinct[0] <= step else float(distinct[0]), float(distinct[-1]), ())
 

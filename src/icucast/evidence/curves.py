@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from icucast.evidence.small_cells import FEWEST, FEWEST_FOR_VALUES
-from icucast.scoring import metrics
-from icucast.scoring.resampling import estimate
-from icucast.scoring.scored import Scored
+from icucast.cohort.kinds import BINARY
+from icucast.evidence.small_cells import MIN_PATIENTS, MIN_PATIENTS_FOR_VALUES
+from icucast.stats import metrics
+from icucast.stats.resampling import estimate
+from icucast.stats.scored import Scored
 
 GRID = np.linspace(0, 1, 101)  # of the false positive rate for ROC, and of sensitivity for precision
 THRESHOLDS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95])
-MOST_THRESHOLDS = 7
+MAX_THRESHOLDS = 7
 
 
 def ranking_curves(scored: Scored) -> dict[str, np.ndarray]:
@@ -34,10 +35,10 @@ def thresholds(scored: Scored) -> list[float]:
     useful = [
         float(threshold)
         for threshold in THRESHOLDS
-        if scored.patients(flagged := scored.prediction >= threshold) >= 2 * FEWEST
+        if scored.patients(flagged := scored.prediction >= threshold) >= 2 * MIN_PATIENTS
         and 0.002 < np.average(flagged, weights=scored.weight) < 0.8
     ]
-    return useful[-MOST_THRESHOLDS:]
+    return useful[-MAX_THRESHOLDS:]
 
 
 def at_threshold(scored: Scored, threshold: float) -> dict[str, Any]:
@@ -64,15 +65,15 @@ def net_benefit(scored: Scored, thresholds: np.ndarray) -> np.ndarray:
 
 def calibration_groups(scored: Scored) -> list[dict[str, Any]]:
     """The mean prediction and the mean label in up to ten groups of like predictions."""
-    count = int(np.clip(scored.support // (8 if scored.binary else 30), 3, 10))
+    count = int(np.clip(scored.support // (8 if (scored.kind == BINARY) else 30), 3, 10))
     # A rare outcome's events lie among the few high risks, so those get groups of their own.
-    mass = scored.weight * (scored.prediction**0.5 if scored.binary else 1)
+    mass = scored.weight * (scored.prediction**0.5 if (scored.kind == BINARY) else 1)
     cuts = np.arange(1, count) / count
     edges = np.quantile(scored.prediction, cuts, weights=mass + 1e-300, method="inverted_cdf")
     group, found = np.searchsorted(edges, scored.prediction), []
     for number in range(count):
         own = scored.where(np.flatnonzero(group == number))
-        if own.patients() >= FEWEST_FOR_VALUES / 2:
+        if own.patients() >= MIN_PATIENTS_FOR_VALUES / 2:
             found.append({"patients": own.patients(), **agreement(own)})
     return found
 
@@ -80,7 +81,9 @@ def calibration_groups(scored: Scored) -> list[dict[str, Any]]:
 def agreement(scored: Scored) -> dict[str, Any]:
     """The mean prediction beside the mean label."""
     observed = (
-        scored.share(scored.labels == 1) if scored.binary else estimate(scored.mean(scored.labels), scored.patients())
+        scored.share(scored.labels == 1)
+        if (scored.kind == BINARY)
+        else estimate(scored.mean(scored.labels), scored.patients())
     )
     return {"predicted": float(scored.mean(scored.prediction)[0]), "observed": observed}
 

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 
 from icucast.cohort.cohort import Cohort, Variable
-from icucast.cohort.every_hour import trajectory
 from icucast.cohort.hourly import Hourly, blocks
+from icucast.cohort.schedule import trajectory
 from icucast.evidence.explanation_terms import terms
 from icucast.evidence.transfer import TransferTables, stay_transfer
 from icucast.model import Model
 from icucast.networks.forecaster import HORIZONS
 from icucast.predictions import as_frame
-from icucast.recipes.finetuning import FineTuned
-from icucast.recipes.summaries import summaries
+from icucast.recipes.autoselect.finetuning import FineTuned
+from icucast.recipes.features.summaries import summaries
 
 FORECASTS = {"variable": pl.String} | dict.fromkeys(("made_at", "start", "end", "value"), pl.Float64)
 SCARCELY_TRAINED = 0.1  # of an equal share of the forecasting loss; such a channel's forecasts are not shown

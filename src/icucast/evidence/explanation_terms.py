@@ -10,12 +10,12 @@ from jaxtyping import Array
 from icucast.cohort.hourly import Hourly
 from icucast.networks.forecaster import Inputs, Lengths
 from icucast.recipes.classical import ClassicalPredictor
-from icucast.recipes.features import Features
+from icucast.recipes.features.columns import Features
 from icucast.recipes.method import Predictor
-from icucast.recipes.multitask import SeparatePredictor
 from icucast.recipes.pretraining import Pretrained
-from icucast.recipes.stack import StackPredictor
-from icucast.recipes.trees import Trees
+from icucast.recipes.stack.method import StackPredictor
+from icucast.recipes.tp_amtl.baselines import SeparatePredictor
+from icucast.stats.trees import Trees
 from icucast.training.batches import apply, padded_hours
 
 POINTS = 32  # along the path from an empty stay to this one

@@ -7,24 +7,26 @@ from typing import Any
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.kinds import BINARY
 from icucast.cohort.splits import class_counts, patient_index
-from icucast.cohort.times import Times
+from icucast.cohort.times import PredictionTimes
 from icucast.evidence import learned, people, performance
 from icucast.evidence.measurements import measurements
 from icucast.evidence.refits import refits
-from icucast.model import Model, Predictions
+from icucast.model import Model
+from icucast.recipes.method import Predictions
 from icucast.recipes.registry import METHODS
-from icucast.scoring.checks import Strongest
-from icucast.scoring.folds import Contender, Folds, Validated
-from icucast.scoring.scored import Scored
+from icucast.stats.scored import Scored
 from icucast.stored import VERSION
-from icucast.workers import each
+from icucast.validation.checks import Strongest
+from icucast.validation.folds import Candidate, Folds, Validated
+from icucast.workers import parallel_map
 
 
 def of_training(
     model: Model,
     folds: Folds,
-    validated: Sequence[tuple[Contender, Validated]],
+    validated: Sequence[tuple[Candidate, Validated]],
     strongest: Sequence[Strongest],
 ) -> dict[str, Any]:
     """`validated` holds the model's own cross-validation first, then the baselines'."""
@@ -38,7 +40,7 @@ def of_training(
     found |= {"training": learned.training_curves(model), "transfer": learned.transfer(model, cohort)}
     if folds.count:
         found["outcomes"] = _label_counts(cohort.subset(folds.fold >= 0))
-        baselines = {contender.name: one.predictions for contender, one in others}
+        baselines = {candidate.name: one.predictions for candidate, one in others}
         _add_performance(found, cohort, own[1].predictions, baselines, folds.fold)
         for outcome, extra in zip(found["outcomes"].values(), refits(folds, model.method), strict=True):
             outcome |= extra
@@ -64,7 +66,7 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
     examples, patients = cohort.examples, patient_index(cohort)
     labelled = cohort.subset(examples.labelled)
     repeated = len(labelled.latest().examples) < len(labelled.examples)
-    times = Times.of(labelled.examples.time, cohort.step) if cohort.outcomes else model.times
+    times = PredictionTimes.of(labelled.examples.time, cohort.step) if cohort.outcomes else model.times
     method = {
         "name": model.name,
         "description": METHODS[model.name].description.removesuffix(" (the default)"),
@@ -129,11 +131,11 @@ def _add_performance(
     def add(numbered: tuple[int, dict[str, Any]]) -> None:
         index, outcome = numbered
         labels, prediction = examples.labels[:, index], predictions.prediction[:, index]
-        scored = Scored.of(labels, prediction, examples.weight, patient, fold, outcome["binary"])
+        scored = Scored.of(labels, prediction, examples.weight, patient, fold, cohort.outcomes[index].kind)
         others = {name: scored.instead(other.prediction[:, index]) for name, other in baselines.items()}
         outcome |= performance.performance(scored, others)
-        outcome |= {} if scored.binary else performance.coverage(scored, predictions, index)
+        outcome |= {} if (scored.kind == BINARY) else performance.coverage(scored, predictions, index)
         outcome |= performance.over_time(scored, cohort, index, found["design"]["every_hour"])
         outcome["subgroups"] = performance.subgroups(scored, facts)
 
-    each(add, enumerate(found["outcomes"].values()))
+    parallel_map(add, enumerate(found["outcomes"].values()))

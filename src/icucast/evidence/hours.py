@@ -7,9 +7,9 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.evidence.curves import agreement
-from icucast.evidence.small_cells import FEWEST, FEWEST_FOR_VALUES
-from icucast.scoring.resampling import positive_estimate
-from icucast.scoring.scored import Scored
+from icucast.evidence.small_cells import MIN_PATIENTS, MIN_PATIENTS_FOR_VALUES
+from icucast.stats.resampling import positive_estimate
+from icucast.stats.scored import Scored
 
 BANDS = 8
 QUIET_HOURS = 6  # a risk that returns to the threshold within this time continues the same alert
@@ -24,7 +24,7 @@ def by_hour(scored: Scored, cohort: Cohort) -> list[dict[str, Any]]:
         edges = np.unique(np.ceil(edges / cohort.step - 1e-9) * cohort.step + 1e-9)
     for after, until in pairwise([-np.inf, *edges]):
         inside = np.flatnonzero((time > after) & (time <= until))
-        if (band := scored.where(inside)).support >= FEWEST:
+        if (band := scored.where(inside)).support >= MIN_PATIENTS:
             first, middle, last = np.percentile(time[inside], [0, 50, 100]).round(1).tolist()
             hours = {"first": first, "middle": middle, "last": last, "patients": band.patients()}
             found.append(hours | {band.headline: band.metric(band.headline)} | agreement(band))
@@ -52,7 +52,7 @@ def alerts(scored: Scored, cohort: Cohort, outcome: int, threshold: float) -> di
     caught = positive & np.where(np.isnan(onset), first_alert <= last_positive, alerted)
     timed = caught & ~np.isnan(onset)
     warning = np.full(3, np.nan)
-    if stays.patients(timed) >= FEWEST_FOR_VALUES:
+    if stays.patients(timed) >= MIN_PATIENTS_FOR_VALUES:
         hours = (onset - first_alert)[timed]
         warning = np.quantile(hours, [0.25, 0.5, 0.75], weights=stays.weight[timed], method="inverted_cdf")
     per_day = scored.mean(raised, watched) * 24 / cohort.step

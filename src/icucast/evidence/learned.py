@@ -8,13 +8,13 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.evidence.transfer import mean_transfer
 from icucast.model import Model
-from icucast.recipes.stack import StackPredictor
-from icucast.training.curve import Curve
+from icucast.recipes.stack.method import StackPredictor
+from icucast.training.curve import TrainingCurve
 
 SHOWN = 12  # variables
 LEADING = 5
-MOST_CURVES = 12
-MOST_POINTS = 80
+MAX_CURVES = 12
+MAX_POINTS = 80
 RECORDS = ("loss", "validation", "outcome loss", "auroc")
 
 
@@ -38,7 +38,7 @@ def selection(model: Model, by_fold: Sequence[Model], outcome: int) -> dict[str,
 
 
 def training_curves(model: Model) -> list[dict[str, Any]]:
-    return [_curve(model, curve) for curve in model.curves[:MOST_CURVES]]
+    return [_curve(model, curve) for curve in model.curves[:MAX_CURVES]]
 
 
 def transfer(model: Model, cohort: Cohort) -> dict[str, Any] | None:
@@ -54,8 +54,8 @@ def transfer(model: Model, cohort: Cohort) -> dict[str, Any] | None:
     }
 
 
-def _curve(model: Model, curve: Curve) -> dict[str, Any]:
-    kept = np.unique(np.linspace(0, len(curve.steps) - 1, MOST_POINTS).round().astype(int))
+def _curve(model: Model, curve: TrainingCurve) -> dict[str, Any]:
+    kept = np.unique(np.linspace(0, len(curve.steps) - 1, MAX_POINTS).round().astype(int))
     records = {name: curve.records[name][kept].astype(float).round(5) for name in RECORDS if name in curve.records}
     found = {"stage": curve.stage, "steps": curve.steps[kept], "kept": curve.steps[curve.chosen], **records}
     if "weights" in curve.records:

@@ -7,10 +7,10 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort, Variable
 from icucast.cohort.splits import patient_index
-from icucast.evidence.small_cells import FEWEST, FEWEST_FOR_VALUES, described, publishable
+from icucast.evidence.small_cells import MIN_PATIENTS, MIN_PATIENTS_FOR_VALUES, described, publishable
 
-MOST_FACTS = 16
-MOST_LEVELS = 8
+MAX_FACTS = 16
+MAX_LEVELS = 8
 AGE_BANDS = (50, 65, 80)
 UNKNOWN, RARER = "not recorded", "other values"
 
@@ -30,12 +30,12 @@ def facts(cohort: Cohort, patient: np.ndarray) -> list[Fact]:
     static = np.flatnonzero(events.time == -np.inf)
     stay, owner = np.searchsorted(events.offsets, static, "right") - 1, events.variable[static]
     chosen = [(index, variable) for index, variable in enumerate(cohort.variables) if variable.static]
-    for index, variable in sorted(chosen, key=lambda pair: pair[1].concept not in ("age", "sex"))[:MOST_FACTS]:
+    for index, variable in sorted(chosen, key=lambda pair: pair[1].concept not in ("age", "sex"))[:MAX_FACTS]:
         by_stay = np.full(len(cohort.stays.id), np.nan)
         by_stay[stay[owner == index]] = events.value[static[owner == index]]
         values = by_stay[cohort.examples.stay]
         distinct = np.unique(by_stay[~np.isnan(by_stay)])
-        is_quantity = not variable.levels and (len(distinct) > MOST_LEVELS or variable.concept == "age")
+        is_quantity = not variable.levels and (len(distinct) > MAX_LEVELS or variable.concept == "age")
         names, group = _bands(variable, values) if is_quantity else _levels(variable, values, distinct)
         group[np.isnan(values)] = len(names)
         found.append(Fact(variable, values if is_quantity else None, *_merged(names, group, patient)))
@@ -86,11 +86,11 @@ def _columns(cohort: Cohort) -> dict[str, np.ndarray]:
     examples = cohort.examples
     first = np.flatnonzero(np.diff(examples.stay, prepend=-1))
     labelled, columns = np.logical_or.reduceat(examples.labelled, first), {}
-    if FEWEST_FOR_VALUES <= labelled.sum() <= len(first) - FEWEST_FOR_VALUES:
+    if MIN_PATIENTS_FOR_VALUES <= labelled.sum() <= len(first) - MIN_PATIENTS_FOR_VALUES:
         columns["Labelled"] = labelled
     for index, outcome in enumerate(cohort.outcomes):
         worst = np.fmax.reduceat(examples.labels[:, index], first)
-        if outcome.binary and min((worst == 0).sum(), (worst == 1).sum()) >= FEWEST_FOR_VALUES:
+        if outcome.binary and min((worst == 0).sum(), (worst == 1).sum()) >= MIN_PATIENTS_FOR_VALUES:
             columns |= {f"Without {outcome.name}": worst == 0, f"With {outcome.name}": worst == 1}
             break
     return {"All stays": np.ones(len(first), bool)} | columns
@@ -104,7 +104,7 @@ def _levels(variable: Variable, values: np.ndarray, distinct: np.ndarray) -> tup
 def _bands(variable: Variable, values: np.ndarray) -> tuple[list[str], np.ndarray]:
     """Fixed bands of age; thirds of anything else."""
     known = values[~np.isnan(values)]
-    if len(known) < FEWEST_FOR_VALUES:
+    if len(known) < MIN_PATIENTS_FOR_VALUES:
         return ["recorded"], np.zeros(len(values), np.int64)
     thirds = sorted({float(f"{edge:.3g}") for edge in np.quantile(known, [1 / 3, 2 / 3])})
     edges = AGE_BANDS if variable.concept == "age" and np.median(known) >= 18 else thirds
@@ -116,7 +116,7 @@ def _merged(names: list[str], group: np.ndarray, patient: np.ndarray) -> tuple[l
     """Without empty groups, and with the rare ones as one."""
     names = [*names, UNKNOWN]
     counts = patients_in(group, patient, len(names))
-    common = np.argsort(np.argsort(-counts, kind="stable")) < MOST_LEVELS
-    named = (common & (counts >= FEWEST)) | (np.arange(len(names)) == len(names) - 1)
+    common = np.argsort(np.argsort(-counts, kind="stable")) < MAX_LEVELS
+    named = (common & (counts >= MIN_PATIENTS)) | (np.arange(len(names)) == len(names) - 1)
     used, group = np.unique(np.where(named[group], group, len(names)), return_inverse=True)
     return [[*names, RARER][place] for place in used], group

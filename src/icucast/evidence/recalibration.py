@@ -7,16 +7,17 @@ import numpy as np
 
 from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.times import Times
+from icucast.cohort.kinds import BINARY
+from icucast.cohort.times import PredictionTimes
 from icucast.errors import InputError
 from icucast.evidence.performance import figures
-from icucast.model import Model, Predictions
-from icucast.scoring.calibration import Calibration
-from icucast.scoring.metrics import logits
-from icucast.scoring.scored import Scored
+from icucast.model import Model
+from icucast.recipes.method import Predictions
+from icucast.stats.calibration import Calibration
+from icucast.stats.scored import Scored
 
 FOLDS = 5
-FEWEST = 10  # patients; for a binary outcome, of each class
+MIN_EVENTS = 10  # patients; for a binary outcome, of each class
 
 
 def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tuple[Model, dict[str, Any]]:
@@ -27,9 +28,9 @@ def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tupl
     fold, found = splits.folds(cohort, FOLDS, "recalibration"), {}
     for index, outcome in enumerate(cohort.outcomes):
         scored = Scored.of_outcome(cohort, index, predictions.prediction, fold)
-        if scored.support < FEWEST:
+        if scored.support < MIN_EVENTS:
             raise InputError(
-                f"Recalibrating {outcome.name} needs at least {FEWEST} patients{' of each class' * outcome.binary}, "
+                f"Recalibrating {outcome.name} needs {MIN_EVENTS} patients{' of each class' * outcome.binary}, "
                 f"and has {scored.support}. Label more, choose another --outcome, or leave out --recalibrate."
             )
         held_out = np.empty(len(scored.labels))
@@ -44,12 +45,12 @@ def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tupl
         lines[outcome.name] = replace(
             line, slope=float(slope), intercept=float(intercept), drift=drift, middle=earlier.middle
         )
-    times = Times.of(cohort.examples.time, cohort.step)
+    times = PredictionTimes.of(cohort.examples.time, cohort.step)
     return replace(model, calibrations=tuple(lines.values()), times=times), found
 
 
 def _score(scored: Scored) -> np.ndarray:
-    return logits(scored.prediction) if scored.binary else scored.prediction
+    return scored.kind.score(scored.prediction)
 
 
 def _line(scored: Scored) -> Calibration:
@@ -57,10 +58,10 @@ def _line(scored: Scored) -> Calibration:
     sample = (
         scored.weight,
         scored.patient,
-        scored.binary,
-        splits.class_weights(scored.labels, scored.weight, scored.binary),
+        scored.kind,
+        scored.kind.class_weights(scored.labels, scored.weight),
     )
-    if scored.binary:
+    if scored.kind == BINARY:
         return Calibration.of_sample(_score(scored), scored.labels, *sample)
     mean, spread = float(scored.labels.mean()), float(scored.labels.std()) or 1.0
     score, labels = (scored.prediction - scored.prediction.mean()) / spread, (scored.labels - mean) / spread

@@ -11,21 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from icucast.cohort.splits import class_counts, independent_weights, patient_index, thinning, with_budget
+from icucast.cohort.splits import class_counts, independent_weights, patient_index, subsample, with_budget
 from icucast.progress import progress
 from icucast.recipes.classical import Logistic
 from icucast.recipes.method import Method
-from icucast.recipes.readout import Prior, fit_readout
-from icucast.recipes.stack import Stack
-from icucast.recipes.tabular import Rows, labelled_rows
-from icucast.scoring.checks import FEWEST
-from icucast.scoring.folds import Folds
-from icucast.scoring.scored import Scored
-from icucast.workers import each
+from icucast.recipes.stack.method import Stack
+from icucast.recipes.tabular import LabelledRows, labelled_rows
+from icucast.stats.readout import Prior, fit_readout
+from icucast.stats.scored import Scored
+from icucast.validation.checks import MIN_EVENTS
+from icucast.validation.folds import Folds
+from icucast.workers import parallel_map
 
 SHARES = (1 / 8, 1 / 4, 1 / 2, 1.0)  # of a fold's labelled training patients
-MOST_PATIENTS = 8_000
-MOST_EXAMPLES = 12_000  # past it, the hours of the commoner class are sampled and reweighted
+MAX_PATIENTS = 8_000
+MAX_EXAMPLES = 12_000  # past it, the hours of the commoner class are sampled and reweighted
 
 
 class _Refit(NamedTuple):
@@ -46,7 +46,7 @@ def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
             if folds.shares_pretraining:
                 runs.refit(readout, plans, numbers)
             else:
-                each(partial(runs.refit, readout, plans), ([number] for number in numbers))
+                parallel_map(partial(runs.refit, readout, plans), ([number] for number in numbers))
             advance()
     return [runs.findings(outcome) for outcome in range(len(folds.cohort.outcomes))]
 
@@ -55,10 +55,10 @@ class _Runs:
     """The labelled examples that the refits use, and the held-out predictions of each refit."""
 
     def __init__(self, folds: Folds, plans: list[_Refit]) -> None:
-        limited = with_budget(folds.cohort, MOST_PATIENTS, folds.seed)
+        limited = with_budget(folds.cohort, MAX_PATIENTS, folds.seed)
         kept = limited.examples.labelled
         self.folds, self.labelled, self.fold = folds, limited.subset(kept), folds.fold[kept]
-        self.example, weight = thinning(self.labelled, MOST_EXAMPLES, folds.seed)
+        self.example, weight = subsample(self.labelled, MAX_EXAMPLES, folds.seed)
         self.thinned = replace(self.labelled, examples=replace(self.labelled.examples[self.example], weight=weight))
         self.predictions = {plan: np.full(self.thinned.examples.labels.shape, np.nan) for plan in plans}
         self.patients = {plan: np.zeros((folds.count, len(limited.outcomes))) for plan in plans}
@@ -77,7 +77,7 @@ class _Runs:
                 training, testing = rows.where(allowed[example]), rows.where(self.fold[example] == number)
                 self.predictions[plan][testing.example, index] = _predicted(training, testing, prior)
 
-        each(one, product(plans, numbers))
+        parallel_map(one, product(plans, numbers))
 
     def findings(self, outcome: int) -> dict[str, Any]:
         full = Scored.of_outcome(self.thinned, outcome, self.predictions[_Refit(True, 1.0)], self.fold[self.example])
@@ -104,13 +104,13 @@ class _Runs:
         return allowed
 
 
-def _predicted(training: Rows, testing: Rows, prior: Prior) -> np.ndarray | float:
+def _predicted(training: LabelledRows, testing: LabelledRows, prior: Prior) -> np.ndarray | float:
     """Logits or values; NaN where the labels are too few to learn from."""
-    labels, binary = training.labels, training.binary
-    classes = (labels == 0, labels == 1) if binary else (np.ones(len(labels), bool),)
-    if min(len(np.unique(training.patient[own])) for own in classes) < FEWEST:
+    labels, kind = training.labels, training.kind
+    classes = kind.by_class(labels)
+    if min(len(np.unique(training.patient[own])) for own in classes) < MIN_EVENTS:
         return np.nan
-    mean, spread = (0.0, 1.0) if binary else (labels.mean(), labels.std() or 1.0)
-    weight = independent_weights(labels, training.sampling, training.patient, binary)
-    readout = fit_readout(training.columns.standard, (labels - mean) / spread, weight, binary, prior, False)
+    mean, spread = kind.standardisation(labels)
+    weight = independent_weights(labels, training.sampling, training.patient, kind)
+    readout = fit_readout(training.columns.standard, (labels - mean) / spread, weight, kind, prior, False)
     return mean + spread * readout.score(testing.columns.standard)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-FEWEST = 5  # patients behind a count or a share
-FEWEST_FOR_VALUES = 20  # behind quartiles or a mean
+MIN_PATIENTS = 5  # patients behind a count or a share
+MIN_PATIENTS_FOR_VALUES = 20  # behind quartiles or a mean
 
 
 def publishable(counts: np.ndarray) -> np.ndarray:
@@ -12,7 +12,7 @@ def publishable(counts: np.ndarray) -> np.ndarray:
     A single hidden row could be had by subtraction, so the next smallest is hidden with it.
     """
     smallest = counts.min(axis=1, initial=np.iinfo(np.int64).max)
-    shown = smallest >= FEWEST
+    shown = smallest >= MIN_PATIENTS
     if (~shown).sum() == 1:
         shown[np.argsort(smallest, kind="stable")[:2]] = False
     return shown
@@ -21,7 +21,7 @@ def publishable(counts: np.ndarray) -> np.ndarray:
 def described(values: np.ndarray, patient: np.ndarray) -> dict[str, float | list[float]]:
     """Quartiles to three digits, and the mean and spread with the outer twentieths pulled in."""
     known = ~np.isnan(values)
-    if len(np.unique(patient[known])) < FEWEST_FOR_VALUES:
+    if len(np.unique(patient[known])) < MIN_PATIENTS_FOR_VALUES:
         return {"quartiles": [np.nan] * 3, "mean": np.nan, "spread": np.nan}
     low, *quartiles, high = np.percentile(values[known], [5, 25, 50, 75, 95])
     tamed = values[known].astype(np.float64).clip(*((low, high) if low < high else (None, None)))

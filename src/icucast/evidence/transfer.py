@@ -10,8 +10,8 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import sampled
 from icucast.errors import InputError
 from icucast.model import Model
-from icucast.recipes.tp_amtl import TransferPredictor
-from icucast.recipes.transfer_graph import TransferGraph, graphs
+from icucast.recipes.tp_amtl.graph import TransferGraph, graphs
+from icucast.recipes.tp_amtl.method import TransferPredictor
 
 LINKS_AVERAGED = 100 * (4 * 48) ** 2  # over all the stays of a mean graph
 

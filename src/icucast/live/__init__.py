@@ -1,1 +1,1 @@
-"""Scoring stays as their events arrive: in Python, and over HTTP."""
+"""Scoring one stay as its events arrive."""

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from icucast.cohort.coding import Coder
 from icucast.errors import InputError, listing
+from icucast.ingest.coding import Coder
 from icucast.live.rows import FieldError, as_id, read_start
+from icucast.live.scorer import Scorer
 from icucast.live.stay import LiveStay, Risk
-from icucast.model import Model
-from icucast.recipes.memory import Memory
+from icucast.recipes.state_cache import StateCache
 
 
 class Follower:
@@ -19,11 +19,11 @@ class Follower:
     any order. If one is refused, none of that call's are kept.
     """
 
-    def __init__(self, model: Model, start: Any = None) -> None:
+    def __init__(self, model: Scorer, start: Any = None) -> None:
         """`start`, the time of admission, lets times be given as timestamps."""
         self._stay = LiveStay(model, Coder(model.variables), read_start(start))
         # A model of fixed times looks past the new event, and then one pass beats redoing hour after hour.
-        self._memory = None if model.times.only and model.method.abilities.causal else Memory()
+        self._memory = None if model.times.only and model.method.abilities.causal else StateCache()
         self._id: str | None = None
         self.risks()  # a method that cannot follow says so now, and the others compile
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from icucast.cohort.cells import LARGEST, is_missing
+from icucast.catalogue.cells import LARGEST, is_missing
 from icucast.errors import InputError
 
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")

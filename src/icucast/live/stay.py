@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from icucast import limits
-from icucast.cohort.cells import is_missing, spelling
-from icucast.cohort.coding import FATES, NO_VALUE, OTHER_UNIT, UNKNOWN, Coder, Kind, sort_events
+from icucast.catalogue.cells import is_missing, spelling
+from icucast.catalogue.units import convert
 from icucast.cohort.cohort import NO_START, Cohort, Events, Examples, Stays
-from icucast.cohort.every_hour import current
 from icucast.cohort.hourly import blocks
-from icucast.cohort.units import convert
+from icucast.cohort.schedule import current
 from icucast.errors import InputError
+from icucast.ingest.coding import FATES, NO_VALUE, OTHER_UNIT, UNKNOWN, Coder, RowForm, sort_events
 from icucast.live.rows import FieldError, Row, hours_since, read_row
-from icucast.model import Model
-from icucast.recipes.memory import Memory
+from icucast.live.scorer import Scorer
+from icucast.recipes.state_cache import StateCache
 
 EARLY, LATE = "before admission", "after the model's last hour"
 _NO_EVENTS = Events(np.zeros(2, np.int64), np.zeros(0), np.zeros(0, np.int16), np.zeros(0, np.float32))
@@ -40,7 +40,7 @@ class Risk(NamedTuple):
 class LiveStay:
     """It never changes, so a refused event cannot leave it half updated."""
 
-    model: Model
+    model: Scorer
     coder: Coder
     start: datetime | None = None
     events: Events = _NO_EVENTS
@@ -89,7 +89,7 @@ class LiveStay:
             raise FieldError(("time",), str(error)) from None
         return [time]
 
-    def risks(self, time: float, memory: Memory | None = None) -> dict[str, Risk]:
+    def risks(self, time: float, memory: StateCache | None = None) -> dict[str, Risk]:
         [hourly] = blocks(self._cohort(time))
         found = np.array(self.model.score_block(hourly, memory)[:3])[:, 0].T.tolist()
         return {
@@ -110,7 +110,7 @@ class LiveStay:
         for number, (name, _, unit, time) in rows.items():
             if unit is None or is_missing(unit):
                 continue
-            route = self.coder.route(Kind(name, unit, None, time is None, time == 0))
+            route = self.coder.route(RowForm(name, unit, None, time is None, time == 0))
             if route.variable < 0 or (variable := self.model.variables[route.variable]).levels:
                 continue
             if FATES[route.fate] == OTHER_UNIT:

@@ -23,7 +23,7 @@ class Context(eqx.Module):
         """A context for every hour or, from a body that is not causal, one for the whole stay."""
 
 
-@stored
+@stored("recurrent")
 class Recurrent(Context):
     """Equation 19: an LSTM's states gate the embedding."""
 
@@ -36,7 +36,7 @@ class Recurrent(Context):
         return mean_so_far(jnp.tanh(noise.drop(self.encoder(embedded), 1)) * embedded)
 
 
-@stored
+@stored("retain")
 class Retain(Context):
     """RETAIN (Choi et al., 2016): two LSTMs run backward from the last hour; one weighs hours, one features.
 
@@ -72,7 +72,7 @@ class Retain(Context):
         return (of_hours * of_features * embedded).sum(axis=0, keepdims=True)
 
 
-@stored
+@stored("transformer")
 class Transformer(Context):
     """Equations 20 to 22: one block of Vaswani et al. (2017) over the whole stay, then its hours' mean."""
 

@@ -25,7 +25,7 @@ class Forecaster(eqx.Module):
         """Each channel's loss, on measured values within `length` only. No key means no dropout."""
 
 
-@stored
+@stored("dense-forecaster")
 class DenseForecaster(Forecaster):
     """From every hour, forecasts each channel's mean over each horizon, and whether it will be measured."""
 

@@ -26,7 +26,7 @@ class OutcomeNetwork(eqx.Module):
         return losses.sum()
 
 
-@stored
+@stored("classifier")
 class Classifier(OutcomeNetwork):
     """An encoder with a linear head on its latest state and the mean of its states."""
 

@@ -15,7 +15,7 @@ from icucast.stored import stored
 Carry = tuple[Float[Array, "... width"], Float[Array, "... width"]]  # an LSTM's state and its cell
 
 
-@stored
+@stored("linear")
 class Linear(eqx.Module):
     weight: Float[Array, "input output"]
     bias: Float[Array, " output"]
@@ -29,7 +29,7 @@ class Linear(eqx.Module):
         return _affine(inputs, self.weight, self.bias)
 
 
-@stored
+@stored("lstm")
 class LSTM(eqx.Module):
     """The gates are ordered input, forget, candidate, output."""
 

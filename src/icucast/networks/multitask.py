@@ -10,13 +10,13 @@ from icucast.networks.contexts import Context
 from icucast.networks.forecaster import Inputs, Lengths
 from icucast.networks.heads import Scores
 from icucast.networks.layers import Linear
-from icucast.networks.noise import Jitter, Noise, NoisyNetwork
+from icucast.networks.noise import Noise, NoiseLevels, NoisyNetwork
 from icucast.stored import stored
 
 Losses = Float[Array, " outcome"]
 
 
-@stored
+@stored("kendall-weighing")
 class KendallWeighing(eqx.Module):
     """Equation 28 (Kendall et al., 2018): each loss is divided by a variance that is learned."""
 
@@ -29,7 +29,7 @@ class KendallWeighing(eqx.Module):
         return (jnp.exp(-self.log_variance) * losses + self.log_variance / 2).sum()
 
 
-@stored
+@stored("asymmetric-weighing")
 class AsymmetricWeighing(eqx.Module):
     """AMTL (Lee et al., 2016): each outcome's head is pulled toward a mix of the others', and an outcome pays
     for what it lends in proportion to its loss."""
@@ -50,13 +50,13 @@ class AsymmetricWeighing(eqx.Module):
 Weighing = KendallWeighing | AsymmetricWeighing | None  # none adds the losses up
 
 
-@stored
+@stored("multi-task-network")
 class MultiTaskNetwork(NoisyNetwork):
     embedding: Linear
     body: Context
     head: Linear
     weighing: Weighing
-    jitter: Jitter
+    jitter: NoiseLevels
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class MultiTaskNetwork(NoisyNetwork):
         width: int,
         body: Context,
         weighing: Weighing,
-        jitter: Jitter,
+        jitter: NoiseLevels,
         key: PRNGKeyArray,
     ) -> None:
         embedding_key, head_key = jax.random.split(key)

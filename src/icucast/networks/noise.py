@@ -20,8 +20,8 @@ from icucast.stored import stored
 _LEVELS = 2**23  # of a uniform draw; float32 holds each one's midpoint exactly
 
 
-@stored
-class Jitter(eqx.Module):
+@stored("noise-levels")
+class NoiseLevels(eqx.Module):
     """How noisy a network is. None of it is a float, so training leaves it alone, and all of it is an array,
     so variants of a network share one compiled program."""
 
@@ -46,7 +46,7 @@ class Noise(NamedTuple):
     Gaussian draws differ by the hour and are shared by the stays of a batch, which biases no gradient.
     """
 
-    jitter: Jitter | None = None
+    jitter: NoiseLevels | None = None
     mask_seed: UInt32[Array, "#stay"] | None = None
     normal_seed: UInt32[Array, ""] | None = None
     training: bool = False
@@ -70,7 +70,7 @@ class Noise(NamedTuple):
 
 
 class NoisyNetwork(OutcomeNetwork):
-    jitter: eqx.AbstractVar[Jitter]
+    jitter: eqx.AbstractVar[NoiseLevels]
 
     @abstractmethod
     def scores(self, inputs: Inputs, length: Lengths, noise: Noise) -> Scores: ...

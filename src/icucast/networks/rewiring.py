@@ -10,7 +10,7 @@ from icucast.networks.layers import LSTM
 from icucast.networks.sequence import SequenceForecaster
 
 NEW = -1
-MOST_RELAYS = 128  # further new inputs start unconnected, for fine-tuning to connect
+MAX_RELAYS = 128  # further new inputs start unconnected, for fine-tuning to connect
 _OPEN, _GAIN = 4.0, 0.3  # a gate's bias, and a slope at which tanh stays nearly linear
 
 
@@ -23,7 +23,7 @@ def rewired(forecaster: Any, channels: np.ndarray, facts: np.ndarray) -> Forecas
     count, old, width = len(channels), forecaster.channels, forecaster.encoder.width
     clock = len(forecaster.encoder.entry.weight) - 1
     inputs = np.concatenate([_repeated(channels, old, 3), np.where(facts == NEW, NEW, facts + 3 * old), [clock]])
-    relayed = np.append(np.flatnonzero(channels == NEW), 3 * count + np.flatnonzero(facts == NEW))[:MOST_RELAYS]
+    relayed = np.append(np.flatnonzero(channels == NEW), 3 * count + np.flatnonzero(facts == NEW))[:MAX_RELAYS]
     units = width + np.arange(len(relayed))
 
     encoder = _widened(forecaster.encoder, inputs, len(relayed))

@@ -13,7 +13,7 @@ from icucast.stored import stored
 HORIZON = 10  # steps
 
 
-@stored
+@stored("sequence-forecaster")
 class SequenceForecaster(Forecaster):
     """Encodes a stay up to a random hour; from that state a second LSTM decodes the steps that follow."""
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from icucast.networks.forecaster import Inputs, Lengths
 from icucast.networks.heads import Scores
 from icucast.networks.layers import LSTM, Carry, Linear, mean_so_far
-from icucast.networks.noise import Jitter, Noise, NoisyNetwork
+from icucast.networks.noise import Noise, NoiseLevels, NoisyNetwork
 from icucast.stored import stored
 
 Features = Float[Array, "outcome stay hour width"]
@@ -50,7 +50,7 @@ softplus.defjvps(lambda change, _, values: change * (0.5 + 0.5 * jnp.tanh(0.5 * 
 _gate.defjvps(lambda change, result, *_: change * (result * (1 - result)), None)
 
 
-@stored
+@stored("per-outcome")
 class PerOutcome(eqx.Module):
     """A linear layer for each outcome."""
 
@@ -63,7 +63,7 @@ class PerOutcome(eqx.Module):
         return jax.vmap(Linear.__call__)(self.layers, inputs)
 
 
-@stored
+@stored("reach")
 class Reach(eqx.Module):
     """Which sources a target draws on. The switches are arrays, so the ablations compile only once."""
 
@@ -97,7 +97,7 @@ class Links(NamedTuple):
     normal: Float[Array, "row column"] | float
 
 
-@stored
+@stored("transfer")
 class Transfer(eqx.Module):
     """The transfer layer (sections 3.2 and 3.3). F is an inner product, so it works like masked attention."""
 
@@ -183,7 +183,7 @@ class Latent(NamedTuple):
     carry: Carry  # the LSTM's, after the last hour
 
 
-@stored
+@stored("transfer-network")
 class TransferNetwork(NoisyNetwork):
     embedding: Linear
     encoder: LSTM
@@ -194,7 +194,7 @@ class TransferNetwork(NoisyNetwork):
     transfer: Transfer
     attention: PerOutcome
     output: PerOutcome
-    jitter: Jitter
+    jitter: NoiseLevels
     pretrained: bool = eqx.field(static=True)  # such an encoder reads the inputs, not their embedding
 
     def __init__(
@@ -205,7 +205,7 @@ class TransferNetwork(NoisyNetwork):
         layers: int,
         reach: Reach,
         tempered: bool,
-        jitter: Jitter,
+        jitter: NoiseLevels,
         key: PRNGKeyArray,
         encoder: LSTM | None = None,
     ) -> None:

@@ -7,23 +7,23 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly
-from icucast.recipes.features import Columns
-from icucast.recipes.memory import Memory
+from icucast.recipes.features.columns import Columns
 from icucast.recipes.method import Estimates, Fit, Method, Predictor
 from icucast.recipes.pretraining import Pretrained, Pretraining
-from icucast.recipes.readout import Prior, Readout, fit_readout
 from icucast.recipes.settings import setting
-from icucast.recipes.tabular import Rows, as_fit, cross_fitted, labelled_rows
-from icucast.recipes.trees import Trees, fit_trees
+from icucast.recipes.state_cache import StateCache
+from icucast.recipes.tabular import LabelledRows, as_fit, cross_fitted, labelled_rows
+from icucast.stats.readout import Prior, Readout, fit_readout
+from icucast.stats.trees import Trees, fit_trees
 from icucast.stored import stored
 
 
-@stored
+@stored("classical-predictor")
 @dataclass(frozen=True)
 class ClassicalPredictor(Predictor):
     learned: tuple[Readout | Trees, ...]  # for each outcome
 
-    def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: Memory | None = None) -> Estimates:
+    def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         columns = pretrained.features.columns(hourly, memory)
         return Estimates.certain(np.stack([_score(one, columns) for one in self.learned], axis=1))
 
@@ -37,33 +37,35 @@ class Classical(Method):
     pretraining: Pretraining = Pretraining(encoders=0, columns="basic")
 
     @abstractmethod
-    def learn(self, rows: Rows, labels: int, seed: int) -> Readout | Trees:
+    def learn(self, rows: LabelledRows, labels: int, seed: int) -> Readout | Trees:
         """Fit one outcome on some of its `labels` rows."""
 
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
         outcomes = labelled_rows(cohort, pretrained.features, seed)
 
-        def of_outcome(rows: Rows) -> tuple[Readout | Trees, np.ndarray]:
+        def of_outcome(rows: LabelledRows) -> tuple[Readout | Trees, np.ndarray]:
             return cross_fitted(rows, lambda part, _: self.learn(part, len(rows.labels), seed), _score)
 
         learned, held_out = zip(*map(of_outcome, outcomes), strict=True)
         return as_fit(ClassicalPredictor(learned), cohort, outcomes, held_out)
 
 
-@stored
+@stored("logistic")
 @dataclass(frozen=True)
 class Logistic(Classical):
     """Ridge logistic (or linear) regression on Gaussian ranks."""
 
     c: float = setting(0.01, 1e-9)  # each weight's prior variance: scikit-learn's C
 
-    def learn(self, rows: Rows, labels: int, seed: int) -> Readout:
+    def learn(self, rows: LabelledRows, labels: int, seed: int) -> Readout:
         width = rows.columns.standard.shape[1]
-        prior = Prior(np.zeros(width, np.int64), np.array([self.c * width / (1 if rows.binary else 8)]), freedom=0)
-        return fit_readout(rows.columns.standard, rows.labels, rows.weight, rows.binary, prior, intervals=False)
+        prior = Prior(
+            np.zeros(width, np.int64), np.array([self.c * width / (8 if rows.kind.least_squares else 1)]), freedom=0
+        )
+        return fit_readout(rows.columns.standard, rows.labels, rows.weight, rows.kind, prior, intervals=False)
 
 
-@stored
+@stored("boosting")
 @dataclass(frozen=True)
 class Boosting(Classical):
     """LightGBM. It grows twice the trees when there are over 2,000 labels."""
@@ -71,6 +73,6 @@ class Boosting(Classical):
     trees: int = setting(300, 1, 100_000)
     rate: float = setting(0.02, 1e-9, 1)
 
-    def learn(self, rows: Rows, labels: int, seed: int) -> Trees:
+    def learn(self, rows: LabelledRows, labels: int, seed: int) -> Trees:
         count = self.trees * (2 if labels > 2000 else 1)
-        return fit_trees(rows.columns.table, rows.labels, rows.weight, rows.binary, seed, count, self.rate)
+        return fit_trees(rows.columns.table, rows.labels, rows.weight, rows.kind, seed, count, self.rate)

@@ -8,10 +8,10 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly
-from icucast.recipes.memory import Memory
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.settings import Settings
-from icucast.training.curve import Curve
+from icucast.recipes.state_cache import StateCache
+from icucast.training.curve import TrainingCurve
 
 
 class Estimates(NamedTuple):
@@ -26,18 +26,36 @@ class Estimates(NamedTuple):
         return cls(score, np.full(score.shape, np.nan), np.full(score.shape, np.nan))
 
 
+class Predictions(NamedTuple):
+    """[example, outcome] arrays, NaN where the method has none."""
+
+    prediction: np.ndarray  # a risk, or a numeric outcome's value
+    low: np.ndarray  # 90%
+    high: np.ndarray
+    epistemic: np.ndarray  # variances of the logit, or of the value
+    aleatoric: np.ndarray
+
+    @classmethod
+    def empty(cls, examples: int, outcomes: int) -> "Predictions":
+        return cls(*np.full((len(cls._fields), examples, outcomes), np.nan))
+
+    def put(self, examples: np.ndarray, part: "Predictions") -> None:
+        for whole, values in zip(self, part, strict=True):
+            whole[examples] = values
+
+
 class Predictor(ABC):
     """What a method learned from labels. Subclasses are `@stored` dataclasses."""
 
     @abstractmethod
-    def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: Memory | None = None) -> Estimates:
+    def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         """For each example of the block. `memory` comes with the one series of a live stay."""
 
 
 class Fit(NamedTuple):
     predictor: Predictor
     held_out: np.ndarray  # [example, outcome] scores made without that patient's labels, else NaN
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[TrainingCurve, ...] = ()
     forecast_weights: np.ndarray | None = None  # [outcome, channel]; each row adds up to 1
     weight: np.ndarray | None = None  # [example] in place of the sampling weights, where labels were thinned
 

@@ -14,25 +14,25 @@ from icucast.cohort.scaling import Scaling
 from icucast.cohort.splits import folds, patient_index, sampled
 from icucast.networks.heads import Classifier, OutcomeNetwork
 from icucast.networks.layers import LSTM
-from icucast.recipes.memory import Memory
 from icucast.recipes.method import Estimates, Fit, Method, Predictor
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.settings import setting
+from icucast.recipes.state_cache import StateCache
 from icucast.stored import stored
 from icucast.training.batches import Labelled, apply_to_stays
-from icucast.training.curve import Curve
-from icucast.training.loop import AdamW, Learner, train
+from icucast.training.curve import TrainingCurve
+from icucast.training.loop import AdamW, TrainState, train
 from icucast.training.rounds import OnLabels, begin
 
 LABELLED_CELLS = 400_000_000  # the most input cells held for training; a larger cohort is sampled
 
 
-@stored
+@stored("network-predictor")
 @dataclass(frozen=True)
 class NetworkPredictor(Predictor):
     network: OutcomeNetwork
 
-    def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: Memory | None = None) -> Estimates:
+    def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         scores = apply_to_stays(_scores, self.network, pretrained.scaling.inputs(hourly), hourly.length)
         return Estimates.certain(scores[hourly.last, hourly.series])
 
@@ -41,7 +41,7 @@ def _scores(network: OutcomeNetwork, inputs: jax.Array, length: jax.Array) -> ja
     return network(inputs, length, None)
 
 
-class Split(NamedTuple):
+class LabelSplit(NamedTuple):
     """The labels in two parts, by patient."""
 
     fitting: Labelled
@@ -65,7 +65,7 @@ class Checkpointed(Method):
     def predictor(self, network: Any, seed: int) -> Predictor:
         return NetworkPredictor(network)
 
-    def split(self, cohort: Cohort, scaling: Scaling, seed: int) -> Split:
+    def split(self, cohort: Cohort, scaling: Scaling, seed: int) -> LabelSplit:
         """Patients whose stays carry the source's own split "validation" are those held out, if there are any."""
         labelled = cohort.examples.labelled
         held = labelled & (cohort.stays.split[cohort.examples.stay] == "validation")
@@ -81,9 +81,11 @@ class Checkpointed(Method):
             most = int(len(part.latest().examples) * LABELLED_CELLS / (hours * scaling.width))
             return Labelled.of(sampled(part, max(most, 1), seed), scaling, causal)
 
-        return Split(on_device(labelled & ~held), on_device(held), held)
+        return LabelSplit(on_device(labelled & ~held), on_device(held), held)
 
-    def trained(self, learner: Learner, split: Split, key: jax.Array, stage: str = "training") -> tuple[Any, Curve]:
+    def trained(
+        self, learner: TrainState, split: LabelSplit, key: jax.Array, stage: str = "training"
+    ) -> tuple[Any, TrainingCurve]:
         """The network at its best checkpoint."""
         steps = min(self.interval, self.steps)
         round = OnLabels(AdamW(self.rate, self.decay), steps, self.batch)
@@ -91,7 +93,7 @@ class Checkpointed(Method):
         learner, curve = train(round, learner, data, key, -(-self.steps // steps), stage, self.patience)
         return jax.device_get(learner.network), curve
 
-    def finished(self, network: Any, cohort: Cohort, pretrained: Pretrained, split: Split, seed: int) -> Fit:
+    def finished(self, network: Any, cohort: Cohort, pretrained: Pretrained, split: LabelSplit, seed: int) -> Fit:
         """The predictor, and its scores for the held-out patients."""
         predictor, held_out = self.predictor(network, seed), np.full(cohort.examples.labels.shape, np.nan)
         for hourly in blocks(cohort.subset(split.held), self.abilities.causal):
@@ -107,7 +109,7 @@ class Neural(Checkpointed):
     def network(self, inputs: int, outcomes: int, key: jax.Array) -> OutcomeNetwork:
         """An untrained one."""
 
-    def learner(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> Learner:
+    def learner(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> TrainState:
         return begin(self.network, pretrained.scaling.width, outcomes, key)
 
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
@@ -118,7 +120,7 @@ class Neural(Checkpointed):
         return self.finished(network, cohort, pretrained, split, seed)._replace(curves=(curve,))
 
 
-@stored
+@stored("supervised")
 @dataclass(frozen=True)
 class Supervised(Neural):
     """An LSTM trained on the labels alone."""

@@ -7,30 +7,30 @@ import jax
 import numpy as np
 
 from icucast.cohort.cohort import Cohort, Variable
-from icucast.cohort.scaling import Kind, Scaling
+from icucast.cohort.scaling import ScaleKind, Scaling
 from icucast.errors import InputError
 from icucast.networks.forecaster import DenseForecaster, Forecaster
 from icucast.networks.sequence import SequenceForecaster
-from icucast.recipes.features import Extent, Features
+from icucast.recipes.features.columns import Extent, Features
 from icucast.recipes.settings import Settings, setting
 from icucast.stored import stored
 from icucast.training.batches import Windows
-from icucast.training.curve import Curve
+from icucast.training.curve import TrainingCurve
 from icucast.training.loop import AdamW, train
 from icucast.training.rounds import OnForecasts, begin
-from icucast.workers import each
+from icucast.workers import parallel_map
 
 ROUND = 50  # steps
 
 
-@stored
+@stored("pretrained")
 @dataclass(frozen=True)
 class Pretrained:
     variables: tuple[Variable, ...]
     scaling: Scaling
     forecasters: tuple[Forecaster, ...]
     features: Features
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[TrainingCurve, ...] = ()
     weights: np.ndarray | None = None  # [channel] of the forecasts, where the encoders come from another run
 
     @classmethod
@@ -39,14 +39,14 @@ class Pretrained:
         cohort: Cohort,
         scaling: Scaling,
         forecasters: tuple[Forecaster, ...],
-        curves: tuple[Curve, ...] = (),
+        curves: tuple[TrainingCurve, ...] = (),
         columns: Extent = "basic",
     ) -> Self:
         features = Features.fit(cohort, scaling, forecasters, columns)
         return cls(cohort.variables, scaling, forecasters, features, curves)
 
 
-@stored
+@stored("pretraining")
 @dataclass(frozen=True)
 class Pretraining(Settings):
     encoders: int = setting(2, 0, 16)
@@ -55,7 +55,7 @@ class Pretraining(Settings):
     batch: int = setting(32, 1, 4096)
     rate: float = setting(8e-3, 1e-9, 1e3)
     hidden: float = setting(0.4, 0, 0.95)  # the chance that a channel is hidden from the encoder
-    scaling: Kind = setting("ranks", choices=("ranks", "z-scores"))
+    scaling: ScaleKind = setting("ranks", choices=("ranks", "z-scores"))
     network: str = setting("dense", choices=("dense", "sequence"))
     columns: Extent = setting("severity", choices=("basic", "trends", "severity"))  # for readouts and trees
 
@@ -69,7 +69,9 @@ class Pretraining(Settings):
             return Pretrained.of(cohort, scaling, (), (), self.columns)
         windows, weights = Windows.of(cohort, scaling), np.full(scaling.channels, 1 / scaling.channels)
         keys = jax.random.split(jax.random.key(seed), self.encoders)
-        forecasters, curves = zip(*each(lambda key: self.trained(scaling, windows, weights, key), keys), strict=True)
+        forecasters, curves = zip(
+            *parallel_map(lambda key: self.trained(scaling, windows, weights, key), keys), strict=True
+        )
         return Pretrained.of(cohort, scaling, forecasters, curves, self.columns)
 
     def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:
@@ -79,7 +81,7 @@ class Pretraining(Settings):
 
     def trained(
         self, scaling: Scaling, windows: Windows, weights: np.ndarray, key: jax.Array
-    ) -> tuple[Forecaster, Curve]:
+    ) -> tuple[Forecaster, TrainingCurve]:
         """A forecaster trained with fixed weights on the channels."""
         rounds = -(-self.steps // ROUND)
         optimiser = AdamW(self.rate, decay=0.01, anneal=float(rounds * min(self.steps, ROUND)))

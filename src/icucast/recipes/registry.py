@@ -4,15 +4,15 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from icucast.errors import InputError, listing
-from icucast.recipes.autoselect import AutoSelect, CoTrain, PretrainSome
-from icucast.recipes.autosem import AutoSem
+from icucast.recipes.autoselect.autosem import AutoSem
+from icucast.recipes.autoselect.finetuning import PretrainAll
+from icucast.recipes.autoselect.method import AutoSelect, CoTrain, PretrainSome
 from icucast.recipes.classical import Boosting, Logistic
-from icucast.recipes.finetuning import PretrainAll
 from icucast.recipes.method import Method
-from icucast.recipes.multitask import AsymmetricBaseline, Baseline, UncertainBaseline
 from icucast.recipes.neural import Supervised
-from icucast.recipes.stack import Stack
-from icucast.recipes.tp_amtl import TpAmtl
+from icucast.recipes.stack.method import Stack
+from icucast.recipes.tp_amtl.baselines import AsymmetricBaseline, Baseline, UncertainBaseline
+from icucast.recipes.tp_amtl.method import TpAmtl
 
 
 class Entry(NamedTuple):

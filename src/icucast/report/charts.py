@@ -14,7 +14,7 @@ from icucast.report.wording import Format, number
 
 COLOURS = 8
 GREY = -1
-MOST_HEADINGS = 12  # of a heat map's columns; with more, some are skipped and the cells hold no text
+MAX_HEADINGS = 12  # of a heat map's columns; with more, some are skipped and the cells hold no text
 ANY = Axis()
 
 
@@ -78,7 +78,7 @@ def heat(
     cells = np.asarray(values, float)
     most = most or float(np.nan_to_num(np.abs(cells)).max(initial=0)) or 1.0
     shades = np.clip(np.nan_to_num(cells) / most, -1, 1).round(2)
-    every = -(-len(columns) // MOST_HEADINGS)
+    every = -(-len(columns) // MAX_HEADINGS)
     table = [(name, list(zip(*own, strict=True))) for name, *own in zip(rows, cells, shades, strict=True)]
     return render("charts/heat.html", table=table, columns=columns, every=every, corner=corner, form=form, most=most)
 

@@ -3,7 +3,7 @@
 from icucast.errors import listing
 from icucast.report.findings import NAMES, Found, comparisons
 from icucast.report.wording import counted, percent
-from icucast.scoring.resampling import Estimate
+from icucast.stats.resampling import Estimate
 
 ENOUGH_EVENTS = 100
 SUSPECT = 0.9  # the strength of a single variable

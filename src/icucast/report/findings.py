@@ -16,7 +16,7 @@ from icucast.report.wording import (
     signed,
     span,
 )
-from icucast.scoring.resampling import Estimate
+from icucast.stats.resampling import Estimate
 
 Found = dict[str, Any]
 NAMES = {"logistic": "logistic regression", "boosting": "boosted trees"}

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from icucast.evidence.hours import QUIET_HOURS
 from icucast.evidence.measurements import LARGE_SHIFT
-from icucast.evidence.small_cells import FEWEST
+from icucast.evidence.small_cells import MIN_PATIENTS
 from icucast.outputs import write_json
 from icucast.report import findings, outcome_charts
 from icucast.report.axes import Axis
@@ -16,10 +16,10 @@ from icucast.report.doubts import general_doubts, outcome_doubts
 from icucast.report.findings import Found
 from icucast.report.page import render, stacked
 from icucast.report.wording import UNKNOWN, count, known, number, percent, signed
-from icucast.scoring.resampling import DRAWS
+from icucast.stats.resampling import DRAWS
 
 METRICS, REPORT = "metrics.json", "report.html"
-MOST_ROWS = 60  # of variables
+MAX_ROWS = 60  # of variables
 
 
 def write_evidence(found: Found, folder: Path) -> None:
@@ -42,9 +42,9 @@ def write_evidence(found: Found, folder: Path) -> None:
         words=findings,
         charts=outcome_charts,
         draw={drawer.__name__: drawer for drawer in drawers},
-        most_rows=MOST_ROWS,
+        most_rows=MAX_ROWS,
         quiet_hours=QUIET_HOURS,
-        fewest=FEWEST,
+        fewest=MIN_PATIENTS,
         draws=DRAWS,
     )
     (folder / REPORT).write_text(page, encoding="utf-8")
@@ -75,7 +75,7 @@ def measured(rows: list[Found], step: float) -> Markup:
             row["measured"],
             texts=(percent(row["measured"]), percent(row["steps"]), typical(row)),
         )
-        for row in rows[:MOST_ROWS]
+        for row in rows[:MAX_ROWS]
     ]
     headings = ("Variable", "Stays", "Hours" if step == 1 else "Steps", "Median, quartiles")
     return bars(shown, Axis("Stays with a measurement", 0, 1, percent, (0, 0.5, 1)), headings=headings)
@@ -83,7 +83,7 @@ def measured(rows: list[Found], step: float) -> Markup:
 
 def shifted(shift: list[Found]) -> Markup:
     rows = []
-    for row in shift[: MOST_ROWS // 4]:
+    for row in shift[: MAX_ROWS // 4]:
         before, now = row["before"], row["now"]
         name = f"{row['variable']}: {row['level']}" if row["level"] else _named(row["variable"], now["unit"])
         shares = f"{percent(before['measured'])} \N{RIGHTWARDS ARROW} {percent(now['measured'])}"

@@ -12,7 +12,7 @@ from icucast.evidence.explanation import Explanation
 from icucast.evidence.explanation_terms import ERROR
 from icucast.evidence.transfer import TransferTables
 from icucast.model import Model
-from icucast.recipes.features import SEVERITY
+from icucast.recipes.features.columns import SEVERITY
 from icucast.report.axes import Axis
 from icucast.report.charts import GREY, Line, Row, bars, lines
 from icucast.report.page import render

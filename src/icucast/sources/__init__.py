@@ -1,1 +1,1 @@
-"""A file or database layout in, `Records` out."""
+"""Files and databases in, `Records` out. Each family of formats has a folder."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from icucast.errors import InputError, listing
-from icucast.sources.options import Reading
+from icucast.sources.options import ReadOptions
 
 if TYPE_CHECKING:
     from icucast.sources.records import Records
@@ -17,41 +17,41 @@ class Format(NamedTuple):
     several: bool = False  # whether `read` takes a list of paths
 
 
-_TABLES = Format("table", ("stays", "static", "sheet"), several=True)
-_MIMIC = Format("mimic", ("min_age", "without"))
+_TABLES = Format("tables.reader", ("stays", "static", "sheet"), several=True)
+_MIMIC = Format("mimic.reader", ("min_age", "without"))
 # In the order in which they are tried. Tables come last: anything may be one.
 FORMATS = {
-    "physionet2012": Format("physionet2012", several=True),
-    "physionet2019": Format("physionet2019", several=True),
+    "physionet2012": Format("physionet.year_2012", several=True),
+    "physionet2019": Format("physionet.year_2019", several=True),
     "mimic3": _MIMIC,
     "mimic4": _MIMIC,
-    "meds": Format("meds"),
+    "meds": Format("meds.reader"),
     "table": _TABLES,
     "wide": _TABLES,
 }
 
 
-def read_records(parts: list[Any], reading: Reading) -> tuple[str, "Records", Any]:
+def read_records(parts: list[Any], options: ReadOptions) -> tuple[str, "Records", Any]:
     """The name of the data's format, its records, and the labels table that is still to be read, if any."""
     if not parts:
         raise InputError("No data was given. Name a file or a folder.")
     for part in parts:
         if isinstance(part, Path) and not part.exists():
             raise InputError(f"{part} does not exist. Check the path.")
-    name = reading.format or _recognised(parts[0])
+    name = options.format or _recognised(parts[0])
     if name not in FORMATS:
         raise InputError(f"There is no format {name}. Choose from {listing(FORMATS)}.")
     chosen, reader = FORMATS[name], _module(name)
     particular = {option for other in FORMATS.values() for option in other.options}
-    if unusable := reading.given(*sorted(particular.difference(chosen.options))):
+    if unusable := options.given(*sorted(particular.difference(chosen.options))):
         raise InputError(f"{listing(unusable)} cannot apply to data in the format {name}. Leave that out.")
     if chosen is _TABLES:
-        records = reader.read(parts, reading)
+        records = reader.read(parts, options)
         return "table", records, records.labels_table
     if not all(isinstance(part, Path) for part in parts) or (len(parts) > 1 and not chosen.several):
         raise InputError(f"Data in the format {name} is read from one folder. Name that folder.")
-    records = reader.read(parts if chosen.several else parts[0], reading)
-    return name, records, None if name == "meds" and reader.holds_labels(reading.labels) else reading.labels
+    records = reader.read(parts if chosen.several else parts[0], options)
+    return name, records, None if name == "meds" and reader.holds_labels(options.labels) else options.labels
 
 
 def _recognised(data: Any) -> str:

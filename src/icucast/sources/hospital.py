@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.audit import KEPT, Audit
-from icucast.cohort.catalogue import Catalogue
 from icucast.cohort.cohort import Outcome
 from icucast.sources.records import EVENTS, FINDINGS, HOUR, Records
 

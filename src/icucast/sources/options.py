@@ -11,17 +11,16 @@ from typing import Any, Self
 from icucast import limits
 from icucast.errors import InputError, listing
 
-DEFAULT_HOURS = 48.0
-COMMONEST = 200  # the variables kept where there are more, unless max_variables says otherwise
+DEFAULT_MAX_VARIABLES = 200  # the variables kept where there are more, unless max_variables says otherwise
 ROLES = ("stay_id", "time", "date", "variable", "value", "unit", "patient_id", "start", "end", "weight")
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 CHOICES = {"time_unit": tuple(SECONDS_IN), "date_order": ("dmy", "mdy"), "decimal": (".", ",")}
 NAMES = ("outcome", "static", "variables", "drop", "category", "without")
-_INTERNAL = ("until_end", "facts")
+_INTERNAL = ("until_end", "facts", "default_min_age")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read data. Build it with `of`, which checks the options and tidies their types."""
 
     format: str | None = None  # None: recognised from the files
@@ -46,7 +45,8 @@ class Reading:
     min_age: float | None = None  # MIMIC; None: adults only
     without: tuple[str, ...] = ()  # MIMIC tables to go on without
     split: str | None = None  # keep only the stays of this split of the source
-    # Set by the verbs, not by users:
+    # Set by the API, not by users:
+    default_min_age: float | None = None  # the task file's
     until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
     facts: tuple[str, ...] | None = (
         None  # when scoring: the model's static variables, read from the stays table where it has them
@@ -69,9 +69,9 @@ class Reading:
             "catalogue": Path,
             "encoding": _encoding,
         }
-        reading = cls(**{name: tidy.get(name, lambda same: same)(value) for name, value in given.items()})
-        reading._check()
-        return reading
+        options = cls(**{name: tidy.get(name, lambda same: same)(value) for name, value in given.items()})
+        options._check()
+        return options
 
     def given(self, *names: str) -> list[str]:
         """Those of the named options that were set, spelled as on the command line."""

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.splits import class_counts, folds, patient_index, shuffled, with_budget
+from icucast.cohort.splits import class_counts, folds, patient_index, shuffle_keys, with_budget
 from icucast.errors import InputError
 from icucast.model import Model
 from icucast.recipes.method import Method
 from icucast.recipes.pretraining import Pretrained, Pretraining
-from icucast.recipes.reuse import carried_over
-from icucast.scoring.checks import FEWEST
-from icucast.scoring.folds import Contender, run_fold
+from icucast.reuse import carried_over
 from icucast.stored import stored
+from icucast.validation.checks import MIN_EVENTS
+from icucast.validation.folds import Candidate, run_fold
 
 TRAINING, VALIDATION, TEST = range(3)
 INNER_FOLDS = 3  # within the training patients, for tuning
@@ -36,7 +36,7 @@ def budget_of(given: object) -> str:
     )
 
 
-class Cut(NamedTuple):
+class Split(NamedTuple):
     """Who trains, validates and is tested: one fold of several or, where `sizes` are given, a fixed split."""
 
     folds: int
@@ -51,7 +51,7 @@ class Cut(NamedTuple):
             after = (folds(cohort, self.folds, self.seed) - self.fold) % self.folds
             return np.select([after == 0, after == 1], [TEST, VALIDATION], TRAINING)
         patients, patient_of = patient_index(cohort)
-        place = np.argsort(np.argsort(patients if self.in_order else shuffled(patients, self.seed)))
+        place = np.argsort(np.argsort(patients if self.in_order else shuffle_keys(patients, self.seed)))
         ends = np.round(np.cumsum(self.sizes) / sum(self.sizes) * len(patients))
         return np.searchsorted(ends, place, "right")[patient_of]
 
@@ -82,14 +82,14 @@ class PretrainingJob:
     """The label-free work for one set of training patients, which every method with these settings shares."""
 
     pretraining: Pretraining
-    cut: Cut
+    cut: Split
     seed: int
 
     def __call__(self, cohort: Cohort) -> Pretrained:
         return self.pretraining.run(cohort.subset(self.cut.roles(cohort) != TEST), self.seed)
 
 
-@stored
+@stored("tested")
 @dataclass(frozen=True)
 class Tested:
     """What a job keeps."""
@@ -106,7 +106,7 @@ class Job:
     name: str = field(repr=False)
     method: Method
     budget: str
-    cut: Cut
+    cut: Split
     seed: int  # draws the budget's patients, and seeds the training
     outcomes: tuple[int, ...]
     accounting: Accounting
@@ -129,7 +129,7 @@ class Job:
             guiding = replace(self, outcomes=(self.guide,), inner=None).sides(cohort)[0]
             guide = Model.fit(self.name, self.method, guiding, pretrained, self.seed)
             pretrained = carried_over(guide, training)
-        _, scored = run_fold(Contender(self.name, self.method), training, testing, pretrained, self.seed)
+        _, scored = run_fold(Candidate(self.name, self.method), training, testing, pretrained, self.seed)
         return Tested(example, scored.prediction, _labelled_patients(training))
 
     def sides(self, cohort: Cohort) -> tuple[Cohort, Cohort, np.ndarray]:
@@ -168,10 +168,10 @@ class Job:
 
     def _require_both_classes(self, cohort: Cohort) -> None:
         for outcome, (negative, positive) in zip(cohort.outcomes, class_counts(cohort), strict=True):
-            if not outcome.binary and positive < FEWEST:
+            if not outcome.binary and positive < MIN_EVENTS:
                 raise InputError(
                     f"With the budget {self.budget}, {outcome.name} has {positive} labelled patients to train on, "
-                    f"and needs {FEWEST}. Give larger --budgets, or leave it out with --outcome."
+                    f"and needs {MIN_EVENTS}. Give larger --budgets, or leave it out with --outcome."
                 )
             if outcome.binary and not (positive and negative):
                 raise InputError(

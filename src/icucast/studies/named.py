@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.splits import shuffled
+from icucast.cohort.splits import shuffle_keys
 from icucast.errors import InputError, listing
 from icucast.recipes.registry import configured
-from icucast.studies.jobs import Accounting, Cut
-from icucast.studies.plan import Entrant, Table, fold_repeats
+from icucast.studies.jobs import Accounting, Split
+from icucast.studies.plan import Entrant, ResultTable, fold_repeats
 
 FILES = Path(__file__).with_name("named")
 
@@ -38,12 +38,12 @@ class Named:
         self.name, self.content = name, content
         self.title, self.notes, self.apart = content["title"], content["notes"], content["apart"]
 
-    def tables(self, chosen: Sequence[str]) -> list[Table]:
+    def tables(self, chosen: Sequence[str]) -> list[ResultTable]:
         shown = self.content.get("shown", list(self.content["tables"]))
         if unknown := [name for name in chosen if name not in shown]:
             raise InputError(f"{self.name} has no table {listing(unknown)}. Choose from {listing(shown)}.")
         tables = [self.content["tables"][name] for name in dict.fromkeys(chosen or shown)]
-        return [Table(**table | {"budgets": tuple(table["budgets"])}) for table in tables]
+        return [ResultTable(**table | {"budgets": tuple(table["budgets"])}) for table in tables]
 
     def entrant(self, name: str, as_published: bool) -> Entrant:
         """With the paper's settings, or with icucast's defaults."""
@@ -61,7 +61,7 @@ class Named:
             raise InputError(f"--accounting is {chosen!r}. For {self.name}, choose from {listing(choices)}.")
         return choices[chosen]
 
-    def repeats(self, folds: int | None, seeds: int | None) -> tuple[tuple[tuple[Cut, int], ...], list[str]]:
+    def repeats(self, folds: int | None, seeds: int | None) -> tuple[tuple[tuple[Split, int], ...], list[str]]:
         """The cuts and seeds, and a note for each count that is not the study's own."""
         own = {"folds": self.content.get("folds"), "seeds": self.content.get("seeds", 1)}
         if folds is not None and not own["folds"]:
@@ -75,7 +75,7 @@ class Named:
         ]
         if own["folds"]:
             return fold_repeats(folds or own["folds"], range(seeds or own["seeds"])), notes
-        cut = Cut(1, 0, 0, tuple(self.content["split"]), self.content.get("in_order", False))
+        cut = Split(1, 0, 0, tuple(self.content["split"]), self.content.get("in_order", False))
         return tuple((cut, seed) for seed in range(seeds or own["seeds"])), notes
 
     def fitted_to(self, cohort: Cohort, outcomes: Sequence[str]) -> Cohort:
@@ -109,7 +109,7 @@ def _best_recorded(cohort: Cohort, most: int) -> Cohort:
         return cohort
     seen = np.append(0, np.cumsum(cohort.events.time <= cohort.examples.time[0]))
     events, stays = np.diff(seen[cohort.events.offsets]), cohort.examples.stay
-    kept = np.lexsort((shuffled(cohort.stays.id[stays], 0), -events[stays]))[:most]
+    kept = np.lexsort((shuffle_keys(cohort.stays.id[stays], 0), -events[stays]))[:most]
     return cohort.subset(np.sort(kept)).after(f"among the {most:,} with the most events")
 
 

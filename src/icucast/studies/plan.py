@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError, listing
 from icucast.recipes.method import Method
-from icucast.studies.jobs import INNER_FOLDS, Accounting, Cut, Job
+from icucast.studies.jobs import INNER_FOLDS, Accounting, Job, Split
 
-MOST_JOBS = 200_000
+MAX_JOBS = 200_000
 AVERAGE = "(average)"
 
 
@@ -19,7 +19,7 @@ class Entrant(NamedTuple):
     fixed: tuple[str, ...] = ()  # the settings that were asked for, which tuning leaves alone
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
     title: str
     metric: str
     budgets: tuple[str, ...]
@@ -31,7 +31,7 @@ class Table(NamedTuple):
         """Outcomes, and perhaps `AVERAGE`, their mean."""
         return list(dict.fromkeys(outcome for row in self.rows.values() for outcome in row))
 
-    def at(self, budgets: tuple[str, ...]) -> "Table":
+    def at(self, budgets: tuple[str, ...]) -> "ResultTable":
         def moved(figures: list[str]) -> list[str]:
             return [dict(zip(self.budgets, figures, strict=False)).get(budget, "") for budget in budgets]
 
@@ -43,8 +43,8 @@ class Table(NamedTuple):
 class Plan:
     title: str
     entrants: dict[str, Entrant]
-    tables: tuple[Table, ...]
-    repeats: tuple[tuple[Cut, int], ...]  # each with its jobs' seed
+    tables: tuple[ResultTable, ...]
+    repeats: tuple[tuple[Split, int], ...]  # each with its jobs' seed
     accountings: tuple[Accounting, ...] = (Accounting(),)
     apart: bool = False  # each outcome gets a model of its own
     trials: int = 0  # of tuning, for each job
@@ -67,9 +67,9 @@ class Plan:
                 for outcomes in [[one] for one in row] if self.apart else [names]:
                     cells[name, budget, tuple(map(names.index, outcomes))] = None
         count = len(cells) * len(self.accountings) * len(self.repeats)
-        if count * max(self.trials, 1) > MOST_JOBS:
+        if count * max(self.trials, 1) > MAX_JOBS:
             raise InputError(
-                f"{count} models with {self.trials} trials each are past the limit of {MOST_JOBS:,} in one "
+                f"{count} models with {self.trials} trials each are past the limit of {MAX_JOBS:,} in one "
                 "study. Use fewer methods, budgets, folds, seeds or trials."
             )
         guides = {name: names.index(guide) if guide else None for name, (_, guide, _) in self.entrants.items()}
@@ -79,9 +79,9 @@ class Plan:
         ]
 
 
-def fold_repeats(folds: int, seeds: range) -> tuple[tuple[Cut, int], ...]:
+def fold_repeats(folds: int, seeds: range) -> tuple[tuple[Split, int], ...]:
     """A cross-validation for each seed. Each fold draws its own labels, so no one lucky draw decides."""
-    return tuple((Cut(folds, fold, seed), (seed * folds + fold) % 2**31) for seed in seeds for fold in range(folds))
+    return tuple((Split(folds, fold, seed), (seed * folds + fold) % 2**31) for seed in seeds for fold in range(folds))
 
 
 def with_settings(entrants: dict[str, Entrant], settings: dict[str, Any]) -> dict[str, Entrant]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import patient_index
-from icucast.scoring.metrics import ratio
-from icucast.scoring.resampling import Estimate, estimate, positive_estimate, share_estimate
-from icucast.scoring.scored import Scored
+from icucast.stats.metrics import ratio
+from icucast.stats.resampling import Estimate, estimate, positive_estimate, share_estimate
+from icucast.stats.scored import Scored
 from icucast.studies.jobs import Job, Tested
-from icucast.studies.plan import AVERAGE, Plan, Table
+from icucast.studies.plan import AVERAGE, Plan, ResultTable
 
 METRICS = ("auroc", "auprc", "brier", "mae", "rmse", "r2")
 COLUMNS = ("method", "budget", "fold", "outcome", *METRICS, "seed", "labels", "tested", "accounting", "tuned")
@@ -39,9 +39,9 @@ class Evidence:
             for index, prediction in zip(job.outcomes, result.prediction.T, strict=True):
                 outcome, truth = cohort.outcomes[index], labels[job.accounting][:, index]
                 if (job.accounting.name, outcome.name) not in self._support:
-                    among = replace(everyone, labels=truth, binary=outcome.binary).where((held >= 0) & ~np.isnan(truth))
+                    among = replace(everyone, labels=truth, kind=outcome.kind).where((held >= 0) & ~np.isnan(truth))
                     self._support[job.accounting.name, outcome.name] = among.support
-                scored = replace(own, labels=truth[result.example], prediction=prediction, binary=outcome.binary)
+                scored = replace(own, labels=truth[result.example], prediction=prediction, kind=outcome.kind)
                 self._add(
                     job,
                     outcome.name,
@@ -64,7 +64,7 @@ class Evidence:
     def tables(self) -> list[dict[str, Any]]:
         return [self._table(table, one.name) for table in self.plan.tables for one in self.plan.accountings]
 
-    def _table(self, table: Table, accounting: str) -> dict[str, Any]:
+    def _table(self, table: ResultTable, accounting: str) -> dict[str, Any]:
         outcomes = [column for column in table.columns if column != AVERAGE]
         columns = {column: outcomes if column == AVERAGE else [column] for column in table.columns}
 

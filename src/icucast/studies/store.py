@@ -19,8 +19,8 @@ from icucast.outputs import MANIFEST, check_folder, new_file, new_folder
 
 JOBS = "jobs"
 # What a job's result depends on. Changing how pages look, or how files are read, loses no finished job.
-_CODE = ("networks/*", "training/*", "recipes/*", "model", "scoring/folds", "scoring/calibration",
-         "cohort/hourly", "cohort/scaling", "cohort/splits", "studies/jobs")  # fmt: skip
+_CODE = ("networks/*", "training/*", "recipes/**/*", "stats/*", "cohort/*", "model", "reuse", "validation/folds",
+         "studies/jobs")  # fmt: skip
 
 
 @cache

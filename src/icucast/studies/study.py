@@ -12,13 +12,13 @@ from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
 from icucast.outputs import write_csv, write_json
 from icucast.report.study import study_page
-from icucast.scoring.checks import refuse_giveaways, strongest_variables
 from icucast.studies.executors import Executor, Failure, Local
 from icucast.studies.jobs import Job, Tested
 from icucast.studies.plan import Plan
 from icucast.studies.results import COLUMNS, Evidence
 from icucast.studies.running import Runner
 from icucast.studies.store import Store
+from icucast.validation.checks import refuse_giveaways, strongest_variables
 from icucast.workers import cores
 
 

@@ -10,8 +10,8 @@ from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
 from icucast.recipes.classical import Boosting, Logistic
 from icucast.recipes.method import Method
-from icucast.recipes.multitask import MultiTask
-from icucast.scoring.metrics import auroc
+from icucast.recipes.tp_amtl.baselines import MultiTask
+from icucast.stats.metrics import auroc
 from icucast.studies.executors import Failure
 from icucast.studies.jobs import INNER_FOLDS, Job, Tested
 from icucast.studies.plan import Plan

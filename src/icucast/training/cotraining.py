@@ -6,8 +6,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from icucast.networks.forecaster import Forecaster
 from icucast.networks.heads import Classifier
-from icucast.training.hypergradients import Material
-from icucast.training.loop import AdamW, Learner, Record, Round
+from icucast.training.hypergradients import TrainingData
+from icucast.training.loop import AdamW, Record, Round, TrainState
 
 
 class OnBoth(Round):
@@ -18,7 +18,7 @@ class OnBoth(Round):
     steps: int = eqx.field(static=True)
     batch: int = eqx.field(static=True)
 
-    def __call__(self, learner: Learner, material: Material, key: PRNGKeyArray) -> tuple[Learner, Record]:
+    def __call__(self, learner: TrainState, material: TrainingData, key: PRNGKeyArray) -> tuple[TrainState, Record]:
         def loss(networks: tuple[Forecaster, Classifier], key: PRNGKeyArray) -> Array:
             draw_key, noise_key, label_key = jax.random.split(key, 3)
             forecasts = networks[0].losses(*material.windows.draw(draw_key, self.batch), noise_key)

@@ -7,9 +7,9 @@ import numpy as np
 from icucast.stored import stored
 
 
-@stored
+@stored("training-curve")
 @dataclass(frozen=True)
-class Curve:
+class TrainingCurve:
     """One stage of training, a row to a round."""
 
     stage: str

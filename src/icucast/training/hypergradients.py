@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from icucast.networks.heads import Classifier
 from icucast.stored import stored
 from icucast.training.batches import Labelled, Windows
-from icucast.training.loop import AdamW, Learner, Record, Round
+from icucast.training.loop import AdamW, Record, Round, TrainState
 from icucast.training.rounds import OnForecasts, OnLabels
 
 Weights = Float[Array, " channel"]
@@ -21,14 +21,14 @@ PROBE = 256  # the most stays behind each of the two gradients that an estimator
 _RECIPROCAL_LIMIT = 1e3
 
 
-@stored
+@stored("estimator")
 class Estimator(Enum):
     ALIGNMENT = "alignment"
     EXACT = "exact"
     RECIPROCAL = "reciprocal"
 
 
-class Material(NamedTuple):
+class TrainingData(NamedTuple):
     """What a nested loop learns from."""
 
     windows: Windows
@@ -39,8 +39,8 @@ class Material(NamedTuple):
 class Pair(NamedTuple):
     """Two learners whose networks each hold an encoder of one shape."""
 
-    forecaster: Learner
-    classifier: Learner
+    forecaster: TrainState
+    classifier: TrainState
 
 
 class InnerLoops(Round):
@@ -57,11 +57,11 @@ class InnerLoops(Round):
     def weighted(self, weights: Any) -> "InnerLoops":
         return eqx.tree_at(lambda loops: loops.on_forecasts.weights, self, weights)
 
-    def __call__(self, pair: Pair, material: Material, key: PRNGKeyArray) -> tuple[Pair, Record]:
+    def __call__(self, pair: Pair, material: TrainingData, key: PRNGKeyArray) -> tuple[Pair, Record]:
         pair, record = self.unrolled(pair, material, key)
         return self.carried(pair), record
 
-    def unrolled(self, pair: Pair, material: Material, key: PRNGKeyArray) -> tuple[Pair, Record]:
+    def unrolled(self, pair: Pair, material: TrainingData, key: PRNGKeyArray) -> tuple[Pair, Record]:
         """The forecaster after the first loop, and the classifier after the second."""
         forecast_key, label_key = jax.random.split(key)
         forecaster, forecast = self.on_forecasts(pair.forecaster, material.windows, forecast_key)
@@ -87,15 +87,15 @@ class NestedLoop(Round):
         return self.inner.steps
 
     def __call__(
-        self, state: tuple[Pair, Learner], material: Material, key: PRNGKeyArray
-    ) -> tuple[tuple[Pair, Learner], Record]:
+        self, state: tuple[Pair, TrainState], material: TrainingData, key: PRNGKeyArray
+    ) -> tuple[tuple[Pair, TrainState], Record]:
         pair, logits = state
         slope, (pair, record) = self.hypergradient(logits.network, pair, material, key)
         logits, _ = self.optimiser.descend(lambda logits, _: slope @ logits, logits, key, 1)
         return (self.inner.carried(pair), logits), record | {"weights": jax.nn.softmax(logits.network)}
 
     def response(
-        self, logits: Weights, pair: Pair, material: Material, key: PRNGKeyArray
+        self, logits: Weights, pair: Pair, material: TrainingData, key: PRNGKeyArray
     ) -> tuple[Array, tuple[Pair, Record]]:
         """The loss on held-out labels after the inner loops: the objective of equation 2."""
         inner_key, label_key, _ = jax.random.split(key, 3)
@@ -103,7 +103,7 @@ class NestedLoop(Round):
         return _held_out_loss(pair.classifier.network, material.validation, label_key), (pair, record)
 
     def hypergradient(
-        self, logits: Weights, pair: Pair, material: Material, key: PRNGKeyArray
+        self, logits: Weights, pair: Pair, material: TrainingData, key: PRNGKeyArray
     ) -> tuple[Weights, tuple[Pair, Record]]:
         """The slope of `response` in the logits, by this loop's estimator."""
         if self.estimator is Estimator.EXACT:
@@ -126,7 +126,7 @@ class NestedLoop(Round):
         return to_logits(slope)[0], (pair, record)
 
 
-def with_encoder(learner: Learner, source: Learner) -> Learner:
+def with_encoder(learner: TrainState, source: TrainState) -> TrainState:
     return learner._replace(network=eqx.tree_at(_encoder, learner.network, source.network.encoder))
 
 
@@ -142,7 +142,7 @@ def _held_out_loss(classifier: Classifier, labels: Labelled, key: PRNGKeyArray) 
     return labels.batch_losses(steady, key, PROBE).sum()
 
 
-def _alignment(wanted: Any, forecaster: Learner, gradient_under: Callable, weights: Weights) -> Weights:
+def _alignment(wanted: Any, forecaster: TrainState, gradient_under: Callable, weights: Weights) -> Weights:
     """For each channel, the product of its loss's gradient with `wanted`, as Adam would scale the two.
 
     The gradient is linear in the weights, so transposing it gives every channel's product in one pass, with

@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from icucast.errors import InputError
 from icucast.progress import progress
-from icucast.training.curve import Curve
+from icucast.training.curve import TrainingCurve
 
 Loss = Callable[[Any, PRNGKeyArray], Float[Array, ""]]  # of a network; the key draws the batch
 Record = dict[str, Array]
@@ -25,14 +25,14 @@ RUNAWAY = 1e4  # every target is standardised, so a sound loss is near 1
 _ADAM = optax.chain(optax.clip_by_global_norm(5.0), optax.scale_by_adam(eps_root=1e-12))
 
 
-class Learner(NamedTuple):
+class TrainState(NamedTuple):
     """A network with its optimiser's state."""
 
     network: Any
     moments: optax.OptState
 
     @classmethod
-    def of(cls, network: Any) -> "Learner":
+    def of(cls, network: Any) -> "TrainState":
         return cls(network, _ADAM.init(eqx.filter(network, eqx.is_inexact_array)))
 
 
@@ -43,7 +43,7 @@ class AdamW(eqx.Module):
     decay: ArrayLike = eqx.field(converter=jnp.asarray, default=0.0)
     anneal: ArrayLike = eqx.field(converter=jnp.asarray, default=np.inf)  # steps of cosine decay to 0
 
-    def descend(self, loss: Loss, learner: Learner, key: PRNGKeyArray, steps: int) -> tuple[Learner, Array]:
+    def descend(self, loss: Loss, learner: TrainState, key: PRNGKeyArray, steps: int) -> tuple[TrainState, Array]:
         """Take `steps` steps; returns their mean loss too. Differentiable, keeping one learner a step."""
         weights, fixed = eqx.partition(learner.network, eqx.is_inexact_array)
 
@@ -57,7 +57,7 @@ class AdamW(eqx.Module):
             return (weights, moments), value
 
         (weights, moments), values = jax.lax.scan(step, (weights, learner.moments), jax.random.split(key, steps))
-        return Learner(eqx.combine(weights, fixed), moments), values.mean()
+        return TrainState(eqx.combine(weights, fixed), moments), values.mean()
 
 
 class Round(eqx.Module):
@@ -134,7 +134,7 @@ def train(
     rounds: int,
     stage: str,
     patience: int | None = None,
-) -> tuple[Any, Curve]:
+) -> tuple[Any, TrainingCurve]:
     """Repeat `round`. Returns the state with the lowest validation loss, or the last where there is none.
 
     Stops early after `patience` rounds without a better one.
@@ -149,4 +149,4 @@ def train(
     records = {name: np.stack([record[name] for record in history]) for name in history[0]}
     if "auroc" in records and not records["auroc"].any():  # the held-out labels had nothing to rank
         del records["auroc"]
-    return training.best, Curve(stage, steps, records, training.chosen)
+    return training.best, TrainingCurve(stage, steps, records, training.chosen)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from icucast.networks.forecaster import Forecaster
 from icucast.networks.heads import OutcomeNetwork
 from icucast.training.batches import Labelled, Windows
-from icucast.training.loop import AdamW, Learner, Record, Round
+from icucast.training.loop import AdamW, Record, Round, TrainState
 
 
 class OnForecasts(Round):
@@ -21,7 +21,7 @@ class OnForecasts(Round):
     steps: int = eqx.field(static=True)
     batch: int = eqx.field(static=True)
 
-    def __call__(self, learner: Learner, windows: Windows, key: PRNGKeyArray) -> tuple[Learner, Record]:
+    def __call__(self, learner: TrainState, windows: Windows, key: PRNGKeyArray) -> tuple[TrainState, Record]:
         def loss(forecaster: Forecaster, key: PRNGKeyArray) -> Array:
             draw_key, noise_key = jax.random.split(key)
             return self.weights @ forecaster.losses(*windows.draw(draw_key, self.batch), noise_key)
@@ -37,7 +37,9 @@ class OnLabels(Round):
     steps: int = eqx.field(static=True)
     batch: int = eqx.field(static=True)
 
-    def __call__(self, learner: Learner, data: tuple[Labelled, Labelled], key: PRNGKeyArray) -> tuple[Learner, Record]:
+    def __call__(
+        self, learner: TrainState, data: tuple[Labelled, Labelled], key: PRNGKeyArray
+    ) -> tuple[TrainState, Record]:
         fitting, validation = data
 
         def loss(network: OutcomeNetwork, key: PRNGKeyArray) -> Array:
@@ -49,6 +51,6 @@ class OnLabels(Round):
 
 
 @eqx.filter_jit
-def begin(build: Callable[..., Any], *arguments: Any) -> Learner:
+def begin(build: Callable[..., Any], *arguments: Any) -> TrainState:
     """A learner of `build(*arguments)`, made in one compiled call and not in dozens of small ones."""
-    return Learner.of(build(*arguments))
+    return TrainState.of(build(*arguments))

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from icucast.training.loop import Training, alone, play, runner
-from icucast.workers import cores, each, one_core
+from icucast.workers import cores, one_core, parallel_map
 
 Result = TypeVar("Result")
 Seat = tuple[Training, Future[None]]
@@ -43,7 +43,7 @@ def together(jobs: Sequence[Callable[[], Result]]) -> list[Result | Exception]:
         threading.Thread(target=work, args=(index,), daemon=True).start()
     try:
         while seats := meeting.gathered():
-            each(meeting.play, _groups(seats))  # in threads, so that the groups compile at the same time
+            parallel_map(meeting.play, _groups(seats))  # in threads, so that the groups compile at the same time
     finally:
         meeting.close()
     return results

@@ -1,0 +1,162 @@
+"""The catalogue of clinical variables: names, MIMIC item ids, units and plausible ranges."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from icucast.catalogue.units import SAME, Conversion, chain, convert, inverse
+from icucast.errors import InputError
+from icucast.settings import Number, check_keys, read_toml
+
+BUILT_IN = Path(__file__).with_name("variables.toml")
+
+_FILE_KEYS = {
+    "variables": (dict[str, dict], "a table for each variable, such as [variables.lactate]"),
+    "lists": (dict[str, list[str]], "lists of variable names"),
+}
+_ENTRY_KEYS = {
+    "unit": (str, "a unit in quotes"),
+    "range": (tuple[Number, Number], "[lowest, highest]"),
+    "summary": (("mean", "sum"), '"mean" or "sum"'),
+    "aliases": (list[str], "a list of names"),
+    "conversions": (dict[str, Number], 'factors by unit, such as { "umol/L" = 0.0113 }'),
+    "fallback_unit": (str, "a unit in quotes"),
+    "items": (list[int], "a list of MIMIC item ids"),
+    "items_in": (dict[str, list[int]], "lists of item ids by unit, such as { F = [678] }"),
+    "occurrence": (bool, "true or false"),
+    "laboratory": (bool, "true or false"),
+}
+
+
+@dataclass(frozen=True)
+class Concept:
+    """What is known of one variable."""
+
+    name: str
+    unit: str | None = None
+    summary: Literal["mean", "sum"] = "mean"
+    low: float = -math.inf
+    high: float = math.inf
+    aliases: tuple[str, ...] = ()
+    conversions: dict[str, float] = field(default_factory=dict)  # one of that unit is so many of `unit`
+    fallback_unit: str | None = None  # of a value that is impossible in `unit`; the two cannot be confused
+    items: dict[int, str | None] = field(default_factory=dict)  # MIMIC item ids, each with its true unit
+    occurrence: bool = False  # any MIMIC row of its items is a 1, whatever the row's value
+    laboratory: bool = False  # its result comes some time after the sample, also where it is charted
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    entries: tuple[Concept, ...]  # a later entry wins a name or an item from an earlier one
+    lists: dict[str, tuple[str, ...]]  # named selections of variables
+
+    @cached_property
+    def items(self) -> dict[int, Concept]:
+        """The variable of each MIMIC item."""
+        return {item: entry for entry in self.entries for item in entry.items}
+
+    @cached_property
+    def _names(self) -> dict[str, Concept]:
+        aliases = {plain_name(alias): entry for entry in self.entries for alias in entry.aliases}
+        return aliases | {plain_name(entry.name): entry for entry in self.entries}
+
+    def find(self, name: str) -> Concept | None:
+        """The entry with this name or alias, ignoring case, spaces and punctuation."""
+        return self._names.get(plain_name(name))
+
+    def expand(self, names: tuple[str, ...] | list[str]) -> tuple[str, ...]:
+        """The names, with each name of a list replaced by its members."""
+        return tuple(dict.fromkeys(member for name in names for member in self.lists.get(name, (name,))))
+
+    def identity(self, name: str) -> str:
+        """What all the spellings of one variable have in common, in the catalogue or not."""
+        entry = self.find(name)
+        return plain_name(entry.name if entry else name)
+
+    def conversion(self, concept: str | None, unit: str, target: str) -> Conversion | None:
+        """The (scale, offset) that turns values in `unit` into `target`; None where there is none."""
+        entry = self.find(concept) if concept else None
+        if entry is not None:
+            into, out_of = _into(entry, unit), _into(entry, target)
+            if into and out_of:
+                return SAME if into == out_of else chain(into, inverse(out_of))
+        return convert(unit, target)
+
+
+def load_catalogue(extra: Path | None = None) -> Catalogue:
+    """The built-in catalogue. A user's file adds variables and lists, or replaces single keys of them."""
+    return _built_in() if extra is None else _load(BUILT_IN, Path(extra))
+
+
+def plain_name(name: str) -> str:
+    # "%" and "#" tell a share from a count, as in "Neut %" and "Neut #".
+    return re.sub(r"[^\w%#]|_", "", name.casefold()) or name
+
+
+@cache
+def _built_in() -> Catalogue:
+    return _load(BUILT_IN)
+
+
+def _load(*paths: Path) -> Catalogue:
+    catalogue = Catalogue((), {})
+    tables: dict[str, dict[str, Any]] = {}
+    for path in paths:
+        content = read_toml(path)
+        check_keys(content, _FILE_KEYS, str(path))
+        entries = {entry.name: entry for entry in catalogue.entries}
+        for name, table in content.get("variables", {}).items():
+            where = f"{path}, [variables.{name}]"
+            check_keys(table, _ENTRY_KEYS, where)
+            earlier = tables.get(name, {})
+            if "unit" in earlier and table.get("unit", earlier["unit"]) != earlier["unit"]:
+                raise InputError(
+                    f"{where}: its unit stays {earlier['unit']}, which task rules and severity "
+                    "scores rely on. Add yours under conversions."
+                )
+            tables[name] = earlier | table
+            entries.pop(name, None)
+            entries[name] = _entry(name, tables[name], where)
+        lists = {name: tuple(names) for name, names in content.get("lists", {}).items()}
+        catalogue = Catalogue(tuple(entries.values()), catalogue.lists | lists)
+    return catalogue
+
+
+def _entry(name: str, table: dict[str, Any], where: str) -> Concept:
+    unit, others = table.get("unit"), table.get("items_in", {})
+    low, high = table.get("range", (-math.inf, math.inf))
+    items = dict.fromkeys(table.get("items", ()), unit)
+    entry = Concept(
+        name,
+        unit,
+        table.get("summary", "mean"),
+        float(low),
+        float(high),
+        tuple(table.get("aliases", ())),
+        table.get("conversions", {}),
+        table.get("fallback_unit"),
+        items | {item: other for other, ids in others.items() for item in ids},
+        table.get("occurrence", False),
+        table.get("laboratory", False),
+    )
+    if low >= high:
+        raise InputError(f"{where}: range is [{low}, {high}]. Give [lowest, highest].")
+    if entry.conversions and (unit is None or min(entry.conversions.values()) <= 0):
+        raise InputError(f"{where}: conversions need a unit to convert into, and factors above 0.")
+    for other in (*others, *filter(None, [entry.fallback_unit])):
+        if _into(entry, other) is None:
+            raise InputError(f"{where}: {other} cannot be converted into {unit}. Add it to conversions.")
+    return entry
+
+
+def _into(entry: Concept, unit: str) -> Conversion | None:
+    """From `unit` into the entry's own, directly or by way of one of its conversions."""
+    if entry.unit is None:
+        return None
+    for bridge, factor in {entry.unit: 1.0, **entry.conversions}.items():
+        if step := convert(unit, bridge):
+            return chain(step, (factor, 0.0))
+    return None

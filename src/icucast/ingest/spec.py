@@ -1,0 +1,102 @@
+"""What the options, and the model where there is one, ask of a cohort. Raw and prepared data share it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from icucast.catalogue.cells import key
+from icucast.catalogue.concepts import Catalogue
+from icucast.cohort.audit import Audit
+from icucast.cohort.cohort import Outcome, Stays, Variable
+from icucast.cohort.labels import Labels
+from icucast.errors import InputError, listing
+from icucast.sources.options import ReadOptions
+
+
+class Template(Protocol):
+    """A model, or its training cohort."""
+
+    @property
+    def variables(self) -> tuple[Variable, ...]: ...
+    @property
+    def outcomes(self) -> tuple[Outcome, ...]: ...
+    @property
+    def step(self) -> float: ...
+    @property
+    def hours(self) -> float | None: ...
+
+
+@dataclass(frozen=True)
+class CohortSpec:
+    options: ReadOptions
+    catalogue: Catalogue
+    like: Template | None = None
+
+    def step(self, default: float = 1.0) -> float:
+        asked = None if self.options.step is None else float(self.options.step)
+        if self.like and asked not in (None, self.like.step):
+            raise InputError(f"The model has steps of {self.like.step:g} hours. Leave out --step.")
+        return self.like.step if self.like else asked or default
+
+    def hours(self, default: float | None) -> float | None:
+        return self.options.hours or (self.like.hours if self.like else default)
+
+    def in_split(self, split: np.ndarray, audit: Audit) -> np.ndarray:
+        """Which stays --split keeps."""
+        if self.options.split is None:
+            return np.ones(len(split), bool)
+        chosen = split == self.options.split
+        if not chosen.any():
+            known = listing(sorted(set(split) - {""}))
+            remedy = f"Choose from {known}." if known else "The data has no splits of its own: leave out --split."
+            raise InputError(f"No stay is in the split {self.options.split}. {remedy}")
+        audit.flow.append((f"in the split {self.options.split}", int(chosen.sum())))
+        return chosen
+
+    def labels(self, own: Labels, stays: Stays, known: Collection[str], audit: Audit) -> tuple[Labels, Stays]:
+        """The labels given, else the data's `own`; and the stays, with any patients that the labels name."""
+        if self.options.labels is not None:
+            from icucast.sources.tables.labels import read_labels  # a prepared cohort alone needs no table library
+
+            own, stays = read_labels(self.options, stays, known, self.like.outcomes if self.like else None, audit)
+        return self.outcomes(own), stays
+
+    def outcomes(self, labels: Labels) -> Labels:
+        if self.like:
+            labels = labels.only([outcome.name for outcome in self.like.outcomes], required=False)
+            learned = {outcome.name: outcome for outcome in self.like.outcomes}
+            labels = replace(labels, outcomes=tuple(learned[outcome.name] for outcome in labels.outcomes))
+        if not self.options.outcome:
+            return labels
+        return labels.only(self.options.outcome, required=not self.like or bool(labels.outcomes))
+
+    def wanted(
+        self, names: Collection[str], keep: tuple[str, ...] | None = None, drop: tuple[str, ...] = ()
+    ) -> Callable[[str], bool]:
+        """Whether a variable is an input, by the options and by a task set's `keep` and `drop`."""
+        options, catalogue = self.options, self.catalogue
+        spelled = {key(name) for name in names}
+
+        def matcher(given: tuple[str, ...], exact: Collection[str] = ()) -> Callable[[str], bool]:
+            # A name that the data has means that variable alone; any other, all its catalogue spellings.
+            members = catalogue.expand(given)
+            own = {key(name) for name in members if key(name) in exact}
+            others = {catalogue.identity(name) for name in members if key(name) not in own}
+            return lambda name: key(name) in own or catalogue.identity(name) in others
+
+        for option in ("variables", "drop"):
+            for name in getattr(options, option):
+                if not any(map(matcher((name,), spelled), names)):
+                    raise InputError(f"--{option} {name} matches no variable. They are: {listing(sorted(names), 50)}.")
+        chosen = options.variables or keep
+        kept = matcher((*chosen, *options.static), spelled if options.variables else ()) if chosen else None
+        dropped, hidden = matcher(options.drop, spelled), matcher(drop)
+        return lambda name: (kept is None or kept(name)) and not dropped(name) and not hidden(name)
+
+
+def some_stays(stays: Stays, chosen: np.ndarray) -> tuple[Stays, np.ndarray]:
+    """The stays of a mask, and the new index of each old one or -1."""
+    columns = {name: getattr(stays, name)[chosen] for name in ("id", "patient", "start", "end", "split")}
+    return replace(stays, **columns), np.where(chosen, np.cumsum(chosen) - 1, -1)

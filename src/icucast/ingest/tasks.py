@@ -1,0 +1,169 @@
+"""Task files: outcomes from rules, with the prediction time, cohort and inputs that go with them."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from icucast import limits
+from icucast.catalogue.concepts import Catalogue
+from icucast.cohort.audit import KEPT, Audit
+from icucast.cohort.cohort import Cohort, Outcome
+from icucast.errors import InputError, listing
+from icucast.ingest.rules import CONDITION_KEYS, OUTCOME_KEYS, Rule, Verdict
+from icucast.settings import Number, check_keys, read_toml
+
+TASK_SETS = Path(__file__).with_name("task_sets")
+
+_RULE_TABLES = {"require": CONDITION_KEYS, "outcomes": OUTCOME_KEYS}
+_FILE_KEYS = {
+    "extends": (str, "the name of a task set, or a file"),
+    "hours": (Number, "the prediction time in hours"),
+    "min_age": (Number, "an age in years"),
+    "variables": (list[str], "a list of variable names"),
+    "drop": (list[str], "a list of variable names"),
+    "require": (dict[str, dict], "a table for each rule, such as [require.adult]"),
+    "outcomes": (dict[str, dict], "a table for each outcome, such as [outcomes.shock]"),
+}
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    hours: float | None  # the prediction time
+    min_age: float | None  # in place of a MIMIC reader's own
+    variables: tuple[str, ...] | None  # the inputs to keep; may name the catalogue's lists
+    drop: tuple[str, ...]  # the inputs to leave out
+    requirements: tuple[Rule, ...]  # a stay that fails one leaves the cohort
+    outcomes: tuple[Rule, ...]
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The variables that the rules read, whether or not they are inputs."""
+        return tuple(name for rule in self.requirements + self.outcomes for name in rule.variables)
+
+    @property
+    def reach(self) -> float:
+        """How many hours past the prediction time the rules read variables."""
+        return max((rule.within for rule in self.outcomes if rule.variables), default=0.0)
+
+    def only(self, outcomes: tuple[str, ...]) -> Self:
+        """The set with only the named outcomes, in that order; with all of them where none is named."""
+        rules = {rule.name: rule for rule in self.outcomes}
+        if unknown := [name for name in outcomes if name not in rules]:
+            raise InputError(f"The tasks have no outcome {listing(unknown)}. Choose from {listing(rules)}.")
+        return replace(self, outcomes=tuple(rules[name] for name in outcomes or rules))
+
+
+def task_set_names() -> list[str]:
+    return sorted(path.stem for path in TASK_SETS.glob("*.toml"))
+
+
+def load_tasks(file_or_name: str | Path) -> TaskSet:
+    """A task file, or the shipped set of that name."""
+    path = _locate(file_or_name, Path())
+    content = _read(path, ())
+    rules = {
+        table: tuple(
+            Rule.parse(name, rule, keys, f"{file_or_name}, [{table}.{name}]") for name, rule in content[table].items()
+        )
+        for table, keys in _RULE_TABLES.items()
+    }
+    if not 0 < len(rules["outcomes"]) <= limits.OUTCOMES:
+        raise InputError(
+            f"{path} has {len(rules['outcomes'])} outcomes. Give 1 to {limits.OUTCOMES} "
+            "tables such as [outcomes.shock]."
+        )
+    if not 0 < content.get("hours", 1) < math.inf:
+        raise InputError(f"{path}: hours is {content['hours']}. Give the prediction time as hours above 0.")
+    return TaskSet(
+        float(content["hours"]) if "hours" in content else None,
+        content.get("min_age"),
+        tuple(content["variables"]) if "variables" in content else None,
+        tuple(content.get("drop", ())),
+        rules["require"],
+        rules["outcomes"],
+    )
+
+
+def apply_tasks(
+    tasks: TaskSet, cohort: Cohort, findings: pl.DataFrame, stay_rows: np.ndarray, catalogue: Catalogue
+) -> Cohort:
+    """Label a cohort that has one example for each eligible stay, and still has every variable and hour.
+
+    `stay_rows` gives the cohort's stay for each stay number in `findings`, or -1. The audit's flow gains
+    the requirements. A stay without one outcome's label stays in the cohort, so each outcome has a table.
+    """
+    stays, hours = len(cohort.stays.id), float(cohort.examples.time[0])
+    findings = findings.with_columns(stay=stay_rows[findings["stay"].to_numpy()]).filter(pl.col("stay") >= 0)
+    for rule in tasks.requirements:
+        seen = rule.observe(cohort, findings, catalogue)
+        met = seen.stays_with(seen.met & (seen.time <= hours), stays)[cohort.examples.stay]
+        if not met.any():
+            raise InputError(f"{rule.where}: no stay meets this requirement. Loosen or remove it.")
+        cohort.audit.flow.append((f"meets the requirement {rule.name}", int(met.sum())))
+        cohort = cohort.subset(met)
+
+    chosen = cohort.examples.stay
+    labels, onsets = np.full((2, len(chosen), len(tasks.outcomes)), np.nan, np.float32)
+    outcomes = []
+    for column, rule in enumerate(tasks.outcomes):
+        found = rule.label(rule.observe(cohort, findings, catalogue), hours, cohort.stays.end)
+        known = _labelled(rule, found, chosen, cohort.audit)
+        labels[known, column] = found.positive[chosen[known]]
+        onsets[known, column] = found.onset[chosen[known]]
+        outcomes.append(Outcome(rule.name, recognition=found.recognition))
+        cohort.audit.notes.extend(_assumptions(rule, hours))
+    examples = replace(cohort.examples, labels=labels, onset=onsets)
+    return replace(cohort, outcomes=tuple(outcomes), examples=examples)
+
+
+def _labelled(rule: Rule, found: Verdict, stays: np.ndarray, audit: Audit) -> np.ndarray:
+    """Which of the stays keep a label. Each other is counted under the first reason that takes it away."""
+    table, known = f"labels of {rule.name}", np.ones(len(stays), bool)
+    for reason, unknown in found.unknown.items():
+        audit.count(table, reason, int((known & unknown[stays]).sum()))
+        known &= ~unknown[stays]
+        if not known.any():
+            raise InputError(f'{rule.where}: no stay keeps a label after "{reason}". Loosen that rule.')
+    audit.count(table, KEPT, int(known.sum()))
+    return known
+
+
+def _assumptions(rule: Rule, hours: float) -> list[str]:
+    cases = {}
+    if rule.ended_early == "negative" and rule.within < math.inf:
+        cases[f"ends before hour {hours + rule.within:g} without it"] = "negative"
+    if rule.unmeasured != "unknown" and rule.tests:
+        cases[f"has no {rule.subject} to judge by"] = rule.unmeasured
+    return [f"For {rule.name}, a stay that {case} counts as {label}." for case, label in cases.items()]
+
+
+def _locate(file_or_name: str | Path, folder: Path) -> Path:
+    if file_or_name in task_set_names():
+        return TASK_SETS / f"{file_or_name}.toml"
+    if not (folder / file_or_name).is_file():
+        raise InputError(
+            f"{folder / file_or_name} is neither a task file nor a task set. "
+            f"The sets are {listing(task_set_names(), most=20)}."
+        )
+    return folder / file_or_name
+
+
+def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    """A file's content laid over that of the file it extends, key by key."""
+    if path.resolve() in extended_by:
+        raise InputError(f"{path} extends itself, directly or through another file. Remove one extends.")
+    content = read_toml(path)
+    check_keys(content, _FILE_KEYS, str(path))
+    base: dict[str, Any] = {table: {} for table in _RULE_TABLES}
+    if "extends" in content:
+        base = _read(_locate(content["extends"], path.parent), (*extended_by, path.resolve()))
+    # Dropped inputs add up: what gives an outcome away in the base still does so here.
+    merged = base | content | {"drop": [*base.get("drop", ()), *content.get("drop", ())]}
+    for table in _RULE_TABLES:
+        own = content.get(table, {})
+        merged[table] = base[table] | {name: base[table].get(name, {}) | rule for name, rule in own.items()}
+    return merged

@@ -1,0 +1,1 @@
+"""AutoSelect (Xue et al. 2020), with its baselines and ablations."""

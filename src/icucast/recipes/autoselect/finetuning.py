@@ -1,0 +1,181 @@
+"""`pretrain-all`: pretrain on every forecast, then fine-tune. AutoSelect and its other baselines change only
+how the encoder is pretrained, so all have one budget of forecast steps, one head and one checkpoint rule."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.scaling import Scaling
+from icucast.errors import InputError
+from icucast.networks.forecaster import Forecaster
+from icucast.networks.heads import Classifier
+from icucast.recipes.autoselect.gated_head import Encoded, with_gated_head
+from icucast.recipes.method import Fit, Method
+from icucast.recipes.neural import Checkpointed, LabelSplit, NetworkPredictor
+from icucast.recipes.pretraining import Pretrained, Pretraining
+from icucast.recipes.settings import setting
+from icucast.stored import stored
+from icucast.training.batches import Windows
+from icucast.training.curve import TrainingCurve
+from icucast.training.hypergradients import TrainingData
+from icucast.training.loop import AdamW, TrainState
+from icucast.training.rounds import OnForecasts, begin
+
+PRETRAINING: dict[str, Any] = {"encoders": 1, "steps": 1200, "batch": 64, "hidden": 0.3, "columns": "basic"}
+PAPER = {
+    **{"pretraining.network": "sequence", "pretraining.scaling": "z-scores", "pretraining.width": 70},
+    **{"pretraining.steps": 5000, "pretraining.batch": 32, "pretraining.rate": 5e-3, "pretraining.hidden": 0},
+    **{"ridge": False, "epochs": 1e6, "patience": 10, "batch": 32, "rate": 1e-3, "decay": 0, "dropout": 0},
+}
+
+
+class Start(NamedTuple):
+    """Where fine-tuning begins."""
+
+    forecaster: Forecaster
+    weights: np.ndarray  # [channel] of the forecasts, adding up to 1
+    freedom: float = 0.0  # how far a ridge head may move their logs
+    curves: tuple[TrainingCurve, ...] = ()
+
+
+class FitInputs(NamedTuple):
+    """One fit's labels and inputs."""
+
+    cohort: Cohort
+    scaling: Scaling
+    split: LabelSplit
+    seed: int
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.key(self.seed)
+
+    def material(self) -> TrainingData:
+        return TrainingData(Windows.of(self.cohort, self.scaling), self.split.fitting, self.split.validation)
+
+
+@stored("fine-tuned")
+@dataclass(frozen=True)
+class FineTuned(NetworkPredictor):
+    forecaster: Forecaster  # as it was before fine-tuning, for other outcomes to start from
+    weights: np.ndarray  # [channel] that it was trained with
+
+
+@stored("pretrain-all")
+@dataclass(frozen=True)
+class PretrainAll(Checkpointed):
+    pretraining: Pretraining = Pretraining(**PRETRAINING)
+    epochs: float = setting(8.0, 0.01, 1e6)  # of fine-tuning, at most: few labels bear few steps
+    patience: int = setting(4, 1)
+    rate: float = setting(3e-4, 1e-9, 1e3)
+    ridge: bool = setting(True)  # fit the head in closed form before fine-tuning, and on all labels after it
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
+
+    def __post_init__(self) -> None:
+        if self.pretraining.encoders != 1:
+            raise InputError("This method fine-tunes one encoder. Leave pretraining.encoders at 1.")
+
+    def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
+        job = FitInputs(cohort, pretrained.scaling, self.split(cohort, pretrained.scaling, seed), seed)
+        start = self.start(pretrained)
+        if pretrained.weights is None:  # another run's encoder gets no new pretraining
+            start = self.guided(start, job)
+        classifier, _ = self.headed(start, job)
+        stays = sum(int(bucket.used) for bucket in job.split.fitting.buckets)
+        steps = self.interval * ceil(self.epochs * stays / self.batch / self.interval)
+        brief = replace(self, steps=min(steps, self.steps))
+        classifier, curve = brief.trained(learner(classifier), job.split, job.key, "fine-tuning")
+        held_out = self.finished(classifier, cohort, pretrained, job.split, seed).held_out
+        weights = np.tile(start.weights, (len(cohort.outcomes), 1))
+        if self.ridge:
+            classifier, weights = self._ridge(classifier, start, cohort, job)
+        predictor = FineTuned(classifier, start.forecaster, start.weights)
+        shown = weights if self.abilities.forecast_weights else None
+        return Fit(predictor, held_out, (*start.curves, curve), shown)
+
+    def start(self, pretrained: Pretrained) -> Start:
+        equal = np.full(pretrained.scaling.channels, 1 / pretrained.scaling.channels)
+        return Start(pretrained.forecasters[0], equal if pretrained.weights is None else pretrained.weights)
+
+    def guided(self, start: Start, job: FitInputs) -> Start:
+        """The part of pretraining that looks at labels."""
+        return start
+
+    def headed(self, start: Start, job: FitInputs) -> tuple[Classifier, np.ndarray]:
+        """A classifier that has seen no held-out label, and its weights [outcome, channel]."""
+        outcomes = len(job.cohort.outcomes)
+        classifier = begin(Classifier, start.forecaster.encoder, outcomes, self.dropout, job.key).network
+        if not self.ridge:
+            return classifier, start.weights[None]
+        return self._ridge(classifier, start, job.cohort.subset(~job.split.held), job)
+
+    def _ridge(
+        self, classifier: Classifier, start: Start, cohort: Cohort, job: FitInputs
+    ) -> tuple[Classifier, np.ndarray]:
+        encoded = Encoded.of(classifier, cohort, job.scaling, job.seed)
+        return with_gated_head(classifier, start.forecaster, encoded, start.weights, start.freedom)
+
+
+@stored("warm-up")
+@dataclass(frozen=True)
+class WarmUp(Pretraining):
+    """A pretraining that runs only its first steps without labels, so that folds and budgets share them."""
+
+    unguided: float = setting(0.5, 0.01, 0.9)  # their share of `steps`
+
+    @property
+    def unguided_steps(self) -> int:
+        return max(round(self.unguided * self.steps), 1)
+
+    @property
+    def guided_steps(self) -> int:
+        return max(self.steps - self.unguided_steps, 1)
+
+    def whole(self) -> Pretraining:
+        """All the steps, without labels."""
+        return Pretraining(**{name: getattr(self, name) for name in Pretraining().settings()})
+
+    def trained(
+        self, scaling: Scaling, windows: Windows, weights: np.ndarray, key: jax.Array
+    ) -> tuple[Forecaster, TrainingCurve]:
+        return Pretraining.trained(replace(self, steps=self.unguided_steps), scaling, windows, weights, key)
+
+
+@dataclass(frozen=True)
+class Guided(PretrainAll):
+    """Labels guide the rest of the pretraining, in rounds."""
+
+    pretraining: WarmUp = WarmUp(**PRETRAINING)
+    forecast_steps: int = setting(50, 1, 10_000)  # in a round: the paper's N_P
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": PAPER | {"pretraining.unguided": 0.02, "forecast_steps": 100}
+    }
+
+    @property
+    def rounds(self) -> int:
+        return -(-self.pretraining.guided_steps // self.forecast_steps)
+
+    def on_forecasts(self, weights: np.ndarray) -> OnForecasts:
+        """One of the `rounds`, which share out the guided steps."""
+        steps = self.pretraining.guided_steps // self.rounds
+        optimiser = AdamW(self.pretraining.rate, decay=0.01, anneal=float(self.rounds * steps))
+        return OnForecasts(optimiser, jax.numpy.asarray(weights), steps, self.pretraining.batch)
+
+
+def unguided(method: Method) -> Method:
+    """For a run without labels, which spends all its steps on plain pretraining."""
+    if isinstance(method.pretraining, WarmUp):
+        return replace(method, pretraining=method.pretraining.whole())
+    return method
+
+
+def learner(network: Any) -> TrainState:
+    return begin(_same, network)
+
+
+def _same(network: Any) -> Any:
+    return network

@@ -1,0 +1,98 @@
+"""`autoselect` (Xue et al. 2020), its two ablations, and `cotrain`."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from icucast.networks.heads import Classifier
+from icucast.recipes.autoselect.finetuning import FitInputs, Guided, Start, learner
+from icucast.recipes.method import Abilities
+from icucast.recipes.pretraining import Pretrained
+from icucast.recipes.settings import setting
+from icucast.stored import stored
+from icucast.training.batches import Windows
+from icucast.training.cotraining import OnBoth
+from icucast.training.hypergradients import Estimator, InnerLoops, NestedLoop, Pair
+from icucast.training.loop import AdamW, train
+from icucast.training.rounds import OnLabels
+
+
+@dataclass(frozen=True)
+class Nested(Guided):
+    """After each round of forecasts, a few steps on labels show what the encoder is worth."""
+
+    label_steps: int = setting(5, 1, 1000)  # in a round: the paper's N_S
+    label_rate: float = setting(1e-3, 1e-9, 1e3)
+    keep_label_steps: bool = setting(False)  # whether what they do to the encoder carries over
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": Guided.presets["paper"] | {"label_steps": 10, "label_rate": 1e-3, "keep_label_steps": True}
+    }
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(forecast_weights=True)
+
+    def inner_loops(self, weights: np.ndarray) -> InnerLoops:
+        on_labels = OnLabels(AdamW(self.label_rate, self.decay), self.label_steps, self.batch)
+        return InnerLoops(self.on_forecasts(weights), on_labels, self.keep_label_steps)
+
+
+@stored("auto-select")
+@dataclass(frozen=True)
+class AutoSelect(Nested):
+    estimator: Estimator = setting(Estimator.ALIGNMENT)
+    weight_rate: float = setting(0.05, 0, 10)  # of Adam on the logits of the weights
+    freedom: float = setting(1.5, 0, 10)  # how far the ridge head may move the log of a weight
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": Nested.presets["paper"] | {"weight_rate": 0.01}}
+
+    def start(self, pretrained: Pretrained) -> Start:
+        return super().start(pretrained)._replace(freedom=self.freedom)
+
+    def guided(self, start: Start, job: FitInputs) -> Start:
+        classifier, by_outcome = self.headed(start, job)
+        weights = by_outcome.mean(axis=0)
+        loop = NestedLoop(self.inner_loops(weights), AdamW(self.weight_rate), self.estimator)
+        state = (
+            Pair(learner(start.forecaster), learner(classifier)),
+            learner(np.log(weights, dtype=np.float32)),
+        )
+        (pair, _), curve = train(loop, state, job.material(), job.key, self.rounds, "selection")
+        freedom = start.freedom / 2  # the labels have moved the weights once already
+        return Start(jax.device_get(pair.forecaster.network), curve.records["weights"][-1], freedom, (curve,))
+
+
+@stored("pretrain-some")
+@dataclass(frozen=True)
+class PretrainSome(AutoSelect):
+    """Pretrains afresh on the channels that AutoSelect ranks highest, or on all the others."""
+
+    on_top: bool = True
+    top: float = setting(0.2, 0.01, 0.99)  # the share of channels that count as highest
+
+    def guided(self, start: Start, job: FitInputs) -> Start:
+        selected = super().guided(start, job)
+        channels = len(selected.weights)
+        is_top = np.argsort(np.argsort(-selected.weights)) < np.clip(round(self.top * channels), 1, channels - 1)
+        chosen = (is_top == self.on_top) | (channels == 1)
+        weights = chosen / chosen.sum()
+        windows = Windows.of(job.cohort, job.scaling)
+        forecaster, curve = self.pretraining.whole().trained(job.scaling, windows, weights, job.key)
+        return Start(forecaster, weights, curves=(*selected.curves, replace(curve, stage="fresh pretraining")))
+
+
+@stored("co-train")
+@dataclass(frozen=True)
+class CoTrain(Guided):
+    emphasis: float = setting(0.03, 0, 100)  # the weight of the labels' loss, where the forecasts have 1
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": Guided.presets["paper"] | {"emphasis": 10}}
+
+    def guided(self, start: Start, job: FitInputs) -> Start:
+        plain = self.on_forecasts(start.weights)
+        both = OnBoth(plain.optimiser, jax.numpy.asarray(self.emphasis), plain.steps, plain.batch)
+        head: Classifier = eqx.tree_at(lambda it: it.encoder, self.headed(start, job)[0], None)
+        state = learner((start.forecaster, head))
+        state, curve = train(both, state, job.material(), job.key, self.rounds, "co-training")
+        return Start(jax.device_get(state.network[0]), start.weights, curves=(curve,))

@@ -1,0 +1,1 @@
+"""The columns that readouts and trees learn from."""

@@ -1,0 +1,79 @@
+"""The transfer graph of a stay as arrays (section 4.3 of TP-AMTL): who lends to whom, and how surely."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.hourly import blocks
+from icucast.cohort.scaling import Scaling
+from icucast.networks.forecaster import Inputs, Lengths
+from icucast.networks.noise import Noise
+from icucast.recipes.tp_amtl.sampling import Sampler
+from icucast.training.batches import apply, padded_hours
+
+
+class TransferGraph(NamedTuple):
+    """Means over the model's samples. An hour is a step of the cohort, counted from 0."""
+
+    weights: np.ndarray  # [source, source hour, target, target hour] from 0 to 1; 0 out of reach
+    linked: np.ndarray  # [source hour, target hour] which pairs of hours are in reach
+    epistemic: np.ndarray  # [outcome, hour] the features' variance between dropout masks
+    aleatoric: np.ndarray  # [outcome, hour] the variance of their Gaussians
+
+    @property
+    def uncertainty(self) -> np.ndarray:
+        return self.epistemic + self.aleatoric
+
+    @property
+    def sent(self) -> np.ndarray:
+        """[source, hour, target]: the mean weight from that hour to the target's hours in reach."""
+        return self.weights.sum(axis=3) / self.linked.sum(axis=1)[:, None]
+
+    @property
+    def received(self) -> np.ndarray:
+        """[target, hour, source]: the mean weight into that hour from the source's hours in reach."""
+        return (self.weights.sum(axis=1) / self.linked.sum(axis=0)).transpose(1, 2, 0)
+
+    @property
+    def between_outcomes(self) -> np.ndarray:
+        """[source, target]: the mean weight over all pairs of hours in reach."""
+        return self.weights.sum(axis=(1, 3)) / self.linked.sum()
+
+
+def graphs(sampler: Sampler, scaling: Scaling, cohort: Cohort) -> Iterator[tuple[int, TransferGraph]]:
+    """Each example's index and its graph, up to its prediction time."""
+    for hourly in blocks(cohort, shared=False):
+        inputs = scaling.inputs(hourly)
+        for example, series in zip(hourly.example, hourly.series, strict=True):
+            hours = hourly.length[series]
+            own = np.pad(inputs[:hours, [series]], ((0, padded_hours(hours) - hours), (0, 0), (0, 0)))
+            weights, linked, *variances = apply(_graph, sampler, own, np.array([hours], np.int32))
+            cut = (
+                weights[:, :hours, :, :hours],
+                linked[:hours, :hours],
+                *(part[:, :hours] for part in variances),
+            )
+            yield int(example), TransferGraph(*cut)
+
+
+def _graph(sampler: Sampler, inputs: Inputs, length: Lengths) -> tuple[Array, ...]:
+    transfer, hour = sampler.network.transfer, jnp.arange(len(inputs))
+    latent = sampler.map(lambda noise: sampler.network.latent(inputs, hour, noise))
+
+    def add(total: Array, sample: tuple[Array, Array]) -> tuple[Array, None]:
+        features, links = sample[0], transfer.links(hour, hour, Noise(sampler.jitter, normal_seed=sample[1]))
+        return total + transfer.weights(features, transfer.sources(features), links, length)[0], None
+
+    nodes = (latent.mean.shape[1], len(hour))
+    total = jax.lax.scan(add, jnp.zeros(nodes * 2), (latent.features, sampler.normal_seeds))[0]
+    return (
+        total.transpose(2, 3, 0, 1) / len(latent.mean),
+        transfer.reach.hours(hour, hour[:, None], length),
+        (latent.mean - latent.mean[0]).var(axis=0).mean(axis=(1, 3)),  # centred so that no dropout gives exactly 0
+        sampler.jitter.gaussian * (latent.spread**2).mean(axis=(0, 2, 4)),
+    )

@@ -1,0 +1,104 @@
+"""Another run's encoders and forecast weights, in place of a pretraining (AutoSelect's Table 4)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from icucast.catalogue.concepts import load_catalogue
+from icucast.cohort.cohort import Cohort, Variable
+from icucast.cohort.scaling import Scale, Scaling
+from icucast.errors import InputError, listing
+from icucast.model import Model
+from icucast.networks.forecaster import Forecaster
+from icucast.networks.rewiring import NEW, rewired
+from icucast.recipes.autoselect.finetuning import FineTuned
+from icucast.recipes.features.columns import Extent
+from icucast.recipes.pretraining import Pretrained
+
+Column = tuple[Variable, str]  # with one of its levels, or ""
+
+
+def forecasters_of(model: Model) -> tuple[Forecaster, ...]:
+    """As pretraining left them: after any selection, and before fine-tuning."""
+    if isinstance(model.predictor, FineTuned):
+        return (model.predictor.forecaster,)
+    if not model.pretrained.forecasters:
+        raise InputError(
+            f"That run was made by {model.name}, which pretrains no encoder. "
+            "Start from a run of stack, autoselect or pretrain-all."
+        )
+    return model.pretrained.forecasters
+
+
+def carried_over(model: Model, cohort: Cohort, columns: Extent = "basic") -> Pretrained:
+    """The model's encoders and weights, for the cohort's variables. The cohort's labels are not read."""
+    forecasters, cohort = forecasters_of(model), cohort.with_outcomes([])
+    if cohort.step != model.step:
+        raise InputError(
+            f"The earlier run has steps of {model.step:g} h, and this data of {cohort.step:g} h. "
+            f"Give --step {model.step:g}h."
+        )
+    (old_channels, old_facts), (new_channels, new_facts) = map(_columns, (model.variables, cohort.variables))
+    channels, facts = _places(new_channels, old_channels), _places(new_facts, old_facts)
+    if (channels == NEW).all():
+        raise InputError(
+            "This data has none of the earlier run's timed variables "
+            f"({listing(variable.name for variable in model.variables if not variable.static)}). "
+            "Use its names, or train without --from."
+        )
+    earlier, own = model.pretrained.scaling, Scaling.fit(cohort, model.method.pretraining.scaling)
+    scaling = replace(
+        own,
+        values=_merged(own.values, new_channels, earlier.values, old_channels, channels),
+        facts=_merged(own.facts, new_facts, earlier.facts, old_facts, facts),
+    )
+    forecasters = tuple(rewired(forecaster, channels, facts) for forecaster in forecasters)
+    pretrained = Pretrained.of(cohort, scaling, forecasters, (), columns)
+    return replace(pretrained, weights=_weights(model, channels))
+
+
+def _weights(model: Model, channels: np.ndarray) -> np.ndarray:
+    """Halfway between the run's weights and equal ones: what one outcome ignored, the next may need."""
+    learned = model.pretrained.weights if model.forecast_weights is None else model.forecast_weights.mean(axis=0)
+    if learned is None:
+        return np.full(len(channels), 1 / len(channels))
+    weights = np.where(channels == NEW, learned.mean(), learned[channels]) + learned.mean()
+    return weights / weights.sum()
+
+
+def _columns(variables: tuple[Variable, ...]) -> tuple[list[Column], list[Column]]:
+    """The channels, and the facts."""
+    columns = [(variable, level) for variable in variables for level in variable.levels or ("",)]
+    return [one for one in columns if not one[0].static], [one for one in columns if one[0].static]
+
+
+def _places(new: list[Column], old: list[Column]) -> np.ndarray:
+    """Each new column's place among the old, by its exact name or else by any spelling of it."""
+    identity = load_catalogue().identity
+    exact = {(variable.name, level): place for place, (variable, level) in enumerate(old)}
+    places = np.array([exact.get((variable.name, level), NEW) for variable, level in new], int)
+    free = {(identity(name), level.casefold()): at for (name, level), at in exact.items() if at not in places}
+    for index in np.flatnonzero(places == NEW):
+        variable, level = new[index]
+        places[index] = free.pop((identity(variable.name), level.casefold()), NEW)
+    return places
+
+
+def _merged(own: Scale, new: list[Column], earlier: Scale, old: list[Column], places: np.ndarray) -> Scale:
+    """The earlier scale, in this cohort's units, so that a value means to the encoder what it meant before.
+
+    Where the units cannot be related, or the typical value shows that they differ, the cohort's own scale
+    stays. It needs no unit.
+    """
+    catalogue, knots, scores = load_catalogue(), own.knots.copy(), own.scores.copy()
+    for column in np.flatnonzero(places != NEW):
+        now, before = new[column][0], old[places[column]][0]
+        units = before.unit or now.unit or "", now.unit or before.unit or ""
+        conversion = catalogue.conversion(now.concept or before.concept, *units)
+        if conversion is None or now.summary != before.summary:
+            continue
+        converted = earlier.knots[places[column]] * conversion[0] + conversion[1]
+        typical = np.interp(0, own.scores[column], own.knots[column])
+        if converted[0] <= typical <= converted[-1]:
+            knots[column], scores[column] = converted, earlier.scores[places[column]]
+    return replace(own, knots=knots, scores=scores)

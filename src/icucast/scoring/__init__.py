@@ -1,1 +1,0 @@
-"""Metrics, calibration and the one fold runner."""

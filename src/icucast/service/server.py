@@ -1,0 +1,86 @@
+"""The HTTP service: its routes, and a server that logs nothing of a request."""
+
+import json
+import logging
+from importlib.metadata import version
+from typing import Any
+
+import uvicorn
+from fastapi import Depends, FastAPI, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+
+from icucast import limits
+from icucast.ingest.coding import Coder
+from icucast.live.rows import FieldError
+from icucast.model import Model
+from icucast.service import answers, schema
+from icucast.service.guard import OPEN_PATH, Guard
+
+_REFUSALS = {
+    400: "The body is not JSON in UTF-8.",
+    401: "The token is missing or wrong.",
+    413: f"The body is over {limits.REQUEST_BYTES:,} bytes.",
+    421: "There is no token, and the Host header is not loopback.",
+}
+
+
+def server(model: Model, token: str | None) -> uvicorn.Server:
+    """Ready to run, with all compiling done."""
+    logging.getLogger("uvicorn.access").disabled = True  # a caller could put an id in the address
+    config = uvicorn.Config(
+        Guard(_application(model, token is not None), token),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        proxy_headers=False,
+        server_header=False,
+    )
+    return uvicorn.Server(config)
+
+
+def _application(model: Model, has_token: bool) -> FastAPI:
+    coder, description = Coder(model.variables), answers.description(model)
+    answers.warm_up(model, coder)
+    app = FastAPI(
+        title="icucast",
+        summary="Research software, not a medical device.",
+        version=version("icucast"),
+        docs_url=None,  # both pages would fetch their scripts from the internet
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        responses={status: {"model": schema.Refusal, "description": why} for status, why in _REFUSALS.items()},
+        exception_handlers={RequestValidationError: _invalid, FieldError: _invalid},
+    )
+    declared = [Depends(HTTPBearer(auto_error=False))] * has_token  # for the schema; `Guard` checks it
+
+    @app.post("/predict", dependencies=declared)
+    def predict(request: schema.Request) -> schema.Answer:
+        """Score stays from their events so far."""
+        return answers.answer(model, coder, request)
+
+    @app.get("/model", dependencies=declared)
+    async def describe() -> schema.Description:
+        """What the model predicts, from what, and when."""
+        return description
+
+    @app.get(OPEN_PATH)
+    async def health() -> schema.Health:
+        return {"status": "ok"}
+
+    return app
+
+
+async def _invalid(_: Any, error: Any) -> Response:
+    """FastAPI's own form of a 422, without the copy of the input that it would hold."""
+    if isinstance(error, FieldError):
+        faults = {("body", *error.place): [error.problem]}
+    else:
+        faults = {}
+        for fault in error.errors()[:20]:
+            # Beyond the field come the types that it may have, each with a fault of its own.
+            depth = 2 if fault["loc"][1:2] == ("time",) else 4
+            faults.setdefault(fault["loc"][:depth], []).append(fault["msg"])
+    detail = [{"loc": place, "msg": "; ".join(said), "type": "value_error"} for place, said in faults.items()]
+    return Response(json.dumps({"detail": detail}), 422, media_type="application/json")

@@ -1,0 +1,1 @@
+"""Data sets in the Medical Event Data Standard (MEDS)."""

@@ -1,0 +1,199 @@
+"""MIMIC-III and MIMIC-IV as distributed: the catalogue's items, streamed and joined to ICU stays."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute
+
+from icucast.catalogue.concepts import load_catalogue
+from icucast.cohort.audit import Audit
+from icucast.errors import InputError, listing
+from icucast.sources.hospital import as_events, drop_faults, hours_since_start, item_table, with_mortality
+from icucast.sources.mimic import stays as mimic_stays
+from icucast.sources.mimic.tables import MimicTable, find_tables, to_frame
+from icucast.sources.options import ReadOptions
+from icucast.sources.records import STAYS, Records
+
+ADULT = 18
+_STAY_TABLES = ("icustays", "patients", "admissions")
+_FINDING_TABLES = {
+    "diagnoses_icd": mimic_stays.diagnosis_findings,
+    "microbiologyevents": mimic_stays.culture_findings,
+}
+_ROWS_AT_ONCE = 250_000
+
+_NONE = pl.lit(None, pl.String)
+_CHARTED = pl.col("charttime")
+_SUMMED = pl.col("summary") == "sum"
+_PLAIN_NUMBER = pl.col("value").cast(pl.Float64, strict=False)
+_RETRACTED = (pl.col("cancelreason") > 0) | (pl.col("statusdescription") == "Rewritten")
+_ORDER_STATUS = ("cancelreason", "statusdescription")
+_AMOUNTS = ["amount", "amountuom", "rate", "rateuom"]
+
+
+@dataclass(frozen=True)
+class EventColumns:
+    """Where a table of events keeps each part of one, as expressions over its row and its item's entry."""
+
+    columns: list[str]  # besides itemid; the first is stay_id, or subject_id where rows name no stay
+    optional: tuple[str, ...]
+    time: pl.Expr
+    number: pl.Expr
+    text: pl.Expr
+    unit: pl.Expr
+    mistaken: pl.Expr
+
+
+def _measurements(key: str, number: list[str]) -> EventColumns:
+    value = pl.coalesce(*number, _PLAIN_NUMBER)
+    columns = [key, "charttime", "value", *number]
+    # The tables' own unit columns are often empty or wrong (FiO2 in torr); the catalogue's are checked.
+    return EventColumns(columns, ("error",), _CHARTED, value, pl.col("value"), pl.col("unit"), pl.col("error") == 1)
+
+
+def _inputs(times: list[str], time: pl.Expr) -> EventColumns:
+    """A summed variable reads the amount given, any other the rate."""
+    number = pl.when(_SUMMED).then("amount").when("occurrence").then(1.0).otherwise("rate")
+    unit = pl.when(_SUMMED).then("amountuom").otherwise("rateuom")
+    return EventColumns(["stay_id", *times, *_AMOUNTS], _ORDER_STATUS, time, number, _NONE, unit, _RETRACTED)
+
+
+# An amount is known only when its infusion ends; a procedure's duration, likewise, is never read.
+_INFUSIONS = _inputs(["starttime", "endtime"], pl.when(_SUMMED).then("endtime").otherwise("starttime"))
+_PROCEDURES = EventColumns(
+    ["stay_id", "starttime"], _ORDER_STATUS, pl.col("starttime"), pl.lit(1.0), _NONE, _NONE, _RETRACTED
+)
+_LAYOUTS = {
+    "chartevents": _measurements("stay_id", ["valuenum"]),
+    "labevents": _measurements("subject_id", ["valuenum"]),
+    "outputevents": _measurements("stay_id", []),
+    "inputevents": _INFUSIONS,
+    "inputevents_mv": _INFUSIONS,
+    "inputevents_cv": _inputs(["charttime"], _CHARTED),
+    "procedureevents": _PROCEDURES,
+    "procedureevents_mv": _PROCEDURES,
+}
+
+
+def recognise(path: Path) -> bool:
+    found = find_tables(path) if path.is_dir() else {}
+    return "icustays" in found and any(name in found for name in ("patients", "admissions", "chartevents"))
+
+
+def read(path: Path, options: ReadOptions) -> Records:
+    audit = Audit()
+    tables = _open_tables(path, options.without, audit)
+    stays = mimic_stays.read_stays(tables, _min_age(options), audit)
+    items = item_table(load_catalogue(options.catalogue))
+
+    # MIMIC-III's labs have no store times, so delaying the chart's copy of a result would only repeat it.
+    stored = "anchor_age" in tables["patients"].header or (
+        "labevents" in tables and "storetime" in tables["labevents"].header
+    )
+    if not stored:
+        audit.notes.append("MIMIC-III does not say when a lab was reported: it counts from when it was drawn.")
+    events = [
+        as_events(stays, variable="age", value=pl.col("age")),
+        as_events(stays.drop_nulls("gender"), variable="sex", text=pl.col("gender")),
+    ]
+    for name, layout in _LAYOUTS.items():
+        if name in tables:
+            events.extend(_read_events(tables[name], layout, stored, items, stays, audit))
+
+    findings = [mimic_stays.discharge_findings(stays)]
+    if options.tasks:
+        findings += [source(tables[name], stays) for name, source in _FINDING_TABLES.items() if name in tables]
+    stays = stays.select("stay_id", patient_id="subject_id", start="start", end="end", split=None).cast(STAYS)
+    return with_mortality(Records(pl.concat(events, rechunk=False), stays, audit, pl.concat(findings)))
+
+
+def _min_age(options: ReadOptions) -> float:
+    ages = (options.min_age, options.default_min_age, ADULT)
+    return next(age for age in ages if age is not None)
+
+
+def _open_tables(folder: Path, without: tuple[str, ...], audit: Audit) -> dict[str, MimicTable]:
+    found = find_tables(folder) if folder.is_dir() else {}
+    optional = [*_LAYOUTS, *_FINDING_TABLES]
+    left_out = {name.lower().split(".")[0] for name in without}
+    if unknown := left_out.difference(optional):
+        raise InputError(
+            f"--without {listing(sorted(unknown))} is not a table that can be left out. "
+            f"Choose from {listing(optional, len(optional))}."
+        )
+    if missing := [name for name in _STAY_TABLES if name not in found]:
+        raise InputError(
+            f"{folder} has no {listing(missing)} table (.csv or .csv.gz). Name the folder that "
+            "holds MIMIC-III's files, or MIMIC-IV's hosp and icu folders."
+        )
+    if "chartevents" not in found and "chartevents" not in left_out:
+        raise InputError(
+            f"{folder} has no chartevents table, which holds the vital signs. Add it, or pass "
+            "--without chartevents to go on with labs, outputs and procedures."
+        )
+    names = [name for name in (*_STAY_TABLES, *optional) if name in found and name not in left_out]
+    kinds = dict.fromkeys(name.removesuffix("_mv").removesuffix("_cv") for name in optional)
+    if absent := [kind for kind in kinds if not any(name.startswith(kind) for name in names)]:
+        audit.notes.append(f"Read without these tables: {listing(absent)}.")
+    return {name: MimicTable.open(found[name]) for name in names}
+
+
+def _read_events(
+    table: MimicTable, layout: EventColumns, stored: bool, items: pl.DataFrame, stays: pl.DataFrame, audit: Audit
+) -> Iterator[pl.DataFrame]:
+    name, time, optional = table.path.name, layout.time, layout.optional
+    by_patient = layout.columns[0] == "subject_id"
+    if stored and "storetime" in table.header:
+        result = pl.col("laboratory") | by_patient
+        time = pl.when(result).then(pl.max_horizontal(time, "storetime")).otherwise(time)
+        optional += ("storetime",)
+    hours = hours_since_start(pl.col("at"))
+    faults = {
+        "marked as an error": layout.mistaken,
+        "no time": pl.col("at").is_null(),
+        "in no ICU stay of the cohort": pl.col("stay").is_null(),
+        "outside the stay": hours > pl.col("end"),
+        "no value": layout.number.is_null() & layout.text.is_null(),
+    }
+    number = pl.when("occurrence").then(1.0).otherwise(layout.number)
+    columns = {"value": number, "text": pl.when(number.is_null()).then(layout.text)}
+
+    batches = table.batches([*layout.columns, "itemid"], optional)
+    for rows in _one_ahead(_catalogued(batches, items["itemid"], name, audit)):
+        rows = rows.join(items, on="itemid").with_columns(at=time)
+        if by_patient:
+            rows = mimic_stays.join_by_time(rows, stays)
+        else:
+            rows = rows.join(stays.select("stay_id", "stay", "start", "end"), on="stay_id", how="left")
+        rows = drop_faults(rows, faults, name, audit)
+        unit = pl.when(~pl.col("occurrence")).then(layout.unit)
+        yield as_events(rows, time=hours, variable=pl.col("variable"), unit=unit, **columns)
+
+
+def _catalogued(
+    batches: Iterator[pa.RecordBatch], items: pl.Series, table: str, audit: Audit
+) -> Iterator[pl.DataFrame]:
+    """The rows of some items, which are a minority, gathered into frames large enough to work on."""
+    wanted, rows = items.cast(pl.Float64).to_arrow(), 0
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        if rows >= _ROWS_AT_ONCE:
+            yield to_frame(held)
+            held, rows = [], 0
+        held.append(batch.filter(pyarrow.compute.is_in(batch["itemid"], wanted)))
+        rows += len(held[-1])
+        audit.count(table, "item not in the catalogue", len(batch) - len(held[-1]))
+    yield to_frame(held)
+
+
+def _one_ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The same frames, each parsed in another thread while the one before it is worked on."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = thread.submit(next, frames, None)
+            yield frame

@@ -1,0 +1,83 @@
+"""MIMIC's ICU stays, and the findings about them that only task rules may read."""
+
+import polars as pl
+
+from icucast.cohort.audit import KEPT, Audit
+from icucast.errors import InputError
+from icucast.sources.hospital import age_at, diagnosis, end_of_day, finding, hours_since_start
+from icucast.sources.mimic.tables import MimicTable
+
+
+def read_stays(tables: dict[str, MimicTable], min_age: float, audit: Audit) -> pl.DataFrame:
+    """The stays that are old enough, numbered in `stay`, with their patient's and admission's columns."""
+    icustays = tables["icustays"]
+    stays = icustays.read(["stay_id", "subject_id", "hadm_id", "intime", "outtime"]).rename({"intime": "start"})
+    if stays["stay_id"].has_nulls() or stays["stay_id"].is_duplicated().any():
+        raise InputError(f"{icustays.path} has empty or repeated stay ids. Use the file as distributed.")
+    if "dob" in tables["patients"].header:
+        patients = tables["patients"].read(["subject_id", "gender", "dob"])
+        age = age_at(pl.col("dob"))
+    else:
+        patients = tables["patients"].read(["subject_id", "gender", "anchor_age", "anchor_year"])
+        age = pl.col("anchor_age") + pl.col("start").dt.year() - pl.col("anchor_year")
+    admissions = tables["admissions"].read(["hadm_id", "dischtime", "deathtime"], ("hospital_expire_flag",))
+    stays = (
+        stays.join(patients.unique("subject_id"), on="subject_id", how="left")
+        .join(admissions.unique("hadm_id"), on="hadm_id", how="left")
+        # A bed is often signed out hours after a death, and those hours would give the death away.
+        .with_columns(age=age, end=hours_since_start(pl.min_horizontal("outtime", "deathtime")).clip(0))
+    )
+
+    audit.flow.append(("ICU stays read", len(stays)))
+    adults = stays.filter(pl.col("start").is_not_null(), pl.col("age") >= min_age)
+    if adults.is_empty():
+        raise InputError(
+            f"{icustays.path}: no stay has a patient aged {min_age:g} or more. "
+            "Lower --min-age, or check the patients table."
+        )
+    audit.flow.append((f"aged {min_age:g} or more", len(adults)))
+    audit.count(icustays.path.name, f"under {min_age:g}, or of unknown age", len(stays) - len(adults))
+    audit.count(icustays.path.name, KEPT, len(adults))
+    return adults.sort("stay_id").with_row_index("stay")
+
+
+def join_by_time(rows: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Give rows that name only a patient the last stay that began by their time `at`."""
+    return rows.sort("at").join_asof(
+        stays.select("subject_id", "stay", "start", "end").sort("start"),
+        left_on="at",
+        right_on="start",
+        by="subject_id",
+        check_sortedness=False,
+    )
+
+
+def discharge_findings(stays: pl.DataFrame) -> pl.DataFrame:
+    died = pl.col("deathtime").is_not_null() | pl.col("hospital_expire_flag").eq_missing(1)
+    left = hours_since_start(pl.coalesce("deathtime", "dischtime"))
+    known = stays.filter(left.is_not_null())
+    return pl.concat(
+        [
+            finding(known, "death", time=left, value=died),
+            finding(known, "in_hospital_death", value=died),
+            finding(known, "length_of_stay", value=left / 24),
+        ]
+    )
+
+
+def diagnosis_findings(table: MimicTable, stays: pl.DataFrame) -> pl.DataFrame:
+    rows = table.read(["hadm_id", "icd_code"], ("icd_version",)).drop_nulls("icd_code")
+    version = pl.col("icd_version").fill_null(9).cast(pl.Int8)
+    return diagnosis(rows.join(stays.select("hadm_id", "stay"), on="hadm_id"), version, pl.col("icd_code"))
+
+
+def culture_findings(table: MimicTable, stays: pl.DataFrame) -> pl.DataFrame:
+    """Cultures taken in the stay: 1 where an organism grew. Screening swabs show carriage, so stand apart."""
+    rows = table.read(["subject_id", "chartdate", "charttime", "spec_type_desc", "org_name"])
+    rows = rows.with_columns(at=pl.coalesce("charttime", end_of_day(pl.col("chartdate")))).drop_nulls("at")
+    time = hours_since_start(pl.col("at"))
+    rows = join_by_time(rows, stays).filter(time <= pl.col("end").fill_null(float("inf")))
+    specimen, organism = pl.col("spec_type_desc"), pl.col("org_name").str.to_uppercase()
+    grew = organism.is_not_null() & ~organism.is_in(["CANCELLED", "NEGATIVE"])
+    name = pl.when(specimen.str.contains("(?i)screen")).then(pl.lit("screen")).otherwise(pl.lit("culture"))
+    return finding(rows, name, time=time, value=grew, text=specimen)

@@ -1,0 +1,1 @@
+"""Anyone's own tables of events, stays and labels: text, Parquet, Excel or frames."""

@@ -1,0 +1,131 @@
+"""Columns of ids and of numbers, as people type them."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import islice
+
+import polars as pl
+
+from icucast.catalogue.cells import MISSING
+from icucast.errors import InputError, listing
+from icucast.sources.tables.rows import Table
+
+_BEFORE, _AFTER = r"^[<>=≤≥+\-\u2212 ]*", r"([ %°].*)?$"
+_SPACE = r"[ '\u2019\u00a0\u202f]"
+# By decimal mark: numbers that only it explains, then all that need respelling under it.
+_SETTLES = {
+    ".": r"(\d+\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+|\d{1,3}(,\d{3})+\.\d+|\d{1,3}(,\d{3}){2,})",
+    ",": r"(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+|\d{1,3}(\.\d{3})+,\d+|\d{1,3}(\.\d{3}){2,})",
+}
+_GROUPED = {
+    ".": rf"[1-9]\d{{0,2}}((,|{_SPACE})\d{{3}})+(\.\d+)?",
+    ",": rf"([1-9]\d{{0,2}}((\.|{_SPACE})\d{{3}})+(,\d+)?|\d*,\d+([eE][+-]?\d+)?)",
+}
+_ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
+_EXACT_INTEGERS = 2**53
+
+
+def nothing(rows: int, dtype: type[pl.DataType] = pl.Float64) -> pl.Series:
+    return pl.repeat(None, rows, dtype=dtype, eager=True)
+
+
+def present(cells: pl.Series) -> pl.Series:
+    """Text with null for NA, NULL and the like."""
+    return cells.set(cells.str.to_lowercase().is_in(MISSING), None)
+
+
+def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = True) -> pl.Series:
+    """Ids as text, as typed. Only a column of whole numbers that were held as fractions loses its ".0"."""
+    ids = rows[column]
+    if ids.dtype.is_float():
+        exact = 2**24 if ids.dtype == pl.Float32 else _EXACT_INTEGERS
+        table.refuse(rows, ids.abs() >= exact, column, "is {}, too long for a float", "Read ids as text.")
+        ids = ids.cast(pl.String).str.strip_suffix(".0")
+    ids = ids.cast(pl.String)
+    if (distinct := ids.unique()).str.contains(_ROUNDED).any():
+        remedy = "A spreadsheet has rounded it: export the ids as text."
+        table.refuse(rows, ids.str.contains(_ROUNDED), column, "is {}", remedy)
+    if (filled := present(distinct)).has_nulls():
+        ids = present(ids)
+    if filled.str.contains(r"^\d+\.0+$").all():
+        ids = ids.str.replace(r"\.0+$", "")
+    if required:
+        table.refuse(rows, ids.is_null(), column, "is empty", "Fill or remove such rows.")
+    return ids
+
+
+def no_match(table: str, ids: Iterable[str], others: Iterable[str]) -> InputError:
+    return InputError(
+        f"{table}: no stay_id matches the events. It has {listing(islice(ids, 3))}, and they have "
+        f"{listing(islice(others, 3))}. Ids are text: 007 is not 7."
+    )
+
+
+class Numbers:
+    """Reads the numbers of one table, whose first rows show which decimal mark it uses."""
+
+    def __init__(self, table: Table, columns: list[str]) -> None:
+        self.table, self.columns = table, columns
+
+    def respelled(self, rows: pl.DataFrame, column: str) -> pl.Series:
+        """The text of a column, with every number written as 1250.5."""
+        cells = rows[column]
+        marks = self._marks
+        if marks == ["."] and not cells.str.contains(rf"\d(,|{_SPACE})\d").any():
+            return cells
+        if len(marks) != 1:
+            doubtful = "[.,]" if marks or self.table.separator == ";" else ","
+            unclear = cells.str.contains(rf"{_BEFORE}[1-9]\d{{0,2}}{doubtful}\d{{3}}{_AFTER}")
+            remedy = "Say which mark is decimal, with --decimal . or --decimal ,"
+            self.table.refuse(rows, unclear, column, "is {}, which may be thousands or a decimal", remedy)
+        for mark in marks or ["."]:
+            found = cells.str.contains(_BEFORE + _GROUPED[mark] + _AFTER).arg_true()
+            grouping = "," if mark == "." else r"\."
+            plain = cells[found].str.replace_all(rf"(?:{grouping}|{_SPACE})(\d{{3}})", "$1")
+            cells = cells.clone().scatter(found, plain.str.replace(",", ".", literal=True))
+        return cells
+
+    def plain(self, rows: pl.DataFrame, column: str) -> pl.Series:
+        """A column as Float64, with null for whatever is no number."""
+        if rows[column].dtype != pl.String:
+            return rows[column].cast(pl.Float64)
+        cells = self.respelled(rows, column)
+        numbers = cells.cast(pl.Float64, strict=False)
+        if numbers.null_count() > cells.null_count():
+            numbers = cells.str.normalize("NFKC").str.replace("\u2212", "-").cast(pl.Float64, strict=False)
+        return numbers.fill_nan(None)
+
+    def values(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
+        """The `value` and `text` of events."""
+        cell, dtype = pl.col("cell"), rows[column].dtype
+        if not (dtype.is_numeric() or dtype in (pl.String, pl.Date, pl.Datetime, pl.Time)):
+            raise InputError(f"{self.table.name}: {column} holds {dtype}. Give numbers or text, or remove it.")
+        cells = self.respelled(rows, column) if dtype == pl.String else rows[column]
+        if dtype.is_temporal():
+            cells = cells.cast(pl.String)
+        number = cell.cast(pl.Float64, strict=False).cast(pl.Float32)
+        plain = number.is_finite().fill_null(False)
+        if dtype.is_numeric():
+            long = number.abs() >= 2**24 if dtype.is_integer() else False
+            text = pl.when(~plain | long).then(cell).cast(pl.String)
+        else:
+            plain &= ~cell.str.contains(r"^0\d")
+            # Codes are short or whole. Long decimals are too many to keep the spelling of each.
+            text = pl.when(~plain | (cell.str.len_bytes() < 8) | ~cell.str.contains(".", literal=True)).then(cell)
+        frame = cells.alias("cell").to_frame().lazy()
+        return frame.select(value=pl.when(plain).then(number), text=text.cast(pl.Categorical)).collect()
+
+    @cached_property
+    def _marks(self) -> list[str]:
+        """The decimal marks in use: one, or else none or both, which leaves 1,250 in doubt."""
+        if self.table.options.decimal:
+            return [self.table.options.decimal]
+        first = next(self.table.batches())
+        texts = [first[name].unique() for name in self.columns if first[name].dtype == pl.String]
+        counts = {
+            mark: sum(int(cells.str.contains(_BEFORE + pattern + _AFTER).sum()) for cells in texts)
+            for mark, pattern in _SETTLES.items()
+        }
+        if self.table.separator == "," and counts["."] >= counts[","] and counts["."]:
+            return ["."]
+        return [mark for mark, count in counts.items() if 10 * count > max(counts.values())]

@@ -1,0 +1,167 @@
+"""Tables of events, long or wide, read batch by batch into compact columns."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from icucast import limits
+from icucast.catalogue.concepts import load_catalogue, plain_name
+from icucast.cohort.audit import KEPT, Audit
+from icucast.errors import InputError, listing
+from icucast.sources.records import EVENTS
+from icucast.sources.tables.columns import Numbers, no_match, read_ids
+from icucast.sources.tables.rows import Table
+from icucast.sources.tables.times import Clock
+
+# Columns that give away a long table under other names, which would otherwise pass for a wide one.
+_OF_LONG_TABLES = {
+    "itemid", "item", "parameter", "valuenum", "numericvalue", "valueuom", "result", "resultvalue", "variablename",
+    "measurement", "conceptid", "testname", "labname", "labresult",
+}  # fmt: skip
+_NAME_AND_UNIT = r"(.+?) ?[(\[]([^()\[\]]+)[)\]]"
+
+
+@dataclass
+class EventRows:
+    audit: Audit
+    ids: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))  # by stay number
+    batches: list[pl.DataFrame] = field(default_factory=list)  # as EVENTS, but a timestamp is still Int64
+    patients: list[pl.DataFrame] = field(default_factory=list)
+    clocks: list[Clock] = field(default_factory=list)
+    static: list[str] = field(default_factory=list)  # the names given with --static that a wide table had
+
+    def add(self, table: Table, outcomes: Collection[str] = ()) -> None:
+        """Read a table. Where it holds the labels too, the columns of its `outcomes` are no inputs."""
+        stay, patient, date = table.require("stay_id"), table.column("patient_id"), table.column("date")
+        time = table.column("time") or date or table.require("time")
+        wide = table.options.format == "wide" or not (table.column("variable") or table.column("value"))
+        columns = [name for name in table.columns if name not in (stay, patient, time, date)]
+        if not wide or not columns:
+            table.require("variable")
+            columns = [table.require("value")]
+        inputs = self._inputs(table, columns, outcomes) if wide else columns
+        numbers = Numbers(table, [time, *inputs])
+        self.clocks.append(clock := Clock(table, time, True, numbers, self.audit, None if date == time else date))
+
+        name, count, earlier, first = "rows of wide tables" if wide else "events", 0, len(self.ids), len(self.batches)
+        for rows in table.batches(self.audit, name):
+            ids = read_ids(table, rows, stay)
+            keys = pl.DataFrame({"stay": self._numbered(ids), "time": clock.read(rows)})
+            if patient:
+                named = {"stay_id": ids, "patient_id": read_ids(table, rows, patient, required=False)}
+                self.patients.append(pl.DataFrame(named).unique())
+            if wide and not count and table.options.format != "wide":
+                _check_wide(table, rows, keys, columns)
+            found = _wide(table, rows, keys, inputs, numbers) if wide else [_long(table, rows, keys, numbers)]
+            self.batches += [events.select(EVENTS.names()) for events in found]
+            count += len(rows)
+        self._check_spelling_of_ids(table, earlier)
+        if wide:
+            self.audit.count(name, KEPT, count)
+            self._make_static(table, inputs, first)
+        self.batches.append(pl.DataFrame(schema=EVENTS))
+
+    def _inputs(self, table: Table, columns: list[str], outcomes: Collection[str]) -> list[str]:
+        """Of a wide table's columns, those that are measurements. Its `end` would give the future away."""
+        options = table.options
+        asked = {table.named(name) for name in (*options.static, *options.variables, *options.category)}
+        labels = {table.named(name) for outcome in outcomes for name in (outcome, f"{outcome}_onset")}
+        if others := [name for name in columns if name in (table.clerical() - asked) | labels]:
+            self.audit.notes.append(
+                f"Ids, starts, ends and outcomes among the events are not inputs: {listing(others)}."
+            )
+        units = {_unit_column(table, name) for name in columns}
+        return [name for name in columns if name not in others and name not in units]
+
+    def _make_static(self, table: Table, columns: list[str], first: int) -> None:
+        """A column that --static names is one fact of each stay, repeated on its rows. `first` is the first batch."""
+        for name in table.options.static:
+            if (column := table.named(name)) is None or column not in columns:
+                continue
+            own = pl.col("variable") == _name_and_unit(table, column)[0]
+            facts = pl.concat(
+                batch.filter(own).with_columns(time=pl.lit(None, pl.Float64)) for batch in self.batches[first:]
+            )
+            facts = facts.unique()
+            for stay in facts.filter(pl.col("stay").is_duplicated())["stay"].sort().head(1):
+                raise InputError(
+                    f"{table.name}: {column} changes within stay {self.ids[stay]}. Leave it out of --static."
+                )
+            self.batches[first:] = [*(batch.filter(~own) for batch in self.batches[first:]), facts]
+            self.static.append(name)
+
+    def _check_spelling_of_ids(self, table: Table, earlier: int) -> None:
+        """Refuse a table whose new stays are the `earlier` ones, with the leading zeros of their ids lost or added."""
+        old, new = self.ids[:earlier], self.ids[earlier:]
+        if earlier and len(new):
+            plain = self.ids.str.strip_chars_start("0")
+            if 2 * int(plain[earlier:].is_in(plain[:earlier].implode()).sum()) > len(new) > 2:
+                raise no_match(table.name, new, old)
+
+    def _numbered(self, ids: pl.Series) -> pl.Series:
+        distinct = ids.unique(maintain_order=True)
+        self.ids = pl.concat([self.ids, distinct.filter(~distinct.is_in(self.ids.implode()))], rechunk=True)
+        if len(self.ids) > limits.STAYS:
+            raise InputError(
+                f"The events have more than {limits.STAYS:,} stays, which is the limit. Give fewer, "
+                "or check that stay_id is the right column."
+            )
+        numbers = self.ids.to_frame("id").with_row_index("stay")
+        return ids.to_frame("id").join(numbers, on="id", how="left", maintain_order="left")["stay"]
+
+
+def _long(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, numbers: Numbers) -> pl.DataFrame:
+    names, unit = rows[table.require("variable")], table.column("unit")
+    if names.dtype.is_float():
+        names = names.cast(pl.String).str.strip_suffix(".0")
+    units = pl.lit(rows[unit] if unit else None).cast(pl.String)
+    events = keys.hstack(numbers.values(rows, table.require("value")))
+    return events.with_columns(variable=names.cast(pl.String).cast(pl.Categorical), unit=units.cast(pl.Categorical))
+
+
+def _wide(
+    table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str], numbers: Numbers
+) -> Iterator[pl.DataFrame]:
+    """An event for each filled cell."""
+    for column in columns:
+        name, unit = _name_and_unit(table, column)
+        units = pl.lit(rows[stated] if (stated := _unit_column(table, column)) else unit).cast(pl.String)
+        events = keys.hstack(numbers.values(rows, column))
+        events = events.with_columns(variable=pl.lit(name, pl.Categorical), unit=units.cast(pl.Categorical))
+        yield events.filter(rows[column].is_not_null())
+
+
+def _unit_column(table: Table, column: str) -> str | None:
+    return table.named(f"{column}_unit") or table.named(f"{column}_units")
+
+
+def _name_and_unit(table: Table, column: str) -> tuple[str, str | None]:
+    """A header such as "Temp (F)" gives the unit of a known variable."""
+    if parts := re.fullmatch(_NAME_AND_UNIT, column):
+        catalogue = load_catalogue(table.options.catalogue)
+        if (
+            (entry := catalogue.find(parts[1]))
+            and entry.unit
+            and catalogue.conversion(entry.name, parts[2], entry.unit)
+        ):
+            return parts[1], parts[2]
+    return column, None
+
+
+def _check_wide(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str]) -> None:
+    """Refuse what may be a long table: read as wide, all its variables would be pooled into one."""
+    full = [name for name in columns if not rows[name].has_nulls()]
+    stacked = 2 <= len(columns) <= 4 and len(full) >= 2 and 3 * keys.n_unique() <= 2 * len(keys)
+    words = [name for name in full if rows[name].dtype == pl.String and rows[name].str.contains(r"^\p{L}").all()]
+    varying = any(
+        keys.with_columns(rows[name].alias("word")).n_unique(["stay", "word"]) > 2 * keys["stay"].n_unique()
+        for name in words
+    )
+    if stacked or (varying and len(columns) <= 3) or _OF_LONG_TABLES.intersection(map(plain_name, columns)):
+        raise InputError(
+            f"{table.name} has no variable and value columns. Its columns are: "
+            f"{listing(table.columns, 30)}. Say which they are with --column variable=NAME --column "
+            "value=NAME or, if each column is a variable, pass --format wide."
+        )

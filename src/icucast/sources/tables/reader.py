@@ -1,0 +1,166 @@
+"""Anyone's export: tables of events, long or wide, joined to the stays table and put on its clock."""
+
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from icucast.cohort.audit import Audit
+from icucast.errors import InputError, listing
+from icucast.progress import progress
+from icucast.sources.options import ReadOptions
+from icucast.sources.records import EVENTS, HOUR, STAYS, Records
+from icucast.sources.tables.columns import no_match
+from icucast.sources.tables.event_rows import EventRows
+from icucast.sources.tables.files import open_table, sheet_names
+from icucast.sources.tables.folders import same_table, sort_out
+from icucast.sources.tables.rows import Table
+from icucast.sources.tables.stays import StaysTable, one_patient_each, read_stays
+from icucast.sources.tables.times import Clock, check_alike, hours_between
+
+MISTYPED = 300 * 24 * HOUR  # an event this long before the middle of its stay has the wrong year
+LONGEST_USUAL = 720.0  # hours; where most stays run longer, the numbers are unlikely to be hours
+_STAY, _TIME = pl.col("stay"), pl.col("time")
+
+
+def recognise(path: Path) -> bool:
+    return True
+
+
+def read(parts: list[Any], options: ReadOptions) -> Records:
+    audit = Audit()
+    parts, options = sort_out(parts, options, audit)
+    listed = None if options.stays is None else read_stays(options, audit)
+    found = EventRows(audit)
+    with progress("Reading events"):
+        for part in parts:
+            found.add(open_table(part, options, "events"), _outcomes_in(part, options))
+    tables = [clock.table for clock in found.clocks]
+    # Only a model may be asked about listed stays of which nothing is recorded yet.
+    if found.ids.is_empty() and (listed is None or options.facts is None):
+        raise InputError(f"{tables[0].name} has a header and no rows. Export it again.")
+    _check_static(options, found, listed)
+    if options.columns and options.facts is None:
+        _check_columns(options, [*tables, listed.table] if listed else tables)
+    stays = _all_stays(found, listed, audit)
+
+    if zoned := _zoned(found.clocks, listed.clocks if listed else []):
+        audit.notes.append("Times with an offset or a time zone were converted to UTC.")
+    if any(clock.stamped for clock in found.clocks):
+        stays = stays.with_columns(pl.col("start").fill_null(_first_events(found, stays, audit)))
+    elif options.time_unit is None:
+        _check_hours(found)
+
+    start, end = stays["start"].fill_null(0).to_numpy(), stays["end"]
+    if end.dtype == pl.Int64:
+        if listed and stays["start"].is_null().all():
+            raise InputError(f"{listed.table.name}: end is a timestamp, and there is no start. Add one, or give hours.")
+        end = hours_between(start, end.set(stays["start"].is_null(), None))
+    events = found.batches
+    for place, batch in enumerate(events):  # in place, so that only one batch is ever held twice
+        if batch["time"].dtype == pl.Int64:
+            events[place] = batch.with_columns(time=hours_between(start[batch["stay"].to_numpy()], batch["time"]))
+    if listed and listed.facts is not None:
+        facts = listed.facts.join(stays.select("stay_id").with_row_index("stay"), on="stay_id")
+        events.append(facts.with_columns(time=None, unit=None).select(EVENTS.names()).cast(EVENTS))
+    stays = stays.with_columns(end=end).select(STAYS.names()).cast(STAYS)
+    return Records(pl.concat(events, rechunk=False), stays, audit, labels_table=options.labels, zoned=zoned)
+
+
+def _outcomes_in(events: Any, options: ReadOptions) -> tuple[str, ...]:
+    """The outcomes among the columns of a table of events, where that is also the table of labels."""
+    if not same_table(events, options.labels) or "labels" in sheet_names(events):
+        return ()
+    if not options.outcome:
+        raise InputError("One table is given as both events and labels. Name its outcomes' columns with --outcome.")
+    return options.outcome
+
+
+def _check_static(options: ReadOptions, found: EventRows, listed: StaysTable | None) -> None:
+    for name in options.static:
+        if name in found.static or (listed and listed.gives(name)):
+            continue
+        if listed is None:
+            raise InputError(f"--static {name} is no column of a wide table. Give the table that has it with --stays.")
+        columns = listing(listed.table.columns, 30)
+        raise InputError(f"{listed.table.name} has no column {name} for --static. Its columns are: {columns}.")
+
+
+def _check_columns(options: ReadOptions, tables: list[Table]) -> None:
+    """Most roles are optional, so a mistyped name for one would go unnoticed."""
+    if options.labels is not None:
+        tables = [*tables, open_table(options.labels, options, "labels")]
+    for role, names in options.columns.items():
+        for name in names:
+            if not any(table.named(name) for table in tables):
+                columns = listing(dict.fromkeys(column for table in tables for column in table.columns), 30)
+                raise InputError(f"--column {role}={name} names no column of the tables. They have: {columns}.")
+
+
+def _zoned(of_events: list[Clock], of_stays: list[Clock]) -> bool:
+    """Whether timestamps have offsets, once all the columns of times are seen to go together."""
+    if len({clock.stamped for clock in of_events if clock.kind}) > 1:
+        kinds = [f"{clock.table.name} has {'timestamps' if clock.stamped else 'hours'}" for clock in of_events]
+        raise InputError(f"The events' times are of two kinds: {listing(kinds)}. Use one.")
+    stamped = [clock for clock in (*of_events, *of_stays) if clock.stamped]
+    for clock in stamped:
+        check_alike(clock, stamped[0].kind == "zoned", f"{stamped[0].column} in {stamped[0].table.name}")
+    return any(clock.kind == "zoned" for clock in stamped)
+
+
+def _all_stays(found: EventRows, listed: StaysTable | None, audit: Audit) -> pl.DataFrame:
+    """The stays with events, in the order of their numbers, and then those only listed."""
+    stays, patients = found.ids.to_frame("stay_id"), found.patients
+    if listed is None:
+        stays = stays.with_columns(start=pl.lit(None, pl.Int64), end=pl.lit(None, pl.Float64), split=None)
+    else:
+        unlisted = int((~found.ids.is_in(listed.rows["stay_id"].implode())).sum())
+        if unlisted == len(stays) > 0:
+            raise no_match(listed.table.name, listed.rows["stay_id"], found.ids)
+        if unlisted:
+            audit.notes.append(f"The stays table lacks {unlisted:,} of the stays that have events. They are kept.")
+        stays = pl.concat([stays, listed.rows.select("stay_id").join(stays, on="stay_id", how="anti")])
+        stays = stays.join(listed.rows.drop("patient_id"), on="stay_id", how="left", maintain_order="left")
+        patients = [*patients, listed.rows.select("stay_id", "patient_id")]
+    if not patients:
+        return stays.with_columns(patient_id=None)
+    named = one_patient_each(pl.concat(patients), "The events and stays")
+    return stays.join(named, on="stay_id", how="left", maintain_order="left")
+
+
+def _spans(found: EventRows, dtype: type[pl.DataType]) -> pl.DataFrame:
+    """The `first` and `last` time of each stay that has any."""
+    span = [pl.col("first").min(), pl.col("last").max()]
+    parts = [
+        batch.select("stay", first=_TIME.cast(dtype), last=_TIME.cast(dtype)).group_by("stay").agg(span)
+        for batch in found.batches
+    ]
+    return pl.concat(parts).group_by("stay").agg(span).drop_nulls()
+
+
+def _first_events(found: EventRows, stays: pl.DataFrame, audit: Audit) -> pl.Series:
+    """A start for the stays that have none."""
+    numbered = stays.select("start").with_row_index("stay")
+    spans = _spans(found, pl.Int64).join(numbered.filter(pl.col("start").is_null()), on="stay", how="semi")
+    if len(spans):
+        audit.notes.append(f"In {len(spans):,} of the stays there is no start, so hours count from the first event.")
+    if len(long := spans.filter(pl.col("last") - pl.col("first") > MISTYPED)["stay"]):
+        times = pl.concat(
+            batch.select("stay", _TIME.cast(pl.Int64)).filter(_STAY.is_in(long.implode())) for batch in found.batches
+        )
+        first = _TIME.filter(_TIME.median() - _TIME <= MISTYPED).min()
+        spans = spans.update(times.group_by("stay").agg(first=first), on="stay")
+    return numbered.join(spans, on="stay", how="left", maintain_order="left")["first"]
+
+
+def _check_hours(found: EventRows) -> None:
+    """Minutes, seconds and spreadsheet dates are numbers too, and would pass for hours without a fault."""
+    spans = _spans(found, pl.Float64)
+    usual: Any = spans["last"].median() or 0
+    if usual > LONGEST_USUAL:
+        clock = found.clocks[0]
+        raise InputError(
+            f"{clock.table.name}: most stays run to a {clock.column} of {usual:,.0f} or more, which is "
+            "long for hours since admission. Say what the numbers are with --time-unit minutes, seconds "
+            "or hours. If they are spreadsheet dates or Unix times, export them as timestamps."
+        )

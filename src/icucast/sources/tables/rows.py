@@ -1,0 +1,121 @@
+"""A user's table, whatever holds it: columns known by their roles, and tidy rows in batches."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from icucast.catalogue.cells import key
+from icucast.cohort.audit import Audit
+from icucast.errors import InputError, listing
+from icucast.sources.options import ReadOptions
+from icucast.sources.tables.headers import bare, is_id
+
+ROW = "\0row"  # the column of row numbers, as an editor or spreadsheet shows them
+_TOTALS = ("total", "totals", "grand total", "sum")
+_OTHER_NAMES = {
+    "patient_id": ("subject_id",),  # unnoticed, it would put one patient on both sides of a split
+    "unit": ("units", "uom", "valueuom"),  # unnoticed, it would pool values in different units
+}
+
+
+@dataclass
+class Table:
+    name: str  # for messages
+    columns: list[str]
+    raw_batches: Callable[[], Iterator[pl.DataFrame]]
+    options: ReadOptions
+    separator: str | None = None
+
+    def __post_init__(self) -> None:
+        self._by_bare_name: dict[str, list[str]] = {}
+        for column in self.columns:
+            self._by_bare_name.setdefault(bare(column), []).append(column)
+
+    def column(self, role: str) -> str | None:
+        """The column that has a role, under the name given with --column or else under the role's own."""
+        for name in (*self.options.columns.get(role, ()), role, *_OTHER_NAMES.get(role, ())):
+            if found := self.named(name):
+                return found
+        return None
+
+    def named(self, name: str) -> str | None:
+        alike = self._by_bare_name.get(bare(name), [])
+        found = [column for column in alike if key(column) == key(name)] or alike
+        if len(found) > 1:
+            raise InputError(f"{self.name} has the columns {listing(found)}, which are one name. Keep one.")
+        return found[0] if found else None
+
+    def require(self, role: str) -> str:
+        if found := self.column(role):
+            return found
+        raise InputError(
+            f"{self.name} has no {role} column. Its columns are: {listing(self.columns, 30)}. "
+            f"Say which it is with --column {role}=NAME."
+        )
+
+    def clerical(self) -> set[str]:
+        """The columns of ids, starts and ends, which are neither inputs nor outcomes unless the user says so."""
+        times = (self.column("start"), self.column("end"))
+        return {name for name in self.columns if is_id(name) or name in times}
+
+    def batches(self, audit: Audit | None = None, table: str = "") -> Iterator[pl.DataFrame]:
+        """Rows with text trimmed and empty cells null, less blank rows, repeats of the header and totals."""
+        audit = audit or Audit()
+        for batch in self.raw_batches():
+            batch = batch.select(ROW, *(_tidy(name, batch.schema[name]) for name in self.columns))
+            texts = [name for name in self.columns if batch.schema[name] == pl.String]
+            blank = pl.all_horizontal(pl.col(name).is_null() for name in map(_exactly, self.columns))
+            if len(texts) == len(self.columns):
+                blank |= pl.all_horizontal(pl.col(_exactly(name)).eq_missing(name) for name in texts[:2])
+            dropped = batch.select(blank).to_series()
+            audit.count(table, "blank, or the header again", dropped.sum())
+            batch = batch.filter(~dropped) if dropped.any() else batch
+            if len(batch) > 1 and key(str(batch[self.require("stay_id")][-1])).rstrip(":") in _TOTALS:
+                audit.count(table, "a row of totals", 1)
+                batch = batch[:-1]
+            yield batch
+
+    def whole(self, audit: Audit, table: str) -> pl.DataFrame:
+        batches = list(self.batches(audit, table))
+        if not sum(map(len, batches)):
+            raise InputError(f"{self.name} has a header and no rows. Export it again.")
+        return pl.concat(batches)
+
+    def refuse(self, rows: pl.DataFrame, wrong: pl.Series, column: str, problem: str, remedy: str) -> None:
+        """Raise for the first of any `wrong` rows. "{}" in the problem stands for its cell."""
+        if wrong.any():
+            first, count = wrong.arg_true()[0], int(wrong.sum())
+            problem = problem.replace("{}", repr(str(rows[column][first])[:60]))
+            such = f" ({count} such rows)" if count > 1 else ""
+            raise InputError(f"{self.name}, row {rows[ROW][first]}: {column} {problem}{such}. {remedy}")
+
+
+@contextmanager
+def damage(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Turn a library's complaints about a file into the user's error."""
+    try:
+        yield
+    except errors as error:
+        reason = str(error).splitlines()[0] if str(error) else type(error).__name__
+        raise InputError(
+            f"{path} is cut off, damaged or not what its name says ({reason}). Export it again."
+        ) from error
+
+
+def _exactly(name: str) -> str:
+    """A column's name as Polars must be given it, which would read "*" or "^a$" as a pattern."""
+    return f"^{re.escape(name)}$" if name == "*" or (name.startswith("^") and name.endswith("$")) else name
+
+
+def _tidy(name: str, dtype: pl.DataType) -> pl.Expr:
+    cell = pl.col(_exactly(name))
+    if dtype.is_float():
+        return cell.fill_nan(None)
+    if dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Null):
+        return cell
+    cell = cell.cast(pl.String).str.strip_chars()
+    return pl.when(cell != "").then(cell)

@@ -1,0 +1,120 @@
+"""The stays table: patients, starts and ends, and the static facts that the user names."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from icucast.catalogue.concepts import plain_name
+from icucast.cohort.audit import KEPT, Audit
+from icucast.errors import InputError, listing
+from icucast.sources.hospital import age_at
+from icucast.sources.options import ReadOptions
+from icucast.sources.tables.columns import Numbers, nothing, read_ids
+from icucast.sources.tables.files import open_table
+from icucast.sources.tables.rows import ROW, Table
+from icucast.sources.tables.times import Clock
+
+_BIRTH = ("dob", "birthdate", "dateofbirth", "birth", "born")
+
+
+@dataclass
+class StaysTable:
+    table: Table
+    rows: pl.DataFrame  # stay_id, patient_id, start (microseconds), end (the same, or hours), split
+    facts: pl.DataFrame | None  # stay_id, variable, value, text
+    clocks: list[Clock]
+
+    def gives(self, fact: str) -> bool:
+        return _column_of(self.table, fact) is not None
+
+
+def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
+    table = open_table(options.stays, options, "stays")
+    id_column = table.require("stay_id")
+    rows = table.whole(audit, "stays")
+    numbers = Numbers(table, [name for name in table.columns if name not in (id_column, table.column("patient_id"))])
+    empty = nothing(len(rows), pl.String)
+    columns = {"stay_id": read_ids(table, rows, id_column), "patient_id": empty, "split": empty}
+    if name := table.column("patient_id"):
+        columns["patient_id"] = read_ids(table, rows, name, required=False)
+    if options.split and (name := table.named("split")):
+        columns["split"] = rows[name].cast(pl.String)
+
+    clocks = []
+    for role in ("start", "end"):
+        columns[role] = nothing(len(rows))
+        if name := table.column(role):
+            clocks.append(Clock(table, name, role == "end", numbers, audit))
+            columns[role] = clocks[-1].read(rows)
+    start, end = columns["start"], columns["end"]
+    if start.dtype == pl.Float64:
+        remedy = "Give a timestamp, or remove the column: times given as numbers count from admission."
+        table.refuse(rows, start != 0, table.column("start") or "", "is {}", remedy)
+        columns["start"] = start = nothing(len(rows), pl.Int64)
+    backwards = end < (start if end.dtype == pl.Int64 else 0)
+    table.refuse(rows, backwards, table.column("end") or "", "is {}, before the start", "Correct or empty it.")
+
+    stays, facts = pl.DataFrame(columns), _facts(table, rows, start, numbers)
+    repeats = _repeats(table, rows, stays, facts)
+    audit.count("stays", "repeated", repeats.sum())
+    audit.count("stays", KEPT, (~repeats).sum())
+    used = {table.column(role) for role in ("stay_id", "patient_id", "start", "end")} | set(facts)
+    if options.facts is None and (unused := [name for name in table.columns if name not in used]):
+        audit.notes.append(
+            f"The stays' other columns are not inputs, as --static does not name them: {listing(unused)}."
+        )
+    events = [
+        fact.with_columns(stay_id=stays["stay_id"], variable=pl.lit(name, pl.Categorical)).filter(~repeats)
+        for name, fact in facts.items()
+    ]
+    return StaysTable(table, stays.filter(~repeats), pl.concat(events) if events else None, clocks)
+
+
+def one_patient_each(pairs: pl.DataFrame, where: str) -> pl.DataFrame:
+    """The distinct rows of stay_id and patient_id, once no stay is seen to have two patients."""
+    pairs = pairs.drop_nulls().unique()
+    for stay in pairs.filter(pl.col("stay_id").is_duplicated())["stay_id"].sort().head(1):
+        patients = pairs.filter(stay_id=stay)["patient_id"].sort()
+        raise InputError(
+            f"{where}: stay {stay} belongs to the patients {listing(patients)}. Give each stay one "
+            "patient_id, and the stays of different patients different ids."
+        )
+    return pairs
+
+
+def _repeats(table: Table, rows: pl.DataFrame, stays: pl.DataFrame, facts: dict[str, pl.DataFrame]) -> pl.Series:
+    """Which rows repeat an earlier one. A stay may not be listed again with other contents."""
+    repeats, id_column = ~stays["stay_id"].is_first_distinct(), table.require("stay_id")
+    contents = stays.with_columns(pl.struct(*fact).alias(f"fact {name}") for name, fact in facts.items())
+    new = contents.select(pl.struct(pl.all()).is_first_distinct()).to_series()
+    remedy = "Keep one row for each stay."
+    table.refuse(rows.select(ROW, id_column), repeats & new, id_column, "{} is listed again, differently", remedy)
+    return repeats
+
+
+def _facts(table: Table, rows: pl.DataFrame, start: pl.Series, numbers: Numbers) -> dict[str, pl.DataFrame]:
+    """The value and text of each static fact that the table has. A date of birth gives the age."""
+    facts = {}
+    for name in (*table.options.static, *(table.options.facts or ())):
+        column = _column_of(table, name)
+        if column and plain_name(column) in _BIRTH:
+            age = _age(table, rows, column, start, numbers)
+            facts["age"] = age.to_frame("value").with_columns(text=pl.lit(None, pl.Categorical))
+        elif column:
+            facts[column] = numbers.values(rows, column)
+    return facts
+
+
+def _column_of(table: Table, fact: str) -> str | None:
+    births = [name for name in table.columns if plain_name(name) in _BIRTH and plain_name(fact) == "age"]
+    return table.named(fact) or next(iter(births), None)
+
+
+def _age(table: Table, rows: pl.DataFrame, birth: str, start: pl.Series, numbers: Numbers) -> pl.Series:
+    """Whole years at the start."""
+    born = Clock(table, birth, False, numbers, Audit()).read(rows)
+    if born.dtype != pl.Int64 or start.is_null().all():
+        raise InputError(f"{table.name}: an age needs dates in {birth} and in start. Add them, or an age column.")
+    table.refuse(rows, born > start, birth, "is after the start", "Correct it, or write its year with four digits.")
+    dates = pl.DataFrame({"start": start, "birth": born}).cast(pl.Datetime("us"))
+    return dates.select(age_at(pl.col("birth")).cast(pl.Float32)).to_series()

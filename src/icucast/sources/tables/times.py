@@ -1,0 +1,187 @@
+"""Columns of times: hours since admission, or timestamps in any spelling that can be read without a guess."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from icucast.cohort.audit import Audit
+from icucast.errors import InputError
+from icucast.sources.options import SECONDS_IN
+from icucast.sources.records import HOUR
+from icucast.sources.tables.columns import Numbers, nothing, present
+from icucast.sources.tables.rows import Table
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_STAMP = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?<first>\d{1,4}|[a-z]{3,9})[-/. ]*?(?<second>\d{1,2}|[a-z]{3,9})[-/., ]+(?<third>\d{4}|\d{1,2})"
+    r"(?:(?:t|:|,? +)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<seconds>\d\d(?:[.,]\d+)?))? ?(?<half>[ap]m)?"
+    r" ?(?<zone>z|utc|gmt|(?<sign>[+-])(?<zone_hours>\d\d):?(?<zone_minutes>\d\d)?)?)?$"
+)
+_ELAPSED = r"^(?:(?<days>-?\d+) days?,? \+?)?(?<hours>\d+):(?<minutes>[0-5]\d)(?::(?<seconds>[0-5]\d(?:\.\d+)?))?$"
+_FIRST, _SECOND = (pl.col(part).cast(pl.Int64, strict=False) for part in ("first", "second"))
+_EITHER_ORDER = (pl.col("first").str.len_bytes() <= 2) & _SECOND.is_not_null()
+
+
+def hours_between(start: np.ndarray, stamps: pl.Series) -> pl.Series:
+    """From microseconds since 1970. NumPy divides exactly, where Polars may multiply by the inverse."""
+    return pl.Series((stamps.fill_null(0).to_numpy() - start) / HOUR).set(stamps.is_null(), None)
+
+
+@dataclass
+class Clock:
+    """Reads one column of times, batch by batch, and holds it to one kind."""
+
+    table: Table
+    column: str
+    end_of_day: bool  # whether a date without a time means the day's end, or else its start
+    numbers: Numbers
+    audit: Audit
+    date: str | None = None  # another column, which holds the date where this one has only the time of day
+    kind: str | None = field(default=None, init=False)  # "hours", "local" or "zoned", once a cell is seen
+    _order: str | None = field(default=None, init=False)
+
+    @property
+    def stamped(self) -> bool:
+        return self.kind in ("local", "zoned")
+
+    def read(self, rows: pl.DataFrame) -> pl.Series:
+        """Float64 hours, or Int64 microseconds since 1970; null where the cell is empty."""
+        cells = self._cells(rows)
+        if cells.null_count() == len(cells):
+            return nothing(len(cells))
+        if isinstance(cells.dtype, pl.Datetime):
+            self._hold(rows, "zoned" if cells.dtype.time_zone else "local", cells.is_not_null())
+            return cells.dt.epoch("us")
+        if isinstance(cells.dtype, pl.Duration):
+            self._hold(rows, "hours", cells.is_not_null())
+            return pl.Series(cells.dt.total_microseconds().to_numpy() / HOUR, nan_to_null=True)
+        if cells.dtype.is_numeric():
+            return self._hours(rows, cells.cast(pl.Float64))
+        if cells.dtype != pl.String:
+            raise InputError(f"{self.table.name}: {self.column} holds {cells.dtype}. Give hours or timestamps.")
+
+        rows = rows.with_columns(cells.alias(self.column))
+        if cells.str.len_bytes().min() == len("2021-03-14 08:30:00"):  # the usual spelling has a quick way
+            stamps = cells.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False, cache=False)
+            if stamps.null_count() == cells.null_count():
+                self._hold(rows, "local", cells.is_not_null())
+                return stamps.dt.epoch("us")
+        numbers = self.numbers.plain(rows, self.column)
+        others = present(cells.filter(numbers.is_null())).drop_nulls().unique()
+        if others.is_empty():
+            return self._hours(rows, numbers)
+        if others.str.contains(_ELAPSED).all():
+            return self._elapsed(rows, cells, numbers)
+        return self._stamps(rows, cells, others, numbers)
+
+    def _cells(self, rows: pl.DataFrame) -> pl.Series:
+        cells = rows[self.column]
+        cells = cells.cast(pl.String) if cells.dtype in (pl.Date, pl.Time) else cells
+        if self.date and cells.dtype == pl.String:
+            # Excel holds a time of day as one on its first day.
+            clock = present(cells).str.strip_prefix("1899-12-31 ")
+            if clock.str.contains(r"^\d{1,2}:\d\d").all():
+                day = rows[self.date].cast(pl.String).str.replace(r" 00:00:00(\.0+)?$", "")
+                return (day + " " + clock).fill_null(day).fill_null(clock)
+        return cells
+
+    def _hold(self, rows: pl.DataFrame, kind: str, cells: pl.Series) -> None:
+        """Refuse the `cells` of a kind where the column has had another."""
+        if not cells.any():
+            return
+        self.kind = self.kind or kind
+        if kind != self.kind:
+            mixed = "hours and timestamps" if "hours" in (kind, self.kind) else "times with and without an offset"
+            self.table.refuse(rows, cells, self.column, f"is {{}}, so the column mixes {mixed}", "Use one kind.")
+
+    def _hours(self, rows: pl.DataFrame, numbers: pl.Series) -> pl.Series:
+        self.table.refuse(rows, numbers.is_infinite(), self.column, "is {}", "Give a finite time.")
+        self._hold(rows, "hours", numbers.is_not_null())
+        seconds = SECONDS_IN[self.table.options.time_unit or "hours"]
+        return numbers if seconds == 3600 else pl.Series(numbers.to_numpy() * seconds / 3600, nan_to_null=True)
+
+    def _elapsed(self, rows: pl.DataFrame, cells: pl.Series, numbers: pl.Series) -> pl.Series:
+        parts = cells.str.extract_groups(_ELAPSED).struct.unnest().cast(pl.Float64)
+        if self.table.options.time_unit != "hours":
+            dayless = parts["hours"].is_not_null() & parts["days"].is_null()
+            remedy = "If that is hours:minutes since admission, pass --time-unit hours; else add a date column."
+            self.table.refuse(rows, dayless, self.column, "is {}, with no date", remedy)
+        minutes = (parts["days"].fill_null(0) * 24 + parts["hours"]) * 60 + parts["minutes"]
+        seconds = minutes * 60 + parts["seconds"].fill_null(0)
+        hours = pl.Series(seconds.to_numpy() / 3600, nan_to_null=True)
+        self._hold(rows, "hours", hours.is_not_null())
+        return hours.fill_null(self._hours(rows, numbers))
+
+    def _stamps(self, rows: pl.DataFrame, cells: pl.Series, distinct: pl.Series, numbers: pl.Series) -> pl.Series:
+        parts = _parts(distinct)
+        doubtful = parts.filter(_EITHER_ORDER & (_FIRST != _SECOND))["cell"]
+        if len(doubtful) and not self._date_order():
+            problem = "is {}, and nothing in the column settles whether the day or the month comes first"
+            remedy = "Pass --date-order dmy or --date-order mdy."
+            self.table.refuse(rows, cells.is_in(doubtful.implode()), self.column, problem, remedy)
+        read = parts.select("cell", *_read(self._order == "mdy", self.end_of_day))
+        read = cells.to_frame("cell").join(read, on="cell", how="left", maintain_order="left")
+
+        unread = cells.is_in(distinct.implode()) & read["stamp"].is_null()
+        remedy = "Give hours since admission, or a timestamp such as 2021-03-14 08:30."
+        self.table.refuse(rows, unread, self.column, "is {}, which is not a time", remedy)
+        kinds = {"local": ~read["zoned"], "zoned": read["zoned"], "hours": numbers.is_not_null()}
+        for kind in sorted(kinds, key=lambda kind: -kinds[kind].sum()):
+            self._hold(rows, kind, kinds[kind])
+        side = "end" if self.end_of_day else "start"
+        self.audit.change(f"dates without a time, taken as the {side} of that day", read["dated"].sum())
+        return read["stamp"]
+
+    def _date_order(self) -> str | None:
+        """As given, or as shown by a day past the 12th anywhere in the column."""
+        self._order = self._order or self.table.options.date_order
+        for rows in self.table.batches() if self._order is None else ():
+            parts = _parts(self._cells(rows).unique()).filter(_EITHER_ORDER)
+            day_first, month_first = parts.select(first=(_FIRST > 12).sum(), second=(_SECOND > 12).sum()).row(0)
+            if day_first or month_first:
+                self._order = "dmy" if day_first >= month_first else "mdy"
+                break
+        return self._order
+
+
+def check_alike(clock: Clock, zoned: bool, other: str) -> None:
+    """Times with an offset cannot be compared with times without one."""
+    if clock.stamped and (clock.kind == "zoned") != zoned:
+        has, lacks = ("no offset", "one") if zoned else ("an offset", "none")
+        raise InputError(
+            f"{clock.table.name}: {clock.column} has {has} from UTC, and {other} has {lacks}. "
+            "Give offsets everywhere or nowhere."
+        )
+
+
+def _parts(cells: pl.Series) -> pl.DataFrame:
+    tidy = cells.str.normalize("NFKC").str.to_lowercase()
+    tidy = tidy.str.replace(r"^(\d{1,2}[a-z]{3})(\d)", "$1 $2")  # 14MAR2021, as SAS writes it
+    return tidy.str.extract_groups(_STAMP).struct.unnest().with_columns(cell=cells)
+
+
+def _read(month_first: bool, end_of_day: bool) -> list[pl.Expr]:
+    """The `stamp` of each row of parts, and whether it is `zoned` and only `dated`."""
+    first, second, third = pl.col("first"), pl.col("second"), pl.col("third")
+    year_first = first.str.contains(r"^\d{4}$")
+    swapped = first.str.contains("^[a-z]") | (_EITHER_ORDER & month_first)
+    year = pl.when(year_first).then(first).otherwise(third)
+    year = pl.when(year.str.len_bytes() == 2).then("20" + year).when(year.str.len_bytes() == 4).then(year)
+    month = pl.when(swapped).then(first).otherwise(second).str.head(3).replace(_MONTHS, list(map(str, range(1, 13))))
+    day = pl.when(year_first).then(third).when(swapped).then(second).otherwise(first)
+    written = pl.concat_str(year, month.str.zfill(2), day.str.zfill(2), separator="-")
+    date = written.str.to_date("%Y-%m-%d", strict=False)
+
+    def whole(part: str) -> pl.Expr:
+        return pl.col(part).cast(pl.Int64).fill_null(0)
+
+    dated, half = pl.col("hour").is_null(), pl.col("half")
+    hour = pl.when(half.is_null()).then(whole("hour")).otherwise(whole("hour") % 12 + 12 * (half == "pm"))
+    seconds = pl.col("seconds").str.replace(",", ".").cast(pl.Float64).fill_null(0)
+    offset = (whole("zone_hours") * 60 + whole("zone_minutes")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    minutes = (date.cast(pl.Int64) * 24 + hour + dated * (24 * end_of_day)) * 60 + whole("minute") - offset
+    valid = (hour * 60 + whole("minute") <= 1440) & (whole("minute") < 60) & (seconds < 61)
+    stamp = pl.when(valid).then(minutes * 60_000_000 + (seconds * 1e6).round().cast(pl.Int64))
+    return [stamp.alias("stamp"), pl.col("zone").is_not_null().alias("zoned"), dated.alias("dated")]

@@ -1,0 +1,1 @@
+"""Statistics on arrays: regression, trees, calibration, metrics and their intervals."""

@@ -1,0 +1,68 @@
+"""Gradient-boosted trees on summaries, kept in LightGBM's text format."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from icucast.cohort.kinds import OutcomeKind
+from icucast.stored import stored
+
+
+@stored("trees")
+@dataclass(frozen=True)
+class Trees:
+    text: str
+
+    @cached_property
+    def _booster(self) -> Any:
+        import lightgbm
+
+        return lightgbm.Booster(model_str=self.text)
+
+    def score(self, table: np.ndarray) -> np.ndarray:
+        return self._booster.predict(table, raw_score=True, num_threads=1)
+
+    def contributions(self, table: np.ndarray) -> np.ndarray:
+        """[example, column + 1]: SHAP values, then the expected score. They add up to `score`."""
+        return self._booster.predict(table, pred_contrib=True, num_threads=1)
+
+
+def fit_trees(
+    table: np.ndarray,
+    labels: np.ndarray,
+    weight: np.ndarray,
+    kind: OutcomeKind,
+    seed: int,
+    count: int,
+    rate: float,
+) -> Trees:
+    """Small, heavily randomised trees, which suit few labels and many correlated columns."""
+    import lightgbm
+
+    options = {
+        "objective": kind.objective,
+        "learning_rate": rate,
+        "num_leaves": 15,
+        "extra_trees": True,
+        "feature_fraction": min(max(0.2, 8 / table.shape[1]), 1),
+        "bagging_fraction": 0.8,
+        "bagging_freq": 1,
+        "lambda_l2": 5,
+        "min_data_in_leaf": int(np.clip(len(labels) // 30, 5, 40)),
+        "max_bin": 63,
+        "feature_pre_filter": False,
+        "seed": seed,
+        "deterministic": True,
+        "force_col_wise": True,
+        "num_threads": 1,
+        "verbosity": -1,
+    }
+    booster = lightgbm.train(
+        options,
+        lightgbm.Dataset(table, labels, weight=weight / weight.mean()),
+        count,
+        keep_training_booster=True,
+    )
+    return Trees(booster.model_to_string())

@@ -1,0 +1,115 @@
+"""Training from an earlier run, without letting what that run saw inflate the new one's evidence."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from icucast.cohort import splits
+from icucast.cohort.cohort import Cohort
+from icucast.errors import InputError
+from icucast.model import Model, load
+from icucast.recipes.autoselect.finetuning import Guided
+from icucast.recipes.method import Method
+from icucast.recipes.pretraining import Pretrained, Pretraining
+from icucast.recipes.tp_amtl.method import TpAmtl
+from icucast.reuse import carried_over, forecasters_of
+from icucast.validation.checks import require_labels
+from icucast.validation.fingerprints import FILE, Fingerprints
+from icucast.validation.folds import Folds
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    model: Model
+    fingerprints: Fingerprints | None
+
+    @classmethod
+    def of(cls, run: Any) -> Self:
+        """From a run's folder, from what `train` returned, or from a model alone."""
+        if isinstance(run, Model):
+            earlier = cls(run, None)
+        elif hasattr(run, "fingerprints"):
+            earlier = cls(run.model, run.fingerprints)
+        else:
+            earlier = cls(load(run), Fingerprints.load(Path(run)))
+        forecasters_of(earlier.model)
+        return earlier
+
+    @property
+    def used_labels(self) -> bool:
+        """Whether labels may have shaped what is carried over, in that run or one before it."""
+        model = self.model
+        guided = isinstance(model.method, Guided) or model.method.abilities.forecast_weights
+        return (guided and bool(model.outcomes)) or model.pretrained.weights is not None
+
+    def starting(self, name: str, method: Method) -> Method:
+        """The method, set to use a pretrained encoder."""
+        if isinstance(method, TpAmtl):
+            return method.changed({"pretraining.encoders": 1})
+        if not method.pretraining.encoders:
+            raise InputError(
+                f"{name} uses no pretrained encoder, so it cannot start from a run. "
+                "Leave out --from, or choose stack, autoselect or tp-amtl."
+            )
+        return method
+
+    def folds(self, cohort: Cohort, count: int, seed: int) -> Folds:
+        """Folds of the patients who can be held out fairly. Their cohort's audit says who cannot."""
+        fold = np.full(len(cohort.examples), -1)
+        notes = [f"The encoder comes from an earlier run of {self.model.name}; there was no new pretraining."]
+        if count and cohort.outcomes:
+            fair = ~self._known(cohort)
+            if known := len(set(cohort.patients[~fair & cohort.examples.labelled])):
+                notes.append(
+                    f"{known:,} labelled patients were trained on but never held out: the earlier run "
+                    "learned from their labels, or from their records after the prediction time."
+                )
+            if _suffices(cohort.subset(fair), count):
+                fold[fair] = splits.folds(cohort.subset(fair), count, seed)
+            else:
+                notes.append("Too few other patients have labels, so there is no cross-validated figure.")
+        cohort = replace(cohort, audit=replace(cohort.audit, notes=[*notes, *cohort.audit.notes]))
+        return Folds(cohort, fold, seed, self._pretrained)
+
+    def fingerprints_with(self, cohort: Cohort) -> Fingerprints | None:
+        """Of everyone behind the new model. None where some are unknown, so that no check passes wrongly."""
+        if self.fingerprints is None:
+            return Fingerprints.of(cohort) if self._harmless(cohort) else None
+        return Fingerprints.of(cohort).joined(self.fingerprints)
+
+    def _harmless(self, cohort: Cohort) -> bool:
+        """Whoever it saw, it saw no label and no hour after this cohort's first prediction."""
+        had_labels = self.model.outcomes or self.used_labels
+        return not had_labels and self.model.times.last <= cohort.examples.time.min()
+
+    def _known(self, cohort: Cohort) -> np.ndarray:
+        """[example]: the patients whose outcomes the earlier run may have given to the encoder."""
+        if self._harmless(cohort):
+            return np.zeros(len(cohort.examples), bool)
+        if self.fingerprints is None:
+            raise InputError(
+                f"The earlier run came without {FILE}, so it cannot be checked whether it already saw the "
+                "patients that cross-validation would hold out. Restore that file, or use --folds 0."
+            )
+        seen, examples = self.fingerprints.recognise(cohort), cohort.examples
+        known = examples.labelled & (seen.until[examples.stay] > examples.time + 1e-6)
+        known |= seen.labelled[examples.stay] & self.used_labels
+        patient = splits.patient_index(cohort)[1]
+        return np.isin(patient, patient[known])
+
+    def _pretrained(self, pretraining: Pretraining, cohort: Cohort, seed: int) -> Pretrained:
+        if not pretraining.encoders:  # a baseline
+            return pretraining.run(cohort, seed)
+        return carried_over(self.model, cohort, pretraining.columns)
+
+
+def _suffices(cohort: Cohort, folds: int) -> bool:
+    if not cohort.examples.labelled.any():
+        return False
+    try:
+        require_labels(cohort, folds)
+    except InputError:
+        return False
+    return True
