@@ -71,7 +71,7 @@ class MimicTable:
 
 def to_frame(batches: list[pa.RecordBatch]) -> pl.DataFrame:
     ids = pl.selectors.ends_with("id")
-    return pl.DataFrame(pa.MimicTable.from_batches(batches)).with_columns(ids.cast(pl.Int64, strict=False))
+    return pl.DataFrame(pa.Table.from_batches(batches)).with_columns(ids.cast(pl.Int64, strict=False))
 
 
 def find_tables(folder: Path) -> dict[str, Path]:
