@@ -9,7 +9,7 @@ from mimic_layout import at
 
 import icucast
 from icucast.errors import InputError
-from icucast.sources.meds.reader import write_meds_predictions
+from icucast.sources.meds.files import write_meds_predictions
 
 FIRST, SECOND, OTHER = "1@2150-03-01T06:30:00", "1@2150-03-22T02:30:00", "2@2150-03-01T06:30:00"
 # Subject, hour, code, value. Hour 17.5 is midnight.

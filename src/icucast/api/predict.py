@@ -46,7 +46,7 @@ def predict(
     frame = frame.filter(pl.col("outcome").is_in([model.outcomes[index].name for index in names]))
     frame = frame if variances else frame.drop("epistemic", "aleatoric")
     if out is not None and meds:
-        from icucast.sources.meds.reader import write_meds_predictions
+        from icucast.sources.meds.files import write_meds_predictions
 
         risks = predictions.prediction[:, names[0]]
         write_meds_predictions(Path(out), cohort, risks, model.outcomes[names[0]].name)

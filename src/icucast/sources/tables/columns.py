@@ -25,11 +25,11 @@ _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
 _EXACT_INTEGERS = 2**53
 
 
-def nothing(rows: int, dtype: type[pl.DataType] = pl.Float64) -> pl.Series:
+def nulls(rows: int, dtype: type[pl.DataType] = pl.Float64) -> pl.Series:
     return pl.repeat(None, rows, dtype=dtype, eager=True)
 
 
-def present(cells: pl.Series) -> pl.Series:
+def missing_as_null(cells: pl.Series) -> pl.Series:
     """Text with null for NA, NULL and the like."""
     return cells.set(cells.str.to_lowercase().is_in(MISSING), None)
 
@@ -45,8 +45,8 @@ def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = Tru
     if (distinct := ids.unique()).str.contains(_ROUNDED).any():
         remedy = "A spreadsheet has rounded it: export the ids as text."
         table.refuse(rows, ids.str.contains(_ROUNDED), column, "is {}", remedy)
-    if (filled := present(distinct)).has_nulls():
-        ids = present(ids)
+    if (filled := missing_as_null(distinct)).has_nulls():
+        ids = missing_as_null(ids)
     if filled.str.contains(r"^\d+\.0+$").all():
         ids = ids.str.replace(r"\.0+$", "")
     if required:
@@ -54,14 +54,14 @@ def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = Tru
     return ids
 
 
-def no_match(table: str, ids: Iterable[str], others: Iterable[str]) -> InputError:
+def unmatched_ids_error(table: str, ids: Iterable[str], others: Iterable[str]) -> InputError:
     return InputError(
         f"{table}: no stay_id matches the events. It has {listing(islice(ids, 3))}, and they have "
         f"{listing(islice(others, 3))}. Ids are text: 007 is not 7."
     )
 
 
-class Numbers:
+class NumberParser:
     """Reads the numbers of one table, whose first rows show which decimal mark it uses."""
 
     def __init__(self, table: Table, columns: list[str]) -> None:
@@ -85,7 +85,7 @@ class Numbers:
             cells = cells.clone().scatter(found, plain.str.replace(",", ".", literal=True))
         return cells
 
-    def plain(self, rows: pl.DataFrame, column: str) -> pl.Series:
+    def floats(self, rows: pl.DataFrame, column: str) -> pl.Series:
         """A column as Float64, with null for whatever is no number."""
         if rows[column].dtype != pl.String:
             return rows[column].cast(pl.Float64)

@@ -19,7 +19,7 @@ import pyarrow.csv
 from icucast.errors import InputError
 from icucast.sources.options import ReadOptions
 from icucast.sources.tables.headers import TOP, column_names, find_header
-from icucast.sources.tables.rows import ROW, Table, damage
+from icucast.sources.tables.rows import ROW, Table, file_errors
 
 _SEPARATORS = ",;\t|"
 _BATCH_CHARACTERS = 1 << 24
@@ -55,7 +55,7 @@ def _opened(path: Path, options: ReadOptions) -> Iterator[TextIO]:
     opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
     try:
         with (
-            damage(path, EOFError, zlib.error, gzip.BadGzipFile, csv.Error),
+            file_errors(path, EOFError, zlib.error, gzip.BadGzipFile, csv.Error),
             opener(path, "rt", encoding=encoding) as file,
         ):
             yield file

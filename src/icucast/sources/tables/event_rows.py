@@ -11,9 +11,9 @@ from icucast.catalogue.concepts import load_catalogue, plain_name
 from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError, listing
 from icucast.sources.records import EVENTS
-from icucast.sources.tables.columns import Numbers, no_match, read_ids
+from icucast.sources.tables.columns import NumberParser, read_ids, unmatched_ids_error
 from icucast.sources.tables.rows import Table
-from icucast.sources.tables.times import Clock
+from icucast.sources.tables.times import TimeParser
 
 # Columns that give away a long table under other names, which would otherwise pass for a wide one.
 _OF_LONG_TABLES = {
@@ -24,12 +24,12 @@ _NAME_AND_UNIT = r"(.+?) ?[(\[]([^()\[\]]+)[)\]]"
 
 
 @dataclass
-class EventRows:
+class EventCollector:
     audit: Audit
     ids: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))  # by stay number
     batches: list[pl.DataFrame] = field(default_factory=list)  # as EVENTS, but a timestamp is still Int64
     patients: list[pl.DataFrame] = field(default_factory=list)
-    clocks: list[Clock] = field(default_factory=list)
+    time_parsers: list[TimeParser] = field(default_factory=list)
     static: list[str] = field(default_factory=list)  # the names given with --static that a wide table had
 
     def add(self, table: Table, outcomes: Collection[str] = ()) -> None:
@@ -42,8 +42,10 @@ class EventRows:
             table.require("variable")
             columns = [table.require("value")]
         inputs = self._inputs(table, columns, outcomes) if wide else columns
-        numbers = Numbers(table, [time, *inputs])
-        self.clocks.append(clock := Clock(table, time, True, numbers, self.audit, None if date == time else date))
+        numbers = NumberParser(table, [time, *inputs])
+        self.time_parsers.append(
+            clock := TimeParser(table, time, True, numbers, self.audit, None if date == time else date)
+        )
 
         name, count, earlier, first = "rows of wide tables" if wide else "events", 0, len(self.ids), len(self.batches)
         for rows in table.batches(self.audit, name):
@@ -68,7 +70,7 @@ class EventRows:
         options = table.options
         asked = {table.named(name) for name in (*options.static, *options.variables, *options.category)}
         labels = {table.named(name) for outcome in outcomes for name in (outcome, f"{outcome}_onset")}
-        if others := [name for name in columns if name in (table.clerical() - asked) | labels]:
+        if others := [name for name in columns if name in (table.id_and_time_columns() - asked) | labels]:
             self.audit.notes.append(
                 f"Ids, starts, ends and outcomes among the events are not inputs: {listing(others)}."
             )
@@ -98,7 +100,7 @@ class EventRows:
         if earlier and len(new):
             plain = self.ids.str.strip_chars_start("0")
             if 2 * int(plain[earlier:].is_in(plain[:earlier].implode()).sum()) > len(new) > 2:
-                raise no_match(table.name, new, old)
+                raise unmatched_ids_error(table.name, new, old)
 
     def _numbered(self, ids: pl.Series) -> pl.Series:
         distinct = ids.unique(maintain_order=True)
@@ -112,7 +114,7 @@ class EventRows:
         return ids.to_frame("id").join(numbers, on="id", how="left", maintain_order="left")["stay"]
 
 
-def _long(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, numbers: Numbers) -> pl.DataFrame:
+def _long(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, numbers: NumberParser) -> pl.DataFrame:
     names, unit = rows[table.require("variable")], table.column("unit")
     if names.dtype.is_float():
         names = names.cast(pl.String).str.strip_suffix(".0")
@@ -122,7 +124,7 @@ def _long(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, numbers: Numbers
 
 
 def _wide(
-    table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str], numbers: Numbers
+    table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str], numbers: NumberParser
 ) -> Iterator[pl.DataFrame]:
     """An event for each filled cell."""
     for column in columns:

@@ -15,7 +15,7 @@ from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
 from icucast.sources.tables.delimited import open_delimited
 from icucast.sources.tables.headers import TOP, column_names, find_header
-from icucast.sources.tables.rows import ROW, Table, damage
+from icucast.sources.tables.rows import ROW, Table, file_errors
 
 TEXT_FILES = (".csv", ".tsv", ".txt", ".psv", ".tab")
 PARQUET_FILES = (".parquet", ".pq")
@@ -45,7 +45,7 @@ def sheet_names(source: Any) -> dict[str, str]:
     """A workbook's sheets, by their names in lower case. Anything else has none."""
     if not isinstance(source, Path) or suffix(source) not in EXCEL_FILES:
         return {}
-    with damage(source, fastexcel.FastExcelError):
+    with file_errors(source, fastexcel.FastExcelError):
         return {key(name): name for name in fastexcel.read_excel(source).sheet_names}
 
 
@@ -91,11 +91,11 @@ def _parquet(path: Path, options: ReadOptions) -> Table:
     rows = pl.scan_parquet(path, glob=False)
 
     def frames() -> Iterator[pl.DataFrame]:
-        with damage(path, pl.exceptions.PolarsError):
+        with file_errors(path, pl.exceptions.PolarsError):
             for start in range(0, rows.select(pl.len()).collect().item(), _BATCH_ROWS):
                 yield rows.slice(start, _BATCH_ROWS).collect()
 
-    with damage(path, pl.exceptions.PolarsError):
+    with file_errors(path, pl.exceptions.PolarsError):
         return _typed(str(path), rows.collect_schema().names(), frames, options)
 
 
@@ -104,7 +104,7 @@ def _excel(path: Path, options: ReadOptions, what: str) -> Table:
     others = [name for plain, name in sheets.items() if plain not in BESIDE_EVENTS]
     wanted = (what, options.sheet) if what in BESIDE_EVENTS else (options.sheet,)
     named = [sheets[key(name)] for name in wanted if name and key(name) in sheets]
-    with damage(path, fastexcel.FastExcelError):
+    with file_errors(path, fastexcel.FastExcelError):
         book = fastexcel.read_excel(path)
         cells = {
             name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()

@@ -17,7 +17,7 @@ _NO_TABLES = (".", "~$", "readme", "licen")
 _NOT_INPUTS = re.compile(r"(?<![a-z])(label|outcome|prediction)s?(?![a-z])")
 
 
-def sort_out(parts: list[Any], options: ReadOptions, audit: Audit) -> tuple[list[Any], ReadOptions]:
+def classify_tables(parts: list[Any], options: ReadOptions, audit: Audit) -> tuple[list[Any], ReadOptions]:
     """The tables of events, and the options with any `stays` and `labels` that were found beside them."""
     named = [getattr(options, what) for what in BESIDE_EVENTS]
     events: list[Any] = []

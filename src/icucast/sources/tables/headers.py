@@ -27,11 +27,11 @@ class Header(NamedTuple):
 
 
 def find_header(rows: list[list[str]], options: ReadOptions) -> Header:
-    known = {role: {bare(name) for name in (role, *options.columns.get(role, ()))} for role in ROLES}
+    known = {role: {header_key(name) for name in (role, *options.columns.get(role, ()))} for role in ROLES}
     width = len(next((row for row in reversed(rows) if any(row)), []))
 
     def signs(place: int, row: list[str]) -> Header:
-        cells = {bare(cell) for cell in row} - {""}
+        cells = {header_key(cell) for cell in row} - {""}
         roles = [role for role, names in known.items() if cells & names]
         return Header("stay_id" in roles, len(roles), len(row) == width > 1, len(cells) > 1, -place)
 
@@ -53,6 +53,6 @@ def is_id(name: str) -> bool:
     return _ID.fullmatch(name) is not None
 
 
-def bare(name: str) -> str:
+def header_key(name: str) -> str:
     """What "Stay ID" and "stay_id" have in common."""
     return re.sub(r"[\s_.-]", "", key(name))

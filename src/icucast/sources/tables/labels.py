@@ -14,12 +14,12 @@ from icucast.cohort.kinds import BINARY, NUMERIC
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
-from icucast.sources.tables.columns import Numbers, no_match, nothing, present, read_ids
+from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls, read_ids, unmatched_ids_error
 from icucast.sources.tables.files import open_table
-from icucast.sources.tables.headers import bare
+from icucast.sources.tables.headers import header_key
 from icucast.sources.tables.rows import Table
 from icucast.sources.tables.stays import one_patient_each
-from icucast.sources.tables.times import Clock, check_alike, hours_between
+from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between
 
 _WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _ONSET = "_onset"
@@ -37,18 +37,18 @@ def read_labels(
     """
     table = open_table(options.labels, options, "labels")
     id_column = table.require("stay_id")
-    rows, stay = _of_stays(table, table.whole(audit, "labels"), stays, known, audit)
+    rows, stay = _of_stays(table, table.read_all(audit, "labels"), stays, known, audit)
 
     roles = {role: table.column(role) for role in ("stay_id", "patient_id", "time", "weight")}
     chosen = {table.named(name) for name in (*options.outcome, *(outcome.name for outcome in learned or ()))}
-    clerical = (table.clerical() | {table.named(name) for name in options.static}) - chosen
+    clerical = (table.id_and_time_columns() | {table.named(name) for name in options.static}) - chosen
     others = [name for name in table.columns if name not in roles.values() and name not in clerical]
-    if not roles["time"] and (times := [name for name in others if bare(name) in _TIMES and name not in chosen]):
+    if not roles["time"] and (times := [name for name in others if header_key(name) in _TIMES and name not in chosen]):
         raise InputError(
             f"{table.name} has no time column, and {times[0]} may be one. If it is the time of the prediction, pass "
             f"--column time={times[0]}; else remove or rename it."
         )
-    numbers = Numbers(table, [name for name in table.columns if name not in (id_column, roles["patient_id"])])
+    numbers = NumberParser(table, [name for name in table.columns if name not in (id_column, roles["patient_id"])])
     onsets = {name: onset for name in others for onset in others if key(onset) == key(name) + _ONSET}
     candidates = sorted((name for name in others if name not in onsets.values()), key=key)
     found = _outcomes(table, rows, candidates, numbers, learned, audit)
@@ -62,13 +62,13 @@ def read_labels(
     def hours(column: str | None) -> np.ndarray:
         if column is None:
             return np.full(len(rows), np.nan)
-        return _hours(Clock(table, column, False, numbers, audit), rows, stays.start[stay], stays.zoned)
+        return _hours(TimeParser(table, column, False, numbers, audit), rows, stays.start[stay], stays.zoned)
 
     time, weight = hours(roles["time"]), np.ones(len(rows), np.float32)
     if column := roles["time"]:
         table.refuse(rows, pl.Series(time < 0), column, "is {}, before the stay's start", "Correct or remove it.")
     if column := roles["weight"]:
-        given = numbers.plain(rows, column)
+        given = numbers.floats(rows, column)
         wrong = _filled(rows[column]) & ~given.is_between(1e-30, 1e30).fill_null(False)
         table.refuse(
             rows, wrong, column, "is {}", "Give a sampling weight above 0 and up to 1e30, or leave it empty for 1."
@@ -93,7 +93,7 @@ def _of_stays(
     place = ids.replace_strict(stays.id.tolist(), np.arange(len(stays.id)), default=None, return_dtype=pl.Int64)
     strangers = int((~ids.is_in(list(known))).sum())
     if strangers == len(ids):
-        raise no_match(table.name, ids, stays.id)
+        raise unmatched_ids_error(table.name, ids, stays.id)
     if strangers:
         audit.notes.append(f"{strangers:,} of {len(ids):,} rows of labels match no stay, and are not used.")
     audit.count("labels", "matches no stay", strangers)
@@ -102,13 +102,13 @@ def _of_stays(
     return rows.filter(place.is_not_null()), place.drop_nulls().to_numpy()
 
 
-def _hours(clock: Clock, rows: pl.DataFrame, start: np.ndarray, zoned: bool) -> np.ndarray:
+def _hours(clock: TimeParser, rows: pl.DataFrame, start: np.ndarray, zoned: bool) -> np.ndarray:
     times = clock.read(rows)
     if times.dtype != pl.Float64:
         unplaced = times.is_not_null() & pl.Series(start == NO_START)
         remedy = "Give hours since admission, or a stays table with a start column."
         clock.table.refuse(rows, unplaced, clock.column, "is a timestamp, and the stay has no start", remedy)
-        check_alike(clock, zoned, "the events' time")
+        check_offsets_agree(clock, zoned, "the events' time")
         times = hours_between(start, times)
     return times.to_numpy()
 
@@ -117,7 +117,7 @@ def _outcomes(
     table: Table,
     rows: pl.DataFrame,
     columns: list[str],
-    numbers: Numbers,
+    numbers: NumberParser,
     learned: tuple[Outcome, ...] | None,
     audit: Audit,
 ) -> dict[Outcome, np.ndarray]:
@@ -133,10 +133,10 @@ def _outcomes(
         )
     found = {}
     for name in columns:
-        cells, values = rows[name], nothing(len(rows))
+        cells, values = rows[name], nulls(len(rows))
         words = _words(cells)
         if cells.dtype == pl.String or cells.dtype.is_numeric():
-            values = numbers.plain(rows, name).fill_null(words)
+            values = numbers.floats(rows, name).fill_null(words)
         measured = cells.dtype == pl.String and cells.str.contains(_WITH_UNIT).any()
         if values.null_count() == len(rows) and not measured and name.casefold() not in named | binary.keys():
             audit.notes.append(f"The labels' column {name} holds no labels, and is not used.")
@@ -154,7 +154,7 @@ def _outcomes(
 def _words(cells: pl.Series) -> pl.Series:
     """1 for yes and 0 for no, in any spelling; null for all else."""
     if cells.dtype != pl.String:
-        return nothing(len(cells))
+        return nulls(len(cells))
     plain = cells.str.normalize("NFKC").str.to_lowercase()
     return plain.replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
 
@@ -173,7 +173,7 @@ def _two_classes(values: pl.Series) -> bool:
 
 
 def _filled(cells: pl.Series) -> pl.Series:
-    return (present(cells) if cells.dtype == pl.String else cells).is_not_null()
+    return (missing_as_null(cells) if cells.dtype == pl.String else cells).is_not_null()
 
 
 def _with_patients(stays: Stays, stay: np.ndarray, patients: pl.Series, where: str) -> Stays:

@@ -10,13 +10,13 @@ from icucast.errors import InputError, listing
 from icucast.progress import progress
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import EVENTS, HOUR, STAYS, Records
-from icucast.sources.tables.columns import no_match
-from icucast.sources.tables.event_rows import EventRows
+from icucast.sources.tables.columns import unmatched_ids_error
+from icucast.sources.tables.event_rows import EventCollector
 from icucast.sources.tables.files import open_table, sheet_names
-from icucast.sources.tables.folders import same_table, sort_out
+from icucast.sources.tables.folders import classify_tables, same_table
 from icucast.sources.tables.rows import Table
 from icucast.sources.tables.stays import StaysTable, one_patient_each, read_stays
-from icucast.sources.tables.times import Clock, check_alike, hours_between
+from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between
 
 MISTYPED = 300 * 24 * HOUR  # an event this long before the middle of its stay has the wrong year
 LONGEST_USUAL = 720.0  # hours; where most stays run longer, the numbers are unlikely to be hours
@@ -29,13 +29,13 @@ def recognise(path: Path) -> bool:
 
 def read(parts: list[Any], options: ReadOptions) -> Records:
     audit = Audit()
-    parts, options = sort_out(parts, options, audit)
+    parts, options = classify_tables(parts, options, audit)
     listed = None if options.stays is None else read_stays(options, audit)
-    found = EventRows(audit)
+    found = EventCollector(audit)
     with progress("Reading events"):
         for part in parts:
             found.add(open_table(part, options, "events"), _outcomes_in(part, options))
-    tables = [clock.table for clock in found.clocks]
+    tables = [clock.table for clock in found.time_parsers]
     # Only a model may be asked about listed stays of which nothing is recorded yet.
     if found.ids.is_empty() and (listed is None or options.facts is None):
         raise InputError(f"{tables[0].name} has a header and no rows. Export it again.")
@@ -44,9 +44,9 @@ def read(parts: list[Any], options: ReadOptions) -> Records:
         _check_columns(options, [*tables, listed.table] if listed else tables)
     stays = _all_stays(found, listed, audit)
 
-    if zoned := _zoned(found.clocks, listed.clocks if listed else []):
+    if zoned := _zoned(found.time_parsers, listed.time_parsers if listed else []):
         audit.notes.append("Times with an offset or a time zone were converted to UTC.")
-    if any(clock.stamped for clock in found.clocks):
+    if any(clock.has_timestamps for clock in found.time_parsers):
         stays = stays.with_columns(pl.col("start").fill_null(_first_events(found, stays, audit)))
     elif options.time_unit is None:
         _check_hours(found)
@@ -76,7 +76,7 @@ def _outcomes_in(events: Any, options: ReadOptions) -> tuple[str, ...]:
     return options.outcome
 
 
-def _check_static(options: ReadOptions, found: EventRows, listed: StaysTable | None) -> None:
+def _check_static(options: ReadOptions, found: EventCollector, listed: StaysTable | None) -> None:
     for name in options.static:
         if name in found.static or (listed and listed.gives(name)):
             continue
@@ -97,18 +97,18 @@ def _check_columns(options: ReadOptions, tables: list[Table]) -> None:
                 raise InputError(f"--column {role}={name} names no column of the tables. They have: {columns}.")
 
 
-def _zoned(of_events: list[Clock], of_stays: list[Clock]) -> bool:
+def _zoned(of_events: list[TimeParser], of_stays: list[TimeParser]) -> bool:
     """Whether timestamps have offsets, once all the columns of times are seen to go together."""
-    if len({clock.stamped for clock in of_events if clock.kind}) > 1:
-        kinds = [f"{clock.table.name} has {'timestamps' if clock.stamped else 'hours'}" for clock in of_events]
+    if len({clock.has_timestamps for clock in of_events if clock.kind}) > 1:
+        kinds = [f"{clock.table.name} has {'timestamps' if clock.has_timestamps else 'hours'}" for clock in of_events]
         raise InputError(f"The events' times are of two kinds: {listing(kinds)}. Use one.")
-    stamped = [clock for clock in (*of_events, *of_stays) if clock.stamped]
+    stamped = [clock for clock in (*of_events, *of_stays) if clock.has_timestamps]
     for clock in stamped:
-        check_alike(clock, stamped[0].kind == "zoned", f"{stamped[0].column} in {stamped[0].table.name}")
+        check_offsets_agree(clock, stamped[0].kind == "zoned", f"{stamped[0].column} in {stamped[0].table.name}")
     return any(clock.kind == "zoned" for clock in stamped)
 
 
-def _all_stays(found: EventRows, listed: StaysTable | None, audit: Audit) -> pl.DataFrame:
+def _all_stays(found: EventCollector, listed: StaysTable | None, audit: Audit) -> pl.DataFrame:
     """The stays with events, in the order of their numbers, and then those only listed."""
     stays, patients = found.ids.to_frame("stay_id"), found.patients
     if listed is None:
@@ -116,7 +116,7 @@ def _all_stays(found: EventRows, listed: StaysTable | None, audit: Audit) -> pl.
     else:
         unlisted = int((~found.ids.is_in(listed.rows["stay_id"].implode())).sum())
         if unlisted == len(stays) > 0:
-            raise no_match(listed.table.name, listed.rows["stay_id"], found.ids)
+            raise unmatched_ids_error(listed.table.name, listed.rows["stay_id"], found.ids)
         if unlisted:
             audit.notes.append(f"The stays table lacks {unlisted:,} of the stays that have events. They are kept.")
         stays = pl.concat([stays, listed.rows.select("stay_id").join(stays, on="stay_id", how="anti")])
@@ -128,7 +128,7 @@ def _all_stays(found: EventRows, listed: StaysTable | None, audit: Audit) -> pl.
     return stays.join(named, on="stay_id", how="left", maintain_order="left")
 
 
-def _spans(found: EventRows, dtype: type[pl.DataType]) -> pl.DataFrame:
+def _spans(found: EventCollector, dtype: type[pl.DataType]) -> pl.DataFrame:
     """The `first` and `last` time of each stay that has any."""
     span = [pl.col("first").min(), pl.col("last").max()]
     parts = [
@@ -138,7 +138,7 @@ def _spans(found: EventRows, dtype: type[pl.DataType]) -> pl.DataFrame:
     return pl.concat(parts).group_by("stay").agg(span).drop_nulls()
 
 
-def _first_events(found: EventRows, stays: pl.DataFrame, audit: Audit) -> pl.Series:
+def _first_events(found: EventCollector, stays: pl.DataFrame, audit: Audit) -> pl.Series:
     """A start for the stays that have none."""
     numbered = stays.select("start").with_row_index("stay")
     spans = _spans(found, pl.Int64).join(numbered.filter(pl.col("start").is_null()), on="stay", how="semi")
@@ -153,12 +153,12 @@ def _first_events(found: EventRows, stays: pl.DataFrame, audit: Audit) -> pl.Ser
     return numbered.join(spans, on="stay", how="left", maintain_order="left")["first"]
 
 
-def _check_hours(found: EventRows) -> None:
+def _check_hours(found: EventCollector) -> None:
     """Minutes, seconds and spreadsheet dates are numbers too, and would pass for hours without a fault."""
     spans = _spans(found, pl.Float64)
     usual: Any = spans["last"].median() or 0
     if usual > LONGEST_USUAL:
-        clock = found.clocks[0]
+        clock = found.time_parsers[0]
         raise InputError(
             f"{clock.table.name}: most stays run to a {clock.column} of {usual:,.0f} or more, which is "
             "long for hours since admission. Say what the numbers are with --time-unit minutes, seconds "

@@ -12,7 +12,7 @@ from icucast.catalogue.cells import key
 from icucast.cohort.audit import Audit
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
-from icucast.sources.tables.headers import bare, is_id
+from icucast.sources.tables.headers import header_key, is_id
 
 ROW = "\0row"  # the column of row numbers, as an editor or spreadsheet shows them
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -33,7 +33,7 @@ class Table:
     def __post_init__(self) -> None:
         self._by_bare_name: dict[str, list[str]] = {}
         for column in self.columns:
-            self._by_bare_name.setdefault(bare(column), []).append(column)
+            self._by_bare_name.setdefault(header_key(column), []).append(column)
 
     def column(self, role: str) -> str | None:
         """The column that has a role, under the name given with --column or else under the role's own."""
@@ -43,7 +43,7 @@ class Table:
         return None
 
     def named(self, name: str) -> str | None:
-        alike = self._by_bare_name.get(bare(name), [])
+        alike = self._by_bare_name.get(header_key(name), [])
         found = [column for column in alike if key(column) == key(name)] or alike
         if len(found) > 1:
             raise InputError(f"{self.name} has the columns {listing(found)}, which are one name. Keep one.")
@@ -57,7 +57,7 @@ class Table:
             f"Say which it is with --column {role}=NAME."
         )
 
-    def clerical(self) -> set[str]:
+    def id_and_time_columns(self) -> set[str]:
         """The columns of ids, starts and ends, which are neither inputs nor outcomes unless the user says so."""
         times = (self.column("start"), self.column("end"))
         return {name for name in self.columns if is_id(name) or name in times}
@@ -79,7 +79,7 @@ class Table:
                 batch = batch[:-1]
             yield batch
 
-    def whole(self, audit: Audit, table: str) -> pl.DataFrame:
+    def read_all(self, audit: Audit, table: str) -> pl.DataFrame:
         batches = list(self.batches(audit, table))
         if not sum(map(len, batches)):
             raise InputError(f"{self.name} has a header and no rows. Export it again.")
@@ -95,7 +95,7 @@ class Table:
 
 
 @contextmanager
-def damage(path: Path, *errors: type[Exception]) -> Iterator[None]:
+def file_errors(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turn a library's complaints about a file into the user's error."""
     try:
         yield

@@ -9,10 +9,10 @@ from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError, listing
 from icucast.sources.hospital import age_at
 from icucast.sources.options import ReadOptions
-from icucast.sources.tables.columns import Numbers, nothing, read_ids
+from icucast.sources.tables.columns import NumberParser, nulls, read_ids
 from icucast.sources.tables.files import open_table
 from icucast.sources.tables.rows import ROW, Table
-from icucast.sources.tables.times import Clock
+from icucast.sources.tables.times import TimeParser
 
 _BIRTH = ("dob", "birthdate", "dateofbirth", "birth", "born")
 
@@ -22,7 +22,7 @@ class StaysTable:
     table: Table
     rows: pl.DataFrame  # stay_id, patient_id, start (microseconds), end (the same, or hours), split
     facts: pl.DataFrame | None  # stay_id, variable, value, text
-    clocks: list[Clock]
+    time_parsers: list[TimeParser]
 
     def gives(self, fact: str) -> bool:
         return _column_of(self.table, fact) is not None
@@ -31,9 +31,11 @@ class StaysTable:
 def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
     table = open_table(options.stays, options, "stays")
     id_column = table.require("stay_id")
-    rows = table.whole(audit, "stays")
-    numbers = Numbers(table, [name for name in table.columns if name not in (id_column, table.column("patient_id"))])
-    empty = nothing(len(rows), pl.String)
+    rows = table.read_all(audit, "stays")
+    numbers = NumberParser(
+        table, [name for name in table.columns if name not in (id_column, table.column("patient_id"))]
+    )
+    empty = nulls(len(rows), pl.String)
     columns = {"stay_id": read_ids(table, rows, id_column), "patient_id": empty, "split": empty}
     if name := table.column("patient_id"):
         columns["patient_id"] = read_ids(table, rows, name, required=False)
@@ -42,15 +44,15 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
 
     clocks = []
     for role in ("start", "end"):
-        columns[role] = nothing(len(rows))
+        columns[role] = nulls(len(rows))
         if name := table.column(role):
-            clocks.append(Clock(table, name, role == "end", numbers, audit))
+            clocks.append(TimeParser(table, name, role == "end", numbers, audit))
             columns[role] = clocks[-1].read(rows)
     start, end = columns["start"], columns["end"]
     if start.dtype == pl.Float64:
         remedy = "Give a timestamp, or remove the column: times given as numbers count from admission."
         table.refuse(rows, start != 0, table.column("start") or "", "is {}", remedy)
-        columns["start"] = start = nothing(len(rows), pl.Int64)
+        columns["start"] = start = nulls(len(rows), pl.Int64)
     backwards = end < (start if end.dtype == pl.Int64 else 0)
     table.refuse(rows, backwards, table.column("end") or "", "is {}, before the start", "Correct or empty it.")
 
@@ -92,7 +94,7 @@ def _repeats(table: Table, rows: pl.DataFrame, stays: pl.DataFrame, facts: dict[
     return repeats
 
 
-def _facts(table: Table, rows: pl.DataFrame, start: pl.Series, numbers: Numbers) -> dict[str, pl.DataFrame]:
+def _facts(table: Table, rows: pl.DataFrame, start: pl.Series, numbers: NumberParser) -> dict[str, pl.DataFrame]:
     """The value and text of each static fact that the table has. A date of birth gives the age."""
     facts = {}
     for name in (*table.options.static, *(table.options.facts or ())):
@@ -110,9 +112,9 @@ def _column_of(table: Table, fact: str) -> str | None:
     return table.named(fact) or next(iter(births), None)
 
 
-def _age(table: Table, rows: pl.DataFrame, birth: str, start: pl.Series, numbers: Numbers) -> pl.Series:
+def _age(table: Table, rows: pl.DataFrame, birth: str, start: pl.Series, numbers: NumberParser) -> pl.Series:
     """Whole years at the start."""
-    born = Clock(table, birth, False, numbers, Audit()).read(rows)
+    born = TimeParser(table, birth, False, numbers, Audit()).read(rows)
     if born.dtype != pl.Int64 or start.is_null().all():
         raise InputError(f"{table.name}: an age needs dates in {birth} and in start. Add them, or an age column.")
     table.refuse(rows, born > start, birth, "is after the start", "Correct it, or write its year with four digits.")

@@ -9,7 +9,7 @@ from icucast.cohort.audit import Audit
 from icucast.errors import InputError
 from icucast.sources.options import SECONDS_IN
 from icucast.sources.records import HOUR
-from icucast.sources.tables.columns import Numbers, nothing, present
+from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls
 from icucast.sources.tables.rows import Table
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -30,27 +30,27 @@ def hours_between(start: np.ndarray, stamps: pl.Series) -> pl.Series:
 
 
 @dataclass
-class Clock:
+class TimeParser:
     """Reads one column of times, batch by batch, and holds it to one kind."""
 
     table: Table
     column: str
     end_of_day: bool  # whether a date without a time means the day's end, or else its start
-    numbers: Numbers
+    numbers: NumberParser
     audit: Audit
     date: str | None = None  # another column, which holds the date where this one has only the time of day
     kind: str | None = field(default=None, init=False)  # "hours", "local" or "zoned", once a cell is seen
     _order: str | None = field(default=None, init=False)
 
     @property
-    def stamped(self) -> bool:
+    def has_timestamps(self) -> bool:
         return self.kind in ("local", "zoned")
 
     def read(self, rows: pl.DataFrame) -> pl.Series:
         """Float64 hours, or Int64 microseconds since 1970; null where the cell is empty."""
         cells = self._cells(rows)
         if cells.null_count() == len(cells):
-            return nothing(len(cells))
+            return nulls(len(cells))
         if isinstance(cells.dtype, pl.Datetime):
             self._hold(rows, "zoned" if cells.dtype.time_zone else "local", cells.is_not_null())
             return cells.dt.epoch("us")
@@ -68,8 +68,8 @@ class Clock:
             if stamps.null_count() == cells.null_count():
                 self._hold(rows, "local", cells.is_not_null())
                 return stamps.dt.epoch("us")
-        numbers = self.numbers.plain(rows, self.column)
-        others = present(cells.filter(numbers.is_null())).drop_nulls().unique()
+        numbers = self.numbers.floats(rows, self.column)
+        others = missing_as_null(cells.filter(numbers.is_null())).drop_nulls().unique()
         if others.is_empty():
             return self._hours(rows, numbers)
         if others.str.contains(_ELAPSED).all():
@@ -81,7 +81,7 @@ class Clock:
         cells = cells.cast(pl.String) if cells.dtype in (pl.Date, pl.Time) else cells
         if self.date and cells.dtype == pl.String:
             # Excel holds a time of day as one on its first day.
-            clock = present(cells).str.strip_prefix("1899-12-31 ")
+            clock = missing_as_null(cells).str.strip_prefix("1899-12-31 ")
             if clock.str.contains(r"^\d{1,2}:\d\d").all():
                 day = rows[self.date].cast(pl.String).str.replace(r" 00:00:00(\.0+)?$", "")
                 return (day + " " + clock).fill_null(day).fill_null(clock)
@@ -146,9 +146,9 @@ class Clock:
         return self._order
 
 
-def check_alike(clock: Clock, zoned: bool, other: str) -> None:
+def check_offsets_agree(clock: TimeParser, zoned: bool, other: str) -> None:
     """Times with an offset cannot be compared with times without one."""
-    if clock.stamped and (clock.kind == "zoned") != zoned:
+    if clock.has_timestamps and (clock.kind == "zoned") != zoned:
         has, lacks = ("no offset", "one") if zoned else ("an offset", "none")
         raise InputError(
             f"{clock.table.name}: {clock.column} has {has} from UTC, and {other} has {lacks}. "
