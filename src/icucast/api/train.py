@@ -20,7 +20,7 @@ from icucast.recipes.autoselect.finetuning import unguided
 from icucast.recipes.registry import METHODS, configured
 from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
-from icucast.validation.checks import refuse_giveaways, require_labels, strongest_variables
+from icucast.validation.checks import refuse_leaks, require_labels, strongest_variables
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
 from icucast.validation.warm_start import WarmStart
@@ -71,7 +71,7 @@ def train(
     chosen.method.check(cohort)
     require_labels(cohort, folds)
     strongest = strongest_variables(cohort)
-    refuse_giveaways(strongest, [allow] if isinstance(allow, str) else allow)
+    refuse_leaks(strongest, [allow] if isinstance(allow, str) else allow)
 
     fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)

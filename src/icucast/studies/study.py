@@ -18,7 +18,7 @@ from icucast.studies.plan import Plan
 from icucast.studies.results import COLUMNS, Evidence
 from icucast.studies.running import Runner
 from icucast.studies.store import Store
-from icucast.validation.checks import refuse_giveaways, strongest_variables
+from icucast.validation.checks import refuse_leaks, strongest_variables
 from icucast.workers import cores
 
 
@@ -83,7 +83,7 @@ def _check(plan: Plan, jobs: list[Job], cohort: Cohort, allow: Collection[str]) 
         job.method.check(cohort.with_outcomes(list(job.outcomes)))
     for job in {(job.budget, job.outcomes, job.accounting): job for job in first}.values():
         job.sides(cohort)
-    refuse_giveaways(strongest_variables(cohort), [allow] if isinstance(allow, str) else allow)
+    refuse_leaks(strongest_variables(cohort), [allow] if isinstance(allow, str) else allow)
 
 
 def _executor(cohort: Cohort, workers: int | None, cluster: str | None) -> Executor:

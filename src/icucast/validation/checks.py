@@ -101,7 +101,7 @@ def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
     return found
 
 
-def refuse_giveaways(strongest: list[Strongest], allowed: Collection[str]) -> None:
+def refuse_leaks(strongest: list[Strongest], allowed: Collection[str]) -> None:
     permitted = {name.strip().casefold() for name in allowed}
     # The time goes first, since it is also what makes counts of measurements give the label away.
     for outcome, variable, strength, beyond_chance in sorted(strongest, key=lambda one: one.variable != TIME):
