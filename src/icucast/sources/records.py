@@ -59,3 +59,8 @@ class Records:
     categories: tuple[str, ...] = ()  # variables whose numbers are codes
     zoned: bool = False  # the times had offsets, and the starts are in UTC
     horizon: float = math.inf  # the hour at which the source's records stop
+
+    def set_labels(self, table: pl.DataFrame, outcomes: tuple[Outcome, ...] = ()) -> None:
+        """Take the source's own labels."""
+        self.labels = table
+        self.outcomes = outcomes
