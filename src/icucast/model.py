@@ -12,10 +12,11 @@ from icucast.cohort.cohort import Cohort, Outcome, Variable
 from icucast.cohort.hourly import Hourly, blocks, step_of
 from icucast.cohort.splits import patient_index
 from icucast.cohort.times import PredictionTimes
-from icucast.errors import InputError
+from icucast.display import Displayed
+from icucast.errors import InputError, listing
 from icucast.live.follower import Follower
 from icucast.recipes import registry  # noqa: F401  (makes every method's stored classes known)
-from icucast.recipes.method import Method, Predictions, Predictor
+from icucast.recipes.method import Fit, Method, Predictions, Predictor
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.state_cache import StateCache
 from icucast.stats.calibration import Calibration
@@ -24,18 +25,44 @@ from icucast.workers import parallel_map
 
 
 @stored.stored("model")
-@dataclass(frozen=True)
-class Model:
-    name: str  # of the method
+@dataclass(frozen=True, repr=False)
+class Model(Displayed):
+    """A fitted and calibrated method. `train` makes one, `load` opens one, and `predict` scores stays with it.
+
+    Attributes
+    ----------
+    name : str
+        The name of the method, such as "stack".
+    method : Method
+        The method's settings.
+    source : str
+        The format of the data that it was trained on.
+    outcomes : tuple of Outcome
+        What it predicts.
+    times : PredictionTimes
+        The hours at which it was trained and checked. It gives a risk at no others.
+    pretrained : Pretrained
+        What it learned without labels: the variables, their scaling and any encoders.
+    predictor : Predictor or None
+        What it learned from labels. None in a run made without any.
+    calibrations : tuple of Calibration
+        For each outcome, the map from the predictor's score to a risk or a value.
+    curves : tuple of TrainingCurve
+        The losses of each stage of training.
+    forecast_weights : array of [outcome, channel], or None
+        How much each variable's forecasts count for each outcome, if the method selects among them.
+    """
+
+    name: str
     method: Method
     source: str
     outcomes: tuple[Outcome, ...]
     times: PredictionTimes
     pretrained: Pretrained
-    predictor: Predictor | None = None  # none in a run made without labels
+    predictor: Predictor | None = None
     calibrations: tuple[Calibration, ...] = ()
     curves: tuple[TrainingCurve, ...] = ()
-    forecast_weights: np.ndarray | None = None  # [outcome, channel]
+    forecast_weights: np.ndarray | None = None
 
     @classmethod
     def fit(cls, name: str, method: Method, cohort: Cohort, pretrained: Pretrained, seed: int) -> Self:
@@ -43,24 +70,31 @@ class Model:
         examples = cohort.examples
         if not cohort.outcomes:
             return cls(name, method, cohort.source, (), PredictionTimes.of(examples.time, cohort.step), pretrained)
-        given = examples.labels.astype(np.float64)
-        mean, spread = np.array(
-            [one.kind.standardisation(own) for one, own in zip(cohort.outcomes, given.T, strict=True)]
-        ).T
-        labels = ((given - mean) / spread).astype(np.float32)
-        fit = method.fit(cohort.with_labels(labels), pretrained, seed)
+        labels = examples.labels.astype(np.float64)
+        scales = [outcome.kind.standardisation(labels[:, index]) for index, outcome in enumerate(cohort.outcomes)]
+        mean, spread = np.transpose(scales)
+        standardised = cohort.with_labels(((labels - mean) / spread).astype(np.float32))
+        fit = method.fit(standardised, pretrained, seed)
+        calibrations = [_calibration(fit, standardised, index).rescaled(*scale) for index, scale in enumerate(scales)]
+        return cls(
+            name=name,
+            method=method,
+            source=cohort.source,
+            outcomes=cohort.outcomes,
+            times=PredictionTimes.of(examples.time[examples.labelled], cohort.step),
+            pretrained=pretrained,
+            predictor=fit.predictor,
+            calibrations=tuple(calibrations),
+            curves=pretrained.curves + fit.curves,
+            forecast_weights=fit.forecast_weights,
+        )
 
-        patient, calibrations = patient_index(cohort)[1], []
-        for index, outcome in enumerate(cohort.outcomes):
-            held = ~np.isnan(fit.held_out[:, index] + labels[:, index])
-            truth, weight = labels[held, index], (examples.weight if fit.weight is None else fit.weight)[held]
-            usual = outcome.kind.class_weights(labels[:, index], examples.weight)
-            score, hours = fit.held_out[held, index], step_of(examples.time[held], cohort.step) * cohort.step
-            line = Calibration.of_sample(score, truth, weight, patient[held], outcome.kind, usual, hours)
-            calibrations.append(line.rescaled(float(mean[index]), float(spread[index])))
-        times = PredictionTimes.of(examples.time[examples.labelled], cohort.step)
-        learned = (fit.predictor, tuple(calibrations), pretrained.curves + fit.curves, fit.forecast_weights)
-        return cls(name, method, cohort.source, cohort.outcomes, times, pretrained, *learned)
+    @property
+    def summary(self) -> str:
+        """What it predicts, when, and from what."""
+        outcomes = listing(outcome.name for outcome in self.outcomes) or "nothing"
+        variables = listing((variable.name for variable in self.variables), 60)
+        return f"{self.name}, predicting {outcomes} at {self.times}\nVariables: {variables}"
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -76,13 +110,13 @@ class Model:
         return self.times.first if self.times.first == self.times.last else None
 
     def score(self, cohort: Cohort) -> Predictions:
-        """Every example of a cohort that has this model's variables, whatever its time."""
-        found = Predictions.empty(len(cohort.examples), len(self.outcomes))
+        """Score every example of a cohort that has this model's variables. The times are not checked."""
+        predictions = Predictions.empty(len(cohort.examples), len(self.outcomes))
         parallel_map(
-            lambda hourly: found.put(hourly.example, self.score_block(hourly)),
+            lambda hourly: predictions.put(hourly.example, self.score_block(hourly)),
             blocks(cohort, self.method.abilities.causal),
         )
-        return found
+        return predictions
 
     def require_predictor(self) -> Predictor:
         if self.predictor is None:
@@ -92,20 +126,28 @@ class Model:
     def score_block(self, hourly: Hourly, memory: StateCache | None = None) -> Predictions:
         score, epistemic, aleatoric = self.require_predictor().estimates(hourly, self.pretrained, memory)
         variance = np.where(np.isnan(aleatoric), epistemic, np.nan_to_num(epistemic) + aleatoric)
-        found = Predictions.empty(*score.shape)
+        predictions = Predictions.empty(*score.shape)
         for index, calibration in enumerate(self.calibrations):
             line = calibration.at((hourly.last + 1) * self.step)
-            parts = (
-                *line(score[:, index], variance[:, index]),
-                line.slope**2 * epistemic[:, index],
-                line.slope**2 * aleatoric[:, index],
-            )
-            for whole, part in zip(found, parts, strict=True):
+            variances = line.slope**2 * epistemic[:, index], line.slope**2 * aleatoric[:, index]
+            parts = (*line(score[:, index], variance[:, index]), *variances)
+            for whole, part in zip(predictions, parts, strict=True):
                 whole[:, index] = part
-        return found
+        return predictions
 
     def follow(self, start: object = None) -> Follower:
-        """Start following one live stay. With `start`, its time of admission, times may be timestamps."""
+        """Start following one live stay.
+
+        Parameters
+        ----------
+        start : datetime or ISO 8601 text, optional
+            The time of admission. With it, events may have timestamps in place of hours.
+
+        Returns
+        -------
+        Follower
+            It takes the stay's events as they arrive, and gives the risks.
+        """
         return Follower(self, start)
 
     def save(self, folder: Path) -> None:
@@ -114,8 +156,34 @@ class Model:
 
 
 def load(run: str | PathLike[str] | Model) -> Model:
-    """The model of a run folder."""
-    if isinstance(model := getattr(run, "model", run), Model):  # what `train` returned serves too
-        return model
-    assert not isinstance(run, Model)
-    return stored.read(Path(run) / "model.json", Path(run) / "weights.safetensors", "run")
+    """Open the model of a run. Nothing in the run's files is executed.
+
+    Parameters
+    ----------
+    run : path, Run or Model
+        The folder that `train` wrote, or what it returned.
+
+    Returns
+    -------
+    Model
+    """
+    if isinstance(run, str | PathLike):
+        return stored.read(Path(run) / "model.json", Path(run) / "weights.safetensors", "run")
+    return getattr(run, "model", run)
+
+
+def _calibration(fit: Fit, cohort: Cohort, outcome: int) -> Calibration:
+    examples = cohort.examples
+    kind = cohort.outcomes[outcome].kind
+    labels = examples.labels[:, outcome]
+    weight = examples.weight if fit.weight is None else fit.weight
+    held = ~np.isnan(fit.held_out[:, outcome] + labels)
+    return Calibration.of_sample(
+        score=fit.held_out[held, outcome],
+        labels=labels[held],
+        weight=weight[held],
+        patient=patient_index(cohort)[1][held],
+        kind=kind,
+        class_weights=kind.class_weights(labels, examples.weight),
+        hours=step_of(examples.time[held], cohort.step) * cohort.step,
+    )

@@ -14,7 +14,7 @@ class Audit:
     """What became of the input."""
 
     rows: dict[str, dict[str, int]] = field(default_factory=dict)
-    """By table, the rows under each fate. A table's counts add up to the rows read; `KEPT` are in use."""
+    """By table, the rows with each status. A table's counts add up to the rows read; `KEPT` are in use."""
     changes: dict[str, int] = field(default_factory=dict)
     """Values that were kept but altered, such as converted units, by what was done."""
     flow: list[tuple[str, int]] = field(default_factory=list)
@@ -22,11 +22,23 @@ class Audit:
     notes: list[str] = field(default_factory=list)
     """Assumptions that the user should know of, as sentences."""
 
-    def count(self, table: str, fate: str, rows: SupportsInt) -> None:
+    def count(self, table: str, status: str, rows: SupportsInt) -> None:
         if rows:
-            fates = self.rows.setdefault(table, {})
-            fates[fate] = fates.get(fate, 0) + int(rows)
+            counts = self.rows.setdefault(table, {})
+            counts[status] = counts.get(status, 0) + int(rows)
 
     def change(self, what: str, values: SupportsInt) -> None:
         if values:
             self.changes[what] = self.changes.get(what, 0) + int(values)
+
+    def lines(self) -> list[str]:
+        """The audit as text. Each section starts with an empty line."""
+        tables = {f"Rows: {table}": list(counts.items()) for table, counts in self.rows.items()}
+        sections = {"Stays": self.flow, **tables, "Values": list(self.changes.items())}
+        lines = []
+        for heading, rows in sections.items():
+            if rows:
+                lines += ["", heading, *(f"{count:>13,}  {what}" for what, count in rows)]
+        if self.notes:
+            lines += ["", "Notes", *(f"  {note}" for note in self.notes)]
+        return lines

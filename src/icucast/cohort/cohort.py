@@ -13,6 +13,7 @@ import numpy as np
 
 from icucast.cohort.audit import Audit
 from icucast.cohort.kinds import BINARY, OutcomeKind
+from icucast.display import Displayed
 from icucast.stored import read, stored, write
 
 DEFAULT_HOURS = 48.0  # the prediction time
@@ -42,6 +43,8 @@ class Variable:
 @stored("outcome")
 @dataclass(frozen=True)
 class Outcome:
+    """One thing to predict."""
+
     name: str
     kind: OutcomeKind = BINARY
     recognition: bool = False  # it may have happened inside the input window, so it is not a prediction
@@ -107,21 +110,73 @@ class Examples:
 
 
 @stored("cohort")
-@dataclass(frozen=True)
-class Cohort:
-    """Subsets share their stays and events; only the examples say who is in them."""
+@dataclass(frozen=True, repr=False)
+class Cohort(Displayed):
+    """Prepared data. A subset shares the stays and events of the whole; only its examples say who is in it.
+
+    Attributes
+    ----------
+    variables : tuple of Variable
+        The inputs.
+    outcomes : tuple of Outcome
+        What the labels are of.
+    stays : Stays
+        The id, patient, start and end of each stay.
+    events : Events
+        Every measurement, at its exact time.
+    examples : Examples
+        The stays and times to predict at, with their labels.
+    step : float
+        The hours in a step. Step k covers ((k - 1) * step, k * step], and hour 0 belongs to step 1.
+    hours : float or None
+        The prediction time where the labels give none. None means every step.
+    horizon : float
+        The hour after which events were not kept.
+    source : str
+        The format that it was read from.
+    audit : Audit
+        What became of every row and stay of the input.
+    own_times : bool
+        Whether labels, rules or the source set the prediction times, so that they cannot be moved.
+    """
 
     variables: tuple[Variable, ...]
     outcomes: tuple[Outcome, ...]
     stays: Stays
     events: Events
     examples: Examples
-    step: float = 1.0  # hours; step k covers ((k - 1) * step, k * step], and hour 0 belongs to step 1
-    hours: float | None = DEFAULT_HOURS  # the prediction time where labels give none; None scores every step
-    horizon: float = np.inf  # events after this hour were not kept
-    source: str = "table"  # the format it was read from
+    step: float = 1.0
+    hours: float | None = DEFAULT_HOURS
+    horizon: float = np.inf
+    source: str = "table"
     audit: Audit = field(default_factory=Audit)
-    own_times: bool = False  # labels, rules or the source set the prediction times, so they cannot be moved
+    own_times: bool = False
+
+    @property
+    def summary(self) -> str:
+        """What it holds, and its audit."""
+        examples = self.examples
+        static = sum(variable.static for variable in self.variables)
+        first, last = examples.time.min(initial=np.inf), examples.time.max(initial=0)
+        when = f"hours {first:g} to {last:g}" if first < last else f"hour {last:g}"
+        lines = [
+            f"{self.stay_count:,} stays of {self.patient_count:,} patients; {len(examples):,} examples at {when}; "
+            f"{len(self.variables) - static} timed and {static} static variables"
+        ]
+        for outcome, labels in zip(self.outcomes, examples.labels.T, strict=True):
+            detail = f"{(labels == 1).sum():,} positive" if outcome.binary else outcome.kind.name
+            lines.append(f"{outcome.name}: {(~np.isnan(labels)).sum():,} labels, {detail}")
+        return "\n".join(lines + self.audit.lines())
+
+    @property
+    def stay_count(self) -> int:
+        """How many stays have an example."""
+        return len(np.unique(self.examples.stay))
+
+    @property
+    def patient_count(self) -> int:
+        """How many patients have an example."""
+        return len(set(self.latest().patients))
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -148,7 +203,7 @@ class Cohort:
 
     def after(self, rule: str) -> Self:
         """The same cohort, with a line in its audit for the rule that left these stays."""
-        flow = [*self.audit.flow, (rule, len(self.latest().examples))]
+        flow = [*self.audit.flow, (rule, self.stay_count)]
         return replace(self, audit=replace(self.audit, flow=flow))
 
     def with_outcomes(self, chosen: list[int]) -> Self:

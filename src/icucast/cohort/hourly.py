@@ -33,17 +33,25 @@ def step_of(time: np.ndarray, step: float) -> np.ndarray:
     return np.maximum(np.ceil(time / step - _ROUNDING), 1).astype(np.int64)
 
 
+def ranges(first: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair (i, j) with first[i] <= j < first[i] + count[i], as an array of i and one of j."""
+    owner = np.repeat(np.arange(len(first)), count)
+    return owner, np.arange(len(owner)) + (first - np.cumsum(count) + count)[owner]
+
+
 def blocks(cohort: Cohort, shared: bool = True) -> Iterator[Hourly]:
     """Every example once, in blocks of series of like length. Unless `shared`, each has its own series."""
     examples = cohort.examples
     steps = step_of(examples.time, cohort.step)
-    joins = (steps - examples.time / cohort.step < _ROUNDING) & shared
-    owner = np.where(joins, -1 - examples.stay, np.arange(len(examples)))
+    on_boundary = (steps - examples.time / cohort.step < _ROUNDING) & shared
+    owner = np.where(on_boundary, -1 - examples.stay, np.arange(len(examples)))
     owners, series = np.unique(owner, return_inverse=True)
-    stay, until = np.zeros(len(owners), np.int64), np.zeros(len(owners))
+    stay = np.zeros(len(owners), np.int64)
     stay[series] = examples.stay
+    until = np.zeros(len(owners))
     np.maximum.at(until, series, examples.time)
 
+    # Series are put in order of falling length, and `place` is where each example's series then stands.
     length = step_of(until, cohort.step)
     order = np.lexsort((until, stay, -length))
     place = np.argsort(order)[series]
@@ -53,7 +61,8 @@ def blocks(cohort: Cohort, shared: bool = True) -> Iterator[Hourly]:
     start = 0
     while start < len(order):
         stop = min(start + _block_size(length[order[start]], width), len(order))
-        chosen, example = order[start:stop], by_place[bounds[start] : bounds[stop]]
+        chosen = order[start:stop]
+        example = by_place[bounds[start] : bounds[stop]]
         values, facts = grid(cohort, stay[chosen], until[chosen])
         yield Hourly(values, facts, length[chosen], example, place[example] - start, steps[example] - 1)
         start = stop
@@ -61,10 +70,9 @@ def blocks(cohort: Cohort, shared: bool = True) -> Iterator[Hourly]:
 
 def grid(cohort: Cohort, stay: np.ndarray, until: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Values [hour, series, channel] and facts [series, fact] from what was recorded up to and at `until`."""
-    events, layout = cohort.events, _layout(cohort.variables)
-    first, count = events.offsets[stay], events.offsets[stay + 1] - events.offsets[stay]
-    series = np.repeat(np.arange(len(stay)), count)
-    event = np.arange(len(series)) + np.repeat(first - np.cumsum(count) + count, count)
+    events = cohort.events
+    layout = _layout(cohort.variables)
+    series, event = ranges(events.offsets[stay], events.offsets[stay + 1] - events.offsets[stay])
     visible = events.time[event] <= until[series]
     series, event = series[visible], event[visible]
     variable, value = events.variable[event], events.value[event]
@@ -79,7 +87,7 @@ def grid(cohort: Cohort, stay: np.ndarray, until: np.ndarray) -> tuple[np.ndarra
     seen = np.bincount(row * len(layout.first) + variable, minlength=rows * len(layout.first))
     seen = seen.reshape(*shape[:2], len(layout.first)).take(layout.variable, axis=2)
     with np.errstate(invalid="ignore"):
-        cells = (total / np.minimum(seen, layout.most_counted)).astype(np.float32)
+        cells = (total / np.minimum(seen, layout.max_divisor)).astype(np.float32)
     return cells.take(layout.timed, axis=2), cells[0].take(layout.static, axis=1)
 
 
@@ -92,7 +100,7 @@ class _Layout(NamedTuple):
     first: np.ndarray  # [variable] its first column
     is_text: np.ndarray  # [variable]
     variable: np.ndarray  # [column]
-    most_counted: np.ndarray  # [column] 1 where a step's values add up, so that the total is not divided
+    max_divisor: np.ndarray  # [column] 1 where a step's values add up; infinite where they are averaged
     timed: np.ndarray  # columns
     static: np.ndarray
 
@@ -104,6 +112,6 @@ def _layout(variables: tuple[Variable, ...]) -> _Layout:
     static = np.array([variable.static for variable in variables], bool)[owner]
     summed = np.array([variable.summary == "sum" for variable in variables], bool)[owner]
     is_text = np.array([bool(variable.levels) for variable in variables], bool)
-    most_counted = np.where(summed, 1.0, np.inf)
+    max_divisor = np.where(summed, 1.0, np.inf)
     timed = np.flatnonzero(~static)
-    return _Layout(np.cumsum(widths) - widths, is_text, owner, most_counted, timed, np.flatnonzero(static))
+    return _Layout(np.cumsum(widths) - widths, is_text, owner, max_divisor, timed, np.flatnonzero(static))

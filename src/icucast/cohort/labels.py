@@ -28,8 +28,8 @@ class Labels:
 
     def only(self, names: Sequence[str], required: bool = True) -> Self:
         """The named outcomes, in that order and spelling."""
-        places = {item.name.casefold(): place for place, item in enumerate(self.outcomes)}
-        places |= {item.name: place for place, item in enumerate(self.outcomes)}
+        places = {outcome.name.casefold(): place for place, outcome in enumerate(self.outcomes)}
+        places |= {outcome.name: place for place, outcome in enumerate(self.outcomes)}
         found = {name: places.get(name, places.get(name.casefold())) for name in names}
         if required and (unknown := [name for name in names if found[name] is None]):
             known = listing(item.name for item in self.outcomes)
@@ -41,7 +41,7 @@ class Labels:
         return type(self)(rows, tuple(replace(self.outcomes[place], name=name) for name, place in chosen.items()))
 
     def at(self, hours: float) -> Self:
-        """Of a label for every hour, those of one."""
+        """Only the labels of one prediction time."""
         return replace(self, rows=self.rows[self.rows.time == hours])
 
     def own_hours(self, step: float) -> float | None:
@@ -51,6 +51,9 @@ class Labels:
             return DEFAULT_HOURS
         order = np.lexsort((rows.time, rows.stay))
         gaps = np.diff(rows.time[order])[np.diff(rows.stay[order]) == 0]
-        if 2 * ((gaps > 0) & (gaps <= max(step, 1.0) * 1.001)).sum() > len(rows):
+        consecutive = (gaps > 0) & (gaps <= max(step, 1.0) * 1.001)
+        if consecutive.sum() > len(rows) / 2:
             return None
-        return DEFAULT_HOURS if DEFAULT_HOURS in rows.time else float(np.sort(rows.time)[len(rows) // 2]) or step
+        if DEFAULT_HOURS in rows.time:
+            return DEFAULT_HOURS
+        return float(np.sort(rows.time)[len(rows) // 2]) or step

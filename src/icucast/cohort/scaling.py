@@ -17,8 +17,8 @@ ScaleKind = Literal["ranks", "z-scores"]
 RECENCY_HOURS = 12.0
 _NORMAL = NormalDist()
 _LEVELS = np.array([_NORMAL.cdf(score) for score in np.linspace(-2.8, 2.8, 29)])
-_CACHED_CELLS = 24_000
-_SAMPLE_CELLS = 20_000_000
+_CACHED_CELLS = 24_000  # scaled at once, so that the work stays in the processor's cache
+_SAMPLE_CELLS = 20_000_000  # that the scales are fitted on, at most
 
 
 @stored("scale")
@@ -45,7 +45,8 @@ class Scale:
         """Scale [..., column]."""
         knots, scores, slopes = self._pieces
         rows = values.reshape(prod(values.shape[:-1]), len(self.knots)).astype(np.float32, copy=False)
-        scaled, size = np.empty_like(rows), _CACHED_CELLS // max(len(self.knots), 1) + 1
+        scaled = np.empty_like(rows)
+        size = _CACHED_CELLS // max(len(self.knots), 1) + 1
         for start in range(0, len(rows), size):
             given = rows[start : start + size]
             inside = np.minimum(np.maximum(given, knots[0]), knots[-1])
@@ -116,9 +117,11 @@ class Scaling:
 
         An hour's inputs depend on no later hour, and are finite past a series' length too.
         """
-        scaled, channels = self.values(hourly.values), self.channels
+        scaled = self.values(hourly.values)
+        channels = self.channels
         inputs = np.empty((*scaled.shape[:2], self.width), np.float32)
-        measured, hour = latest_hour(scaled), np.arange(len(scaled))[:, None, None]
+        measured = latest_hour(scaled)
+        hour = np.arange(len(scaled))[:, None, None]
         fading = np.append(np.exp(-np.arange(len(scaled)) * self.step / RECENCY_HOURS), 0).astype(np.float32)
         inputs[..., :channels] = np.where(measured < 0, 0, at_hours(scaled, measured))
         inputs[..., channels : 2 * channels] = measured == hour

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from icucast.cohort.cohort import Cohort, Examples
-from icucast.cohort.hourly import step_of
+from icucast.cohort.hourly import ranges, step_of
 from icucast.cohort.times import PredictionTimes
 from icucast.errors import InputError
 
@@ -13,7 +13,7 @@ from icucast.errors import InputError
 def for_training(cohort: Cohort) -> Cohort:
     """Hourly labels stay as they are. A stay's single label holds at each hour before the outcome's onset."""
     labelled = cohort.subset(cohort.examples.labelled)
-    if len(labelled.latest().examples) < len(labelled.examples):
+    if labelled.stay_count < len(labelled.examples):
         if (times := PredictionTimes.of(labelled.examples.time, cohort.step)).only:
             raise InputError(
                 f"The labels are for {times}, and say nothing of the hours between. For --every-hour give a "
@@ -39,7 +39,7 @@ def every_hour(cohort: Cohort) -> Cohort:
     until = np.fmin(last.time, cohort.stays.end[last.stay])
     count = np.floor(until / cohort.step + 1e-9).astype(np.int64).clip(0)
     repeated = last[np.repeat(np.arange(len(last)), count)]
-    step = np.arange(len(repeated)) - np.repeat(np.cumsum(count) - count, count) + 1
+    step = ranges(np.ones_like(count), count)[1]
     expanded = replace(cohort, examples=replace(repeated, time=step * cohort.step), hours=None)
     return expanded if count.all() else expanded.after("lasted a whole step")
 
@@ -54,7 +54,7 @@ def trajectory(cohort: Cohort, times: PredictionTimes) -> Cohort:
 
 
 def current(cohort: Cohort, times: PredictionTimes) -> Cohort:
-    """Each stay where no prediction time is given.
+    """The examples to score where no prediction time is given.
 
     A model of every hour takes the stay's last event within its hours. One of a few times takes each of
     them up to the first that this event has not passed. The stay's end is not looked at.
@@ -76,7 +76,8 @@ def to_the_end(cohort: Cohort, times: PredictionTimes) -> Cohort:
 
 def last_events(cohort: Cohort, stay: np.ndarray, until: float) -> np.ndarray:
     """The time of each stay's last event up to `until` and its end; 0 where there is none."""
-    events, found = cohort.events, np.zeros(len(stay))
+    events = cohort.events
+    found = np.zeros(len(stay))
     bounds = zip(events.offsets[stay], events.offsets[stay + 1], np.fmin(cohort.stays.end[stay], until), strict=True)
     for place, (first, stop, limit) in enumerate(bounds):
         if count := events.time[first:stop].searchsorted(limit, "right"):

@@ -8,6 +8,8 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.kinds import OutcomeKind
 
+_UNKNOWN = -1  # the class of a patient without a label
+
 
 def shuffle_keys(ids: np.ndarray, seed: object) -> np.ndarray:
     """A number for each id that puts the ids in a random order, whatever other ids there are."""
@@ -23,7 +25,7 @@ def patient_index(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
 
 
 def folds(cohort: Cohort, count: int, seed: object) -> np.ndarray:
-    """Each example's fold. Patients are ordered by class, then by hash, and dealt out.
+    """Each example's fold. Patients are ordered by class, then by hash, and go to the folds in turn.
 
     With several outcomes, the class is the pattern of labels, led by the outcome with the fewest events.
     """
@@ -58,12 +60,12 @@ def subsample(cohort: Cohort, most: int, seed: int) -> tuple[np.ndarray, np.ndar
     examples = cohort.examples[labelled]
     if len(examples) <= most:
         return labelled, examples.weight
-    rarity = np.zeros(len(examples))  # 1 / the size of the smallest group of like labels that it is in
+    rarity = np.zeros(len(examples))  # 1 / the size of the smallest class that the example is in
     for outcome, labels in zip(cohort.outcomes, examples.labels.T, strict=True):
         for group in outcome.kind.by_class(labels):
             rarity[group] = np.maximum(rarity[group], 1 / max(group.sum(), 1))
     chance = rarity
-    for _ in range(20):  # each pass hands what a group kept whole cannot use to the others
+    for _ in range(20):  # a class that is kept whole leaves the rest of its share to the others
         chance = np.minimum(chance * most / chance.sum(), 1)
     # Systematic sampling spreads the draw evenly over the stays and their hours.
     turns = np.floor(np.random.default_rng(seed).random() + np.cumsum(chance))
@@ -81,6 +83,7 @@ def with_budget(cohort: Cohort, budget: int, seed: object) -> Cohort:
     _, group, sizes = np.unique(classes, axis=0, return_inverse=True, return_counts=True)
     hashes = shuffle_keys(patients, f"budget/{seed}")
     place = np.argsort(np.lexsort((hashes, group))) - (np.cumsum(sizes) - sizes)[group]
+    # Each class is spread evenly from 0 to 1, so any first part of that order has the cohort's mix.
     turn = np.where((classes == _UNKNOWN).all(axis=1), np.inf, (place + 0.5) / sizes[group])
     kept = np.argsort(np.lexsort((hashes, turn))) < budget
     return cohort.with_labels(np.where(kept[patient_of, None], cohort.examples.labels, np.float32("nan")))
@@ -104,9 +107,6 @@ def class_counts(cohort: Cohort) -> np.ndarray:
     patients, patient_of = patient_index(cohort)
     classes = _classes(cohort, patient_of, len(patients))
     return np.stack([(classes == 0).sum(axis=0), (classes == 1).sum(axis=0)], axis=1)
-
-
-_UNKNOWN = -1
 
 
 def _classes(cohort: Cohort, patient_of: np.ndarray, patients: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from icucast.errors import InputError, listing
 from icucast.stored import stored
 
-FEW = 8  # more distinct times than this stand for the whole range between them
+MAX_SEPARATE_TIMES = 8  # more distinct times than this stand for the whole range between them
 MIN_LABELS = 5  # at one of a few times; a stray label does not make its time a checked one
 
 
@@ -22,8 +22,8 @@ class PredictionTimes:
     @classmethod
     def of(cls, times: np.ndarray, step: float) -> Self:
         distinct, counts = np.unique(times, return_counts=True)
-        unbroken = len(distinct) > FEW or (len(distinct) > 1 and np.diff(distinct).max() <= step * (1 + 1e-9))
-        if not unbroken:
+        every_step = len(distinct) > 1 and np.diff(distinct).max() <= step * (1 + 1e-9)
+        if len(distinct) <= MAX_SEPARATE_TIMES and not every_step:
             distinct = distinct[counts >= min(MIN_LABELS, counts.max())]
             return cls(float(distinct[0]), float(distinct[-1]), tuple(distinct.tolist()))
         return cls(0.0 if distinct[0] <= step else float(distinct[0]), float(distinct[-1]), ())
@@ -31,7 +31,8 @@ class PredictionTimes:
     def __str__(self) -> str:
         if not self.only:
             return f"hours {self.first:g} to {self.last:g}"
-        return f"hour{'s' * (len(self.only) > 1)} {listing(f'{time:g}' for time in self.only)}"
+        noun = "hours" if len(self.only) > 1 else "hour"
+        return f"{noun} {listing(f'{time:g}' for time in self.only)}"
 
     def cover(self, times: np.ndarray) -> np.ndarray:
         if self.only:

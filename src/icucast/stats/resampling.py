@@ -31,7 +31,8 @@ class Resampling:
     def of(cls, patient: np.ndarray, fold: np.ndarray) -> Self:
         """From each example's patient, as a number, and fold."""
         _, first, patient = np.unique(patient, return_index=True, return_inverse=True)
-        random, units = np.random.default_rng(0), max(min(len(first), MAX_UNITS), 1)
+        random = np.random.default_rng(0)
+        units = max(min(len(first), MAX_UNITS), 1)
         place = np.argsort(np.lexsort((random.random(len(first)), fold[first])))  # a fold's units adjoin
         drawn = random.integers(units, size=(DRAWS, units)) + units * np.arange(DRAWS)[:, None]
         counts = np.bincount(drawn.ravel(), minlength=DRAWS * units).reshape(DRAWS, units)
@@ -53,34 +54,33 @@ class Resampling:
 
 def estimate(draws: np.ndarray, patients: int) -> Estimate:
     """Student's interval about the figure. `patients` is the number that it rests on."""
-    value, reach = float(draws[0]), _quantile(patients) * _spread(draws)
-    return Estimate(value=value, low=value - reach, high=value + reach)
+    value = float(draws[0])
+    half_width = _half_width(draws, patients)
+    return Estimate(value=value, low=value - half_width, high=value + half_width)
 
 
 def positive_estimate(draws: np.ndarray, patients: int) -> Estimate:
     """For a figure above 0, such as an error: the interval is symmetric in its logarithm."""
-    value, reach = float(draws[0]), _quantile(patients) * _spread(draws)
-    factor = float(np.exp(min(reach / value, 50))) if value > 0 else np.nan
+    value = float(draws[0])
+    half_width = _half_width(draws, patients)
+    factor = float(np.exp(min(half_width / value, 50))) if value > 0 else np.nan
     return Estimate(value=value, low=value / factor, high=value * factor)
 
 
 def share_estimate(draws: np.ndarray, patients: int) -> Estimate:
     """For a figure from 0 to 1: the interval is symmetric in its logit. At 0 or 1, where resampling shows no
-    doubt, it is the exact binomial one."""
+    spread, it is the exact binomial one."""
     value = float(np.clip(draws[0], 0, 1))
     if min(value, 1 - value) < 1e-9:
         least = 0.025 ** (1 / max(patients, 1))
         low, high = (least, 1.0) if value > 0.5 else (0.0, 1 - least)
         return Estimate(value=float(round(value)), low=low, high=high)
-    reach = _quantile(patients) * _spread(draws) / (value * (1 - value))
-    low, high = expit(logit(value) + np.array([-reach, reach])).tolist()
+    half_width = _half_width(draws, patients) / (value * (1 - value))
+    low, high = expit(logit(value) + np.array([-half_width, half_width])).tolist()
     return Estimate(value=value, low=low, high=high)
 
 
-def _spread(draws: np.ndarray) -> float:
+def _half_width(draws: np.ndarray, patients: int) -> float:
+    """Of Student's 95% interval. NaN unless most resamples gave a figure."""
     known = draws[1:][np.isfinite(draws[1:])]
-    return float(known.std()) if 2 * len(known) > DRAWS else np.nan
-
-
-def _quantile(patients: int) -> float:
-    return float(stdtrit(patients - 1, 0.975))
+    return float(stdtrit(patients - 1, 0.975) * known.std()) if len(known) > DRAWS / 2 else np.nan

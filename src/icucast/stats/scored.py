@@ -54,18 +54,17 @@ class Scored:
     def of_outcome(cls, cohort: Cohort, outcome: int, prediction: np.ndarray, fold: np.ndarray | None = None) -> Self:
         """From a cohort's [example, outcome] predictions."""
         labels, weight = cohort.examples.labels[:, outcome], cohort.examples.weight
-        patient, kind = patient_index(cohort)[1], cohort.outcomes[outcome].kind
-        return cls.of(labels, prediction[:, outcome], weight, patient, fold, kind)
+        kind = cohort.outcomes[outcome].kind
+        return cls.of(labels, prediction[:, outcome], weight, patient_index(cohort)[1], fold, kind)
 
     def instead(self, prediction: np.ndarray) -> Self:
         """The same examples and resamples with another model's predictions, given for the whole cohort."""
         return replace(self, prediction=prediction[self.example].astype(np.float64))
 
     def where(self, chosen: np.ndarray) -> Self:
-        columns = (self.labels, self.prediction, self.weight, self.patient, self.fold, self.example)
-        labels, prediction, weight, patient, fold, example = (column[chosen] for column in columns)
-        resampling = self.resampling.where(chosen)
-        return type(self)(labels, prediction, weight, patient, fold, example, resampling, self.kind)
+        arrays = ("labels", "prediction", "weight", "patient", "fold", "example")
+        cut = {name: getattr(self, name)[chosen] for name in arrays}
+        return replace(self, resampling=self.resampling.where(chosen), **cut)
 
     def patients(self, chosen: np.ndarray | slice = slice(None)) -> int:
         """How many patients have an example among those chosen."""
@@ -109,7 +108,8 @@ class Scored:
 
         Each resample takes one Newton step from the full fit.
         """
-        score, ones = self.kind.score(self.prediction), np.ones((len(self.labels), 1))
+        score = self.kind.score(self.prediction)
+        ones = np.ones((len(self.labels), 1))
         found = []
         for design, offset in ((np.column_stack([score, ones]), 0.0), (ones, score)):
             line, influence = metrics.logistic_fit(design, offset, self.labels, self.weight)

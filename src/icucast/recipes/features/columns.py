@@ -38,14 +38,16 @@ class Columns(NamedTuple):
 @stored("features")
 @dataclass(frozen=True)
 class Features:
+    """Makes the `Columns` of any example, and knows which variable each column belongs to."""
+
     scaling: Scaling
     forecasters: tuple[Forecaster, ...]
-    kinds: int  # of summary
+    kinds: int  # how many of `SUMMARIES` each channel has
     severity: Severity | None
     terms: tuple[str, ...]  # what a score is split into: channels, facts, `TIME`, `SEVERITY` and `POOLED`
     owner: np.ndarray  # [standard column] its term
-    ranks: Scale
-    centre: np.ndarray
+    ranks: Scale  # of the summaries
+    centre: np.ndarray  # [standard column]
     spread: np.ndarray
 
     @classmethod
@@ -64,8 +66,10 @@ class Features:
             terms.append(SEVERITY)
         if forecasters:
             dense = isinstance(forecasters[0], DenseForecaster)
-            owner += [*range(scaling.channels)] * 2 * len(HORIZONS) * dense
-            owner += [len(terms)] * (1 if dense else 2) * sum(one.encoder.width for one in forecasters)
+            states = [len(terms)] * sum(forecaster.encoder.width for forecaster in forecasters)
+            forecasts = [*range(scaling.channels)] * 2 * len(HORIZONS)
+            owner += forecasts if dense else states  # without dense forecasts, the latest state stands in
+            owner += states
             terms.append(POOLED)
         ones = np.ones(len(owner), np.float32)
         raw = cls(scaling, forecasters, kinds, scores, tuple(terms), np.array(owner), ranks, 0 * ones, ones)

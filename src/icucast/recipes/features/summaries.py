@@ -15,18 +15,23 @@ BASIC = ("first", "last", "mean", "min", "max", "spread", "change", "count", "me
 SUMMARIES = (*BASIC, "mean of 4 h", "last less mean", "count in 12 h", "hours since measured")
 # Hours since admission, clipped to each of these, so that a linear readout can bend between them.
 PHASES = np.array([(0, 6), (6, 24), (24, 48), (48, 72), (72, 120), (120, np.inf)])
+_UNKNOWN = np.float32("nan")
 
 
 def summaries(hourly: Hourly, step: float) -> np.ndarray:
     """[example, channel, summary]; NaN where a channel was not measured."""
-    values, now, unknown = hourly.values, (hourly.last, hourly.series), np.float32("nan")
+    values = hourly.values
+    now = (hourly.last, hourly.series)
     seen = ~np.isnan(values)
     first = at_hours(values, seen.argmax(axis=0))
     moved = np.where(seen, values - first, 0)  # sums about the first value lose no digits
-    counts, sums = running(np.add, seen.astype(np.float32)), running(np.add, moved)
-    count, latest = counts[now], latest_hour(values)
-    first, last = np.where(count > 0, first[hourly.series], unknown), at_hours(values, latest)[now]
-    since = np.where(count > 0, (hourly.last[:, None] - latest[now]) * step, unknown)
+    counts = running(np.add, seen.astype(np.float32))
+    sums = running(np.add, moved)
+    count = counts[now]
+    latest = latest_hour(values)
+    first = np.where(count > 0, first[hourly.series], _UNKNOWN)
+    last = at_hours(values, latest)[now]
+    since = np.where(count > 0, (hourly.last[:, None] - latest[now]) * step, _UNKNOWN)
 
     def within(totals: np.ndarray, hours: float) -> np.ndarray:
         return recent(totals, hourly, max(round(hours / step), 1))
@@ -39,7 +44,7 @@ def summaries(hourly: Hourly, step: float) -> np.ndarray:
         columns = [first, last, first + mean, low, high, spread, last - first, count, *means]
         columns += [last - first - mean, within(counts, 12), since]
     found = np.stack(columns, axis=-1, dtype=np.float32)
-    return np.where(np.isfinite(found), found, unknown)
+    return np.where(np.isfinite(found), found, _UNKNOWN)
 
 
 def recent(totals: np.ndarray, hourly: Hourly, steps: int) -> np.ndarray:
