@@ -149,7 +149,7 @@ def test_constant_and_rare_variables_and_empty_stays_give_finite_risks(name):
 
 
 def test_impossible_settings_are_named():
-    with pytest.raises(InputError, match=r"rate cannot be 'fast'"):
+    with pytest.raises(InputError, match=r"rate is 'fast'. Give a number"):
         trained(method="supervised", settings={"rate": "fast"})
     with pytest.raises(InputError, match="Did you mean stack"):
         trained(method="stak")

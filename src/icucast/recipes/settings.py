@@ -1,10 +1,12 @@
 """Settings of methods: frozen dataclasses whose fields users may change by name."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from typing import Any, Self
 
 from icucast.errors import InputError, listing
+from icucast.settings import between, check, one_of
 
 
 def setting(default: Any, low: float = 0, high: float = 1e9, choices: tuple[str, ...] = ()) -> Any:
@@ -42,21 +44,17 @@ class Settings:
 
 
 def _parsed(name: str, given: Any, current: Any, low: float, high: float, choices: tuple[str, ...]) -> Any:
-    options: dict[str, Any] = {choice: choice for choice in choices}
+    """Convert the given value to the type of the current one, and check it."""
+    named: dict[str, Any] = {choice: choice for choice in choices}
     if isinstance(current, bool):
-        options = {"true": True, "false": False}
+        named = {"true": True, "false": False}
     elif isinstance(current, Enum):
-        options = {member.value: member for member in type(current)}
-    if options:
+        named = {member.value: member for member in type(current)}
+    if named:
         text = str(given.value if isinstance(given, Enum) else given).lower()
-        if text not in options:
-            raise InputError(f"The setting {name} cannot be {given!r}. Choose from {listing(options)}.")
-        return options[text]
-    try:
-        number = type(current)(str(given))
-    except ValueError:
-        number = float("nan")
-    if not low <= number <= high:
-        kind = "a whole number" if isinstance(current, int) else "a number"
-        raise InputError(f"The setting {name} cannot be {given!r}. Give {kind} from {low:g} to {high:g}.")
-    return number
+        check(f"The setting {name}", text, one_of(*named))
+        return named[text]
+    with suppress(ValueError):  # text that is no such number is refused below
+        given = type(current)(str(given))
+    check(f"The setting {name}", given, between(low, high, type(current)))
+    return given

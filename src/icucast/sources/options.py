@@ -1,110 +1,64 @@
-"""The options that say how to read data. Every verb takes them, so this imports nothing heavy."""
+"""The options that say how to read data. The command line imports this, so it imports nothing heavy.
+
+An option is an entry in `ReadKeywords`, which gives its flag, check and help, and a field of `ReadOptions`.
+"""
 
 import codecs
+import inspect
+import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Real
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, NamedTuple, Self, TypedDict, TypeVar
 
 from icucast import limits
 from icucast.errors import InputError, listing
+from icucast.settings import Allowed, between, check, matches, one_of
 
-DEFAULT_MAX_VARIABLES = 200  # the variables kept where there are more, unless max_variables says otherwise
+DEFAULT_MAX_VARIABLES = 200
 ROLES = ("stay_id", "time", "date", "variable", "value", "unit", "patient_id", "start", "end", "weight")
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
-CHOICES = {"time_unit": tuple(SECONDS_IN), "date_order": ("dmy", "mdy"), "decimal": (".", ",")}
-NAMES = ("outcome", "static", "variables", "drop", "category", "without")
-_INTERNAL = ("until_end", "facts", "default_min_age")
+
+Text = str | None
+Names = str | Iterable[str] | None
+File = str | PathLike[str] | None
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_FILE = (str | PathLike, "a path")
+_TABLE = (object, "a path or a frame")  # checked when it is read
+_HOURS = (lambda hours: matches(hours, float) and 0 < hours < math.inf, "the prediction time as hours above 0")
+_LENGTH = (lambda step: _in_hours(step) > 0, "a length such as 1h, 30m or 2h")
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """How to read data. Build it with `of`, which checks the options and tidies their types."""
+class Option(NamedTuple):
+    """How a reading option is shown, checked and converted."""
 
-    format: str | None = None  # None: recognised from the files
-    stays: Any = None  # a path or a frame
-    labels: Any = None  # a path or a frame; replaces the source's own
-    outcome: tuple[str, ...] = ()  # the outcomes to keep; all by default
-    static: tuple[str, ...] = ()  # columns of the stays table that are inputs, or of a wide table that never change
-    hours: float | None = None  # the prediction time; None: 48, or the source's or the task file's own
-    step: float | str | None = None  # "1h", "30m" or hours; always hours after `of`. None: one hour
-    tasks: str | Path | None = None
-    catalogue: Path | None = None  # a file that extends the built-in catalogue
-    variables: tuple[str, ...] = ()  # keep only these
-    drop: tuple[str, ...] = ()
-    category: tuple[str, ...] = ()  # variables whose numbers are codes
-    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # role -> its names in the files
-    time_unit: str | None = None  # of times given as numbers; None: hours
-    date_order: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None  # None: UTF-8
-    sheet: str | None = None  # of an Excel workbook
-    max_variables: int | None = None  # None: COMMONEST
-    min_age: float | None = None  # MIMIC; None: adults only
-    without: tuple[str, ...] = ()  # MIMIC tables to go on without
-    split: str | None = None  # keep only the stays of this split of the source
-    # Set by the API, not by users:
-    default_min_age: float | None = None  # the task file's
-    until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
-    facts: tuple[str, ...] | None = (
-        None  # when scoring: the model's static variables, read from the stays table where it has them
-    )
-
-    @classmethod
-    def of(cls, **given: Any) -> Self:
-        """The options as a user gives them: one name or several, a step as text, None for the default."""
-        known = [option.name for option in fields(cls)]
-        if unknown := set(given) - set(known):
-            known = [name for name in known if name not in _INTERNAL]
-            raise InputError(
-                f"There is no option {listing(sorted(unknown))}. Those for reading data are "
-                f"{listing(known, len(known))}."
-            )
-        given = {name: value for name, value in given.items() if value is not None}
-        tidy = dict.fromkeys(NAMES, _names) | {
-            "step": _step,
-            "columns": _columns,
-            "catalogue": Path,
-            "encoding": _encoding,
-        }
-        options = cls(**{name: tidy.get(name, lambda same: same)(value) for name, value in given.items()})
-        options._check()
-        return options
-
-    def given(self, *names: str) -> list[str]:
-        """Those of the named options that were set, spelled as on the command line."""
-        values = {name: getattr(self, name) for name in names}
-        empty = [
-            name for name, value in values.items() if value is None or (isinstance(value, tuple | dict) and not value)
-        ]
-        return [flag(name) for name in names if name not in empty]
-
-    def _check(self) -> None:
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                allowed = listing(map(repr, choices))
-                raise InputError(f"{flag(name)} is {getattr(self, name)!r}. Give one of {allowed}.")
-        if self.hours is not None and not (isinstance(self.hours, Real) and 0 < self.hours < float("inf")):
-            raise InputError(f"--hours is {self.hours!r}. Give the prediction time as hours above 0.")
-        if self.max_variables is not None and not 0 < self.max_variables <= limits.VARIABLES:
-            raise InputError(f"--max-variables is {self.max_variables}. Give 1 to {limits.VARIABLES}.")
+    metavar: str
+    help: str
+    allowed: Allowed = (str, "a name in quotes")
+    convert: Callable[[Any], Any] = lambda value: value
+    parsed_as: Any = str  # on the command line
 
 
-def flag(option: str) -> str:
-    return "--column" if option == "columns" else "--" + option.replace("_", "-")
+def _several(metavar: str, help: str, convert: Callable[[Any], Any] | None = None) -> Option:
+    return Option(metavar, help, (Iterable, "a name or a list of names"), convert or _names, list[str])
 
 
 def _names(names: Any) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(map(str, names)))
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return (str(names),)
+    return tuple(dict.fromkeys(map(str, names)))
 
 
-def _step(step: float | str) -> float:
-    written = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(m|min|h|d|)\s*", str(step).lower())
-    if not written or float(written[1]) == 0:
-        raise InputError(f"--step is {step!r}. Give a length such as 1h, 30m or 2h.")
-    return float(written[1]) * {"m": 1, "min": 1, "d": 1440}.get(written[2], 60) / 60
+def _in_hours(length: float | str) -> float:
+    """Convert a length such as "30m" or 2 to hours. Give NaN for anything else."""
+    written = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(m|min|h|d|)\s*", str(length).lower())
+    if not written:
+        return math.nan
+    minutes_in_unit = {"m": 1, "min": 1, "d": 1440}.get(written[2], 60)
+    return float(written[1]) * minutes_in_unit / 60
 
 
 def _encoding(name: str) -> str:
@@ -115,7 +69,7 @@ def _encoding(name: str) -> str:
 
 
 def _columns(mapping: Any) -> dict[str, tuple[str, ...]]:
-    """From a dict of role to name or names, or from texts such as "time=charttime"."""
+    """Give each role's column names, from a dict of role to name or names, or from texts such as "time=charttime"."""
     if isinstance(mapping, Mapping):
         pairs = [(role, name) for role, names in mapping.items() for name in _names(names)]
     else:
@@ -127,3 +81,133 @@ def _columns(mapping: Any) -> dict[str, tuple[str, ...]]:
                 f"time=charttime. The roles are {listing(ROLES, len(ROLES))}."
             )
     return {role: tuple(name for other, name in pairs if other == role) for role, _ in pairs}
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The keywords of every function that reads data. None stands for the default."""
+
+    format: Annotated[
+        Text, Option("NAME", "table, wide, physionet2012, physionet2019, mimic3, mimic4 or meds; else recognised.")
+    ]
+    stays: Annotated[Any, Option("FILE", "A table with stay_id and any of patient_id, start and end.", _TABLE)]
+    labels: Annotated[Any, Option("FILE", "A table with stay_id and a column for each outcome.", _TABLE)]
+    outcome: Annotated[Names, _several("NAME", "Use only this outcome.")]
+    static: Annotated[Names, _several("NAME", "A column of the stays, or of a wide table, that is a static input.")]
+    hours: Annotated[
+        float | None,
+        Option("N", "The prediction time, where the labels give none.  [default: 48]", _HOURS, parsed_as=float),
+    ]
+    step: Annotated[
+        float | Text, Option("LENGTH", "The length of a step, such as 30m or 2h.  [default: 1h]", _LENGTH, _in_hours)
+    ]
+    tasks: Annotated[
+        File, Option("FILE|NAME", "Derive the outcomes by the rules of a task file or a shipped set.", _FILE)
+    ]
+    catalogue: Annotated[
+        File, Option("FILE", "A TOML file that adds variables, units and ranges to the catalogue.", _FILE, Path)
+    ]
+    variables: Annotated[Names, _several("NAME", "Use only this variable, or this list of the catalogue.")]
+    drop: Annotated[Names, _several("NAME", "Leave this variable out.")]
+    category: Annotated[Names, _several("NAME", "Read this variable's numbers as codes.")]
+    columns: Annotated[
+        Mapping[str, Names] | Names,
+        _several("ROLE=NAME", "A column's name in your files, as in time=charttime.", _columns),
+    ]
+    time_unit: Annotated[
+        Text,
+        Option(
+            "UNIT",
+            "The unit of times given as numbers: seconds, minutes, hours or days.  [default: hours]",
+            one_of(*SECONDS_IN),
+        ),
+    ]
+    date_order: Annotated[Text, Option("dmy|mdy", "dmy or mdy, for dates such as 03/04/2021.", one_of("dmy", "mdy"))]
+    decimal: Annotated[Text, Option(".|,", "The decimal mark, for numbers such as 1,250.", one_of(".", ","))]
+    encoding: Annotated[
+        Text, Option("NAME", "The encoding of text files, such as cp1252.  [default: utf-8]", convert=_encoding)
+    ]
+    sheet: Annotated[Text, Option("NAME", "The sheet to read, where a workbook has several tables.")]
+    max_variables: Annotated[
+        int | None,
+        Option(
+            "N",
+            f"Keep this many variables: those that most stays have.  [default: {DEFAULT_MAX_VARIABLES}]",
+            between(1, limits.VARIABLES),
+            parsed_as=int,
+        ),
+    ]
+    min_age: Annotated[
+        float | None,
+        Option("YEARS", "MIMIC: the youngest patients to keep.  [default: 18]", (float, "an age"), parsed_as=float),
+    ]
+    without: Annotated[Names, _several("TABLE", "MIMIC: go on without this table.")]
+    split: Annotated[Text, Option("NAME", "Use only the stays of this split of the data, such as set-a or held_out.")]
+
+
+OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in ReadKeywords.__annotations__.items()}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The `ReadKeywords`, checked and converted, as the readers get them. Build it with `of`."""
+
+    format: str | None = None
+    stays: Any = None
+    labels: Any = None  # replaces the source's own
+    outcome: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
+    hours: float | None = None  # None: 48, or the source's or the task file's own
+    step: float | None = None  # in hours
+    tasks: str | Path | None = None
+    catalogue: Path | None = None
+    variables: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    category: tuple[str, ...] = ()
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each role's names in the files
+    time_unit: str | None = None
+    date_order: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    max_variables: int | None = None
+    min_age: float | None = None
+    without: tuple[str, ...] = ()
+    split: str | None = None
+    # Set by the API, not by users:
+    default_min_age: float | None = None  # the task file's
+    until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
+    facts: tuple[str, ...] | None = None  # when scoring: the model's static variables, to read from the stays table
+
+    @classmethod
+    def of(cls, *, until_end: bool = False, **given: Any) -> Self:
+        """Check and convert the keywords that a user gave."""
+        if unknown := sorted(given.keys() - OPTIONS.keys()):
+            known = listing(OPTIONS, len(OPTIONS))
+            raise InputError(f"There is no option {listing(unknown)}. Those for reading data are {known}.")
+        converted = {}
+        for name, value in given.items():
+            if value is not None:
+                check(flag(name), value, OPTIONS[name].allowed)
+                converted[name] = OPTIONS[name].convert(value)
+        return cls(until_end=until_end, **converted)
+
+    def given(self, *names: str) -> list[str]:
+        """List those of the named options that were set, spelled as on the command line."""
+        return [flag(name) for name in names if _is_set(getattr(self, name))]
+
+
+def _is_set(value: Any) -> bool:
+    return bool(value) if isinstance(value, tuple | dict) else value is not None
+
+
+def flag(option: str) -> str:
+    return "--column" if option == "columns" else "--" + option.replace("_", "-")
+
+
+def documents_reading(function: Function) -> Function:
+    """Add the reading options to the docstring of a function that takes `**reading`."""
+    lines = [inspect.cleandoc(function.__doc__ or ""), "", "Other Parameters", "----------------"]
+    for name, option in OPTIONS.items():
+        lines.append(f"{name} : {option.allowed[1]}\n    {option.help}")
+    function.__doc__ = "\n".join(lines)
+    return function
