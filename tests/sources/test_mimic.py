@@ -16,8 +16,7 @@ from mimic_layout import (
 
 import icucast
 from icucast.errors import InputError
-from icucast.sources.mimic import reader as mimic
-from icucast.sources.mimic import tables as mimic_tables
+from icucast.sources.mimic import reader, tables
 
 
 @pytest.fixture
@@ -29,8 +28,8 @@ def test_case_compression_and_batch_size_change_nothing(tmp_path, monkeypatch):
     database = simulate(12)
     database.chart(12, 1, 220048, 'Sinus, "slow"\nat night')
     plain = icucast.prepare(database.write(tmp_path / "demo"))
-    monkeypatch.setattr(mimic_tables, "_BLOCK_BYTES", 4096)
-    monkeypatch.setattr(mimic, "_ROWS_AT_ONCE", 200)
+    monkeypatch.setattr(tables, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(reader, "_ROWS_AT_ONCE", 200)
     packed = icucast.prepare(database.write(tmp_path / "full", upper=True, compressed=True))
     assert plain.variables == packed.variables
     np.testing.assert_equal(vars(plain.events), vars(packed.events))

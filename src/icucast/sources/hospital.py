@@ -5,7 +5,6 @@ from typing import Any
 import polars as pl
 
 from icucast.catalogue.concepts import Catalogue
-from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Outcome
 from icucast.sources.records import EVENTS, FINDINGS, HOUR, Records
 
@@ -41,22 +40,22 @@ def item_table(catalogue: Catalogue | None) -> pl.DataFrame:
     )
 
 
-def drop_faults(rows: pl.DataFrame, faults: dict[str, pl.Expr], table: str, audit: Audit) -> pl.DataFrame:
-    """The rows without a fault. Each other row is counted under the first fault that it has."""
-    first = pl.coalesce(pl.when(fault).then(index) for index, fault in enumerate(faults.values()))
-    found = rows.select(first).to_series()
-    for index, fate in enumerate(faults):
-        audit.count(table, fate, int((found == index).sum()))
-    audit.count(table, KEPT, found.null_count())
-    return rows.filter(found.is_null())
-
-
 def as_events(rows: pl.DataFrame, **columns: Any) -> pl.DataFrame:
+    """The rows as `EVENTS`. Each keyword gives a column, as an expression or a constant."""
     return _conform(rows, EVENTS, columns)
 
 
 def finding(rows: pl.DataFrame, name: str | pl.Expr, **columns: Any) -> pl.DataFrame:
     return _conform(rows, FINDINGS, {"finding": name, **columns})
+
+
+def hospital_outcomes(stays: pl.DataFrame, died: pl.Expr, left: pl.Expr) -> list[pl.DataFrame]:
+    """The findings of death and length of stay, from whether each patient `died` and the hour when they `left`."""
+    return [
+        finding(stays, "death", time=left, value=died),
+        finding(stays, "in_hospital_death", value=died),
+        finding(stays, "length_of_stay", value=left / 24),
+    ]
 
 
 def diagnosis(rows: pl.DataFrame, version: pl.Expr, code: pl.Expr) -> pl.DataFrame:
@@ -68,16 +67,13 @@ def with_mortality(records: Records) -> Records:
     """Label the stays with death in hospital, for users who give neither labels nor tasks."""
     deaths = records.findings.filter(finding="in_hospital_death")
     if not deaths.is_empty():
-        records.labels = deaths.select("stay", "time", mortality=pl.col("value").cast(pl.Float32))
-        records.outcomes = (Outcome("mortality"),)
+        labels = deaths.select("stay", "time", mortality=pl.col("value").cast(pl.Float32))
+        records.set_labels(labels, (Outcome("mortality"),))
     return records
 
 
 def _conform(rows: pl.DataFrame, schema: pl.Schema, columns: dict[str, Any]) -> pl.DataFrame:
-    """The rows' `stay` and the given expressions or constants, in a schema; its other columns are null."""
-    columns = {"stay": pl.col("stay"), **columns}
-    values = {name: columns.get(name) for name in schema}
-    return rows.select(
-        (value if isinstance(value, pl.Expr) else pl.lit(value)).cast(schema[name]).alias(name)
-        for name, value in values.items()
-    )
+    """The rows' `stay` and the given expressions or constants, in a schema. Its other columns are null."""
+    columns = dict.fromkeys(schema) | {"stay": pl.col("stay")} | columns
+    expressions = {name: value if isinstance(value, pl.Expr) else pl.lit(value) for name, value in columns.items()}
+    return rows.select(expressions[name].cast(dtype).alias(name) for name, dtype in schema.items())

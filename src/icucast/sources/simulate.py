@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from icucast.errors import InputError
 
-# name, typical value, change per standard deviation of sickness, whether that is a log ratio, hours between
+# Name, typical value, change per standard deviation, whether that is a log ratio, and hours between measurements.
 _VARIABLES = (
     ("lactate", 1.6, 0.45, True, 7),
     ("mean_bp", 80, -11, False, 1.3),
@@ -39,15 +39,26 @@ OUTCOMES = ("mortality", "shock", "fever", "days")
 
 @dataclass(frozen=True)
 class Simulated:
-    """The three tables, and the truth behind them."""
+    """Simulated tables, and the truth behind them.
+
+    Attributes
+    ----------
+    events, stays, labels : polars.DataFrame
+        The three tables, as `prepare` and `train` read them.
+    useful : tuple of str
+        The timed variables that drive mortality, shock and days.
+    truth : polars.DataFrame
+        Each stay's true risks and expected days, whether it is labelled or not.
+    """
 
     events: pl.DataFrame
     stays: pl.DataFrame
     labels: pl.DataFrame
-    useful: tuple[str, ...]  # the timed variables that drive mortality, shock and days
-    truth: pl.DataFrame  # each stay's true risks and expected days, labelled or not
+    useful: tuple[str, ...]
+    truth: pl.DataFrame
 
     def write(self, folder: Path) -> None:
+        """Save events.csv, stays.csv and labels.csv in a folder that exists."""
         for name in ("events", "stays", "labels"):
             getattr(self, name).write_csv(folder / f"{name}.csv")
 
@@ -62,21 +73,46 @@ def simulate(
     hours: int = 48,
     seed: int = 0,
 ) -> Simulated:
-    """Stays with labels for the first `labelled` of them (by default, all). Other seeds share the same truth."""
+    """Simulate ICU stays whose true risks are known.
+
+    Parameters
+    ----------
+    stays : int
+        How many stays there are.
+    labelled : int, optional
+        How many of them, from the first, have labels. By default, all do.
+    outcomes : tuple of str
+        Which of mortality, shock, fever and days (a number) are labelled.
+    variables : int
+        How many variables are measured over time. Those past the 16th are named `marker_N`.
+    useful : int
+        How many of the variables, from the first, drive mortality, shock and days.
+    hours : int
+        How long each stay is recorded.
+    seed : int
+        Another seed gives other stays, whose outcomes follow the same rules.
+
+    Returns
+    -------
+    Simulated
+        The events, stays and labels, with the truth behind them.
+    """
     if not (stays > 0 and hours > 0 and 0 < useful <= variables and set(outcomes) <= set(OUTCOMES)):
         raise InputError(f"simulate needs stays, hours, 0 < useful <= variables, and outcomes among {OUTCOMES}.")
     random = np.random.default_rng(seed)
     markers = [(f"marker_{number}", 50, 10, False, 2 + 3 * (number % 5)) for number in range(1, variables)]
-    kinds = (*_VARIABLES, *markers)[:variables]
+    chosen = (*_VARIABLES, *markers)[:variables]
     age = np.clip(random.normal(64, 15, stays), 18, 90).round()
-    severity, late, parts = _drift(random, hours, stays), np.zeros((variables, stays)), []
-    for index, (name, typical, change, ratio, between) in enumerate(kinds):
+    severity = _drift(random, hours, stays)
+    late = np.zeros((variables, stays))  # each variable's mean level over the last quarter of the hours
+    parts = []
+    for index, (name, typical, change, is_ratio, interval) in enumerate(chosen):
         own = _drift(random, hours, stays)
         level = 0.5 * severity + 0.87 * own if index < useful else own
         late[index] = level[-max(hours // 4, 1) :].mean(axis=0)
-        hour, stay = np.nonzero(random.random(level.shape) < 1 / between)
+        hour, stay = np.nonzero(random.random(level.shape) < 1 / interval)
         shift = change * (level[hour, stay] + random.normal(0, 0.35, len(hour)))
-        value = typical * np.exp(shift) if ratio else typical + shift
+        value = typical * np.exp(shift) if is_ratio else typical + shift
         time = hour + random.integers(1, 61, len(hour)) / 60
         parts.append(_events(stay, time.round(4), name, value.round(2)))
     parts.append(_events(np.arange(stays), None, "age", age))
@@ -94,20 +130,21 @@ def simulate(
     drawn["days"] = (truth["days"] * random.gamma(12, 1 / 12, stays)).round(2)
     patient = np.arange(stays) - (np.arange(stays) % 12 == 11)  # every twelfth stay is a readmission
     end = (hours + 24 * drawn["days"]).round(1)
+    patient_ids = [f"p{seed}-{number:06d}" for number in patient]
+    labels = pl.DataFrame({"stay_id": ids, **{name: drawn[name] for name in outcomes}})
     return Simulated(
-        events.select(ids.gather(events["stay"]), "time", "variable", "value"),
-        pl.DataFrame({"stay_id": ids, "patient_id": [f"p{seed}-{number:06d}" for number in patient], "end": end}),
-        pl.DataFrame({"stay_id": ids, **{name: drawn[name] for name in outcomes}}).head(
-            stays if labelled is None else labelled
-        ),
-        tuple(name for name, *_ in kinds[:useful]),
-        pl.DataFrame({"stay_id": ids, **truth}),
+        events=events.select(ids.gather(events["stay"]), "time", "variable", "value"),
+        stays=pl.DataFrame({"stay_id": ids, "patient_id": patient_ids, "end": end}),
+        labels=labels if labelled is None else labels.head(labelled),
+        useful=tuple(name for name, *_ in chosen[:useful]),
+        truth=pl.DataFrame({"stay_id": ids, **truth}),
     )
 
 
 def _drift(random: np.random.Generator, hours: int, stays: int) -> np.ndarray:
-    """[hour, stay] of unit variance, forgetting its past over about a day and a half."""
-    level, kept = random.standard_normal((hours, stays), np.float32), np.exp(-1 / 36)
+    """An autoregressive level by [hour, stay], of unit variance, that forgets its past over about 36 hours."""
+    level = random.standard_normal((hours, stays), np.float32)
+    kept = np.exp(-1 / 36)
     for hour in range(1, hours):
         level[hour] = kept * level[hour - 1] + np.sqrt(1 - kept**2) * level[hour]
     return level

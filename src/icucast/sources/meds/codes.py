@@ -21,18 +21,20 @@ _MIMIC_ITEM = r"^(?:LAB|SUBJECT_FLUID_OUTPUT|PROCEDURE//START)//(\d+)"
 
 def describe_codes(rows: pl.LazyFrame, catalogue: Catalogue | None) -> pl.DataFrame:
     """A row for each code. With a catalogue, codes that hold one of its MIMIC items become its variables."""
-    code, time = pl.col("code"), pl.col("time")
+    code = pl.col("code")
+    time = pl.col("time")
     codes = (
         rows.group_by("code")
         .agg(
-            valued=(pl.col("numeric_value").is_not_null() | pl.col("text_value").is_not_null()).any(),
-            dated=(time == time.dt.truncate("1d")).all(),
+            has_value=(pl.col("numeric_value").is_not_null() | pl.col("text_value").is_not_null()).any(),
+            date_only=(time == time.dt.truncate("1d")).all(),
         )
         .collect(engine="streaming")
     )
     itemid = code.str.extract(_MIMIC_ITEM).cast(pl.Int64, strict=False) if catalogue else pl.lit(None, pl.Int64)
     codes = codes.with_columns(itemid=itemid).join(item_table(catalogue), on="itemid", how="left")
-    known, sex = pl.col("variable").is_not_null(), code.str.extract(SEX)
+    known = pl.col("variable").is_not_null()
+    sex = code.str.extract(SEX)
     return codes.select(
         "code",
         "unit",
@@ -42,7 +44,7 @@ def describe_codes(rows: pl.LazyFrame, catalogue: Catalogue | None) -> pl.DataFr
         level=sex,
         input=~code.str.contains(_NEVER_INPUTS) & ~code.str.contains(BIRTH),
         # A code that never has a value is an event: a drug given, a transfer.
-        occurrence=pl.when(known).then("occurrence").otherwise(~pl.col("valued") & sex.is_null()),
+        occurrence=pl.when(known).then("occurrence").otherwise(~pl.col("has_value") & sex.is_null()),
         # MEDS has no dates, so a code seen only at midnight had no time of day in its source.
-        dated=pl.col("dated") & ~known,
+        date_only=pl.col("date_only") & ~known,
     )

@@ -21,7 +21,7 @@ _EXTRAS = pl.Schema({"numeric_value": pl.Float32, "text_value": pl.String, "icus
 _EARLY_NAMES = {"patient_id": "subject_id"}  # of MEDS 0.3.0
 
 
-def shards(folder: Path) -> list[Path]:
+def find_shards(folder: Path) -> list[Path]:
     files = (folder / "data").rglob("*.parquet")
     return sorted(path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
@@ -29,8 +29,7 @@ def shards(folder: Path) -> list[Path]:
 def scan_shard(path: Path) -> pl.LazyFrame:
     """A shard's columns in one type each. Those that MEDS leaves optional are null where it has none."""
     rows = _scan(path)
-    with parquet_errors(path):
-        schema = rows.collect_schema()
+    schema = rows.collect_schema()
     if missing := [name for name in _SHARD if name not in schema]:
         raise InputError(f"{path} has no column {listing(missing)}. A MEDS shard needs {listing(_SHARD)}.")
     types = {**_SHARD, **_EXTRAS}
@@ -100,7 +99,8 @@ def write_meds_predictions(out: Path, cohort: Cohort, probabilities: np.ndarray,
 
     Where the cohort has labels for the outcome they are written too, and examples without one are left out.
     """
-    examples, start = cohort.examples, cohort.stays.start[cohort.examples.stay]
+    examples = cohort.examples
+    start = cohort.stays.start[examples.stay]
     subjects = pl.Series(cohort.patients.tolist(), dtype=pl.String).cast(pl.Int64, strict=False)
     if subjects.has_nulls() or (start == NO_START).any():
         raise InputError(
@@ -121,6 +121,7 @@ def write_meds_predictions(out: Path, cohort: Cohort, probabilities: np.ndarray,
 
 @contextmanager
 def parquet_errors(where: object) -> Iterator[None]:
+    """Report a file that Polars cannot read as an `InputError`."""
     try:
         yield
     except (pl.exceptions.PolarsError, OSError) as error:

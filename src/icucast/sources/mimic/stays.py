@@ -4,7 +4,7 @@ import polars as pl
 
 from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError
-from icucast.sources.hospital import age_at, diagnosis, end_of_day, finding, hours_since_start
+from icucast.sources.hospital import age_at, diagnosis, end_of_day, finding, hospital_outcomes, hours_since_start
 from icucast.sources.mimic.tables import MimicTable
 
 
@@ -24,7 +24,7 @@ def read_stays(tables: dict[str, MimicTable], min_age: float, audit: Audit) -> p
     stays = (
         stays.join(patients.unique("subject_id"), on="subject_id", how="left")
         .join(admissions.unique("hadm_id"), on="hadm_id", how="left")
-        # A bed is often signed out hours after a death, and those hours would give the death away.
+        # A bed is often signed out hours after a death, and those hours would leak the death.
         .with_columns(age=age, end=hours_since_start(pl.min_horizontal("outtime", "deathtime")).clip(0))
     )
 
@@ -55,14 +55,7 @@ def join_by_time(rows: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
 def discharge_findings(stays: pl.DataFrame) -> pl.DataFrame:
     died = pl.col("deathtime").is_not_null() | pl.col("hospital_expire_flag").eq_missing(1)
     left = hours_since_start(pl.coalesce("deathtime", "dischtime"))
-    known = stays.filter(left.is_not_null())
-    return pl.concat(
-        [
-            finding(known, "death", time=left, value=died),
-            finding(known, "in_hospital_death", value=died),
-            finding(known, "length_of_stay", value=left / 24),
-        ]
-    )
+    return pl.concat(hospital_outcomes(stays.filter(left.is_not_null()), died, left))
 
 
 def diagnosis_findings(table: MimicTable, stays: pl.DataFrame) -> pl.DataFrame:
@@ -72,12 +65,13 @@ def diagnosis_findings(table: MimicTable, stays: pl.DataFrame) -> pl.DataFrame:
 
 
 def culture_findings(table: MimicTable, stays: pl.DataFrame) -> pl.DataFrame:
-    """Cultures taken in the stay: 1 where an organism grew. Screening swabs show carriage, so stand apart."""
+    """Cultures taken in the stay: 1 where an organism grew. Screening swabs, which show carriage, are named apart."""
     rows = table.read(["subject_id", "chartdate", "charttime", "spec_type_desc", "org_name"])
     rows = rows.with_columns(at=pl.coalesce("charttime", end_of_day(pl.col("chartdate")))).drop_nulls("at")
     time = hours_since_start(pl.col("at"))
     rows = join_by_time(rows, stays).filter(time <= pl.col("end").fill_null(float("inf")))
-    specimen, organism = pl.col("spec_type_desc"), pl.col("org_name").str.to_uppercase()
+    specimen = pl.col("spec_type_desc")
+    organism = pl.col("org_name").str.to_uppercase()
     grew = organism.is_not_null() & ~organism.is_in(["CANCELLED", "NEGATIVE"])
     name = pl.when(specimen.str.contains("(?i)screen")).then(pl.lit("screen")).otherwise(pl.lit("culture"))
     return finding(rows, name, time=time, value=grew, text=specimen)

@@ -27,12 +27,14 @@ _TYPES = dict.fromkeys(_TIMES.split(), pa.timestamp("us")) | dict.fromkeys(_TEXT
 
 @dataclass(frozen=True)
 class MimicTable:
+    """One CSV file of a release. Its columns go by MIMIC-IV's names, in lower case."""
+
     path: Path
     header: dict[str, str]  # the file's spelling of each column
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        with _reading(path), pa.input_stream(path) as stream:
+        with _read_errors(path), pa.input_stream(path) as stream:
             first = stream.read(1 << 16).splitlines()[:1]
             names = next(csv.reader(line.decode("utf-8-sig") for line in first), [])
         return cls(path, {_RENAMED.get(name.lower(), name.lower()): name for name in names})
@@ -52,7 +54,7 @@ class MimicTable:
             strings_can_be_null=True,
             null_values=[""],
         )
-        with _reading(self.path), progress(f"Reading {self.path.name}") as advance:
+        with _read_errors(self.path), progress(f"Reading {self.path.name}") as advance:
             reader = pyarrow.csv.open_csv(
                 self.path,
                 pyarrow.csv.ReadOptions(block_size=_BLOCK_BYTES),
@@ -87,7 +89,7 @@ def find_tables(folder: Path) -> dict[str, Path]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _read_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowInvalid, OSError, UnicodeDecodeError, csv.Error) as error:

@@ -5,7 +5,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections import Counter
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -15,12 +15,15 @@ import numpy as np
 import polars as pl
 
 from icucast.errors import InputError, listing
+from icucast.sources.records import STAYS
 
 _ARCHIVES = (".tar.gz", ".tgz", ".tar", ".tar.xz", ".zip")
 
 
 class StayFile(NamedTuple):
-    place: str  # for messages
+    """The file of one stay, in memory."""
+
+    where: str  # for messages
     stem: str
     split: str  # the name of its folder
     content: bytes
@@ -28,6 +31,8 @@ class StayFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Challenge:
+    """How the files of one challenge are named, and how they begin."""
+
     name: str
     sets: str  # the pattern of its folders' names
     files: str  # the pattern of its stays' file names
@@ -36,7 +41,7 @@ class Challenge:
     def recognise(self, path: Path) -> bool:
         if path.is_file() and not path.name.lower().endswith(_ARCHIVES):
             with path.open("rb") as file:
-                return file.read(100).removeprefix(b"\xef\xbb\xbf").startswith(self.header)
+                return file.read(100).removeprefix(BOM_UTF8).startswith(self.header)
         first = next(self._files(path), None)
         return first is not None and first.content.startswith(self.header)
 
@@ -47,7 +52,7 @@ class Challenge:
         for file in files:
             if not file.content.startswith(self.header):
                 raise InputError(
-                    f"{file.place} does not begin with {self.header.decode()}, as {self.name} "
+                    f"{file.where} does not begin with {self.header.decode()}, as {self.name} "
                     "records do. Copy it again, or remove it."
                 )
         return files
@@ -61,8 +66,9 @@ class Challenge:
                     yield _stay_file(f"{path}/{name}", name, split, file.readall())
             sets = [name for name in names if re.fullmatch(self.sets, name.partition(".")[0])]
             for name in sets:
-                # A set that is there both packed and unpacked is read once.
-                if (path / name).is_dir() or (name.endswith(_ARCHIVES) and name == _first_form(name, sets)):
+                # A set that is there both packed and unpacked is read once, in the form whose name sorts first.
+                first = min(other for other in sets if other.partition(".")[0] == name.partition(".")[0])
+                if (path / name).is_dir() or (name.endswith(_ARCHIVES) and name == first):
                     yield from self._files(path / name)
         elif path.name.lower().endswith(_ARCHIVES):
             for member, content in _members(path, self.files):
@@ -77,26 +83,25 @@ def read_rows(files: list[StayFile], schema: dict[str, pl.DataType], separator: 
     sizes = [body.count(b"\n") for body in bodies]
     for file, body, rows in zip(files, bodies, sizes, strict=True):
         if body.count(separator.encode()) != rows * (len(schema) - 1) or body.endswith(f"{separator}\n".encode()):
-            raise InputError(f"{file.place} is cut off, or a row does not have {len(schema)} cells. Copy it again.")
+            raise InputError(f"{file.where} is cut off, or a row does not have {len(schema)} cells. Copy it again.")
     try:
         table = _parsed(b"".join(bodies), schema, separator)
-    except pl.exceptions.PolarsError:
+    except pl.exceptions.PolarsError:  # parse the files one by one, to name the one at fault
         for file, body in zip(files, bodies, strict=True):
             try:
                 _parsed(body, schema, separator)
             except pl.exceptions.PolarsError as error:
-                raise InputError(f"{file.place}: {str(error).splitlines()[0]}. Correct that cell.") from error
+                raise InputError(f"{file.where}: {str(error).splitlines()[0]}. Correct that cell.") from error
         raise
     return table.with_columns(stay=np.repeat(np.arange(len(files), dtype=np.uint32), sizes))
 
 
 def stays_table(files: list[StayFile], ids: list[str]) -> pl.DataFrame:
-    for repeated, count in Counter(ids).most_common(1):
-        if count > 1:
-            places = [file.place for file, stay in zip(files, ids, strict=True) if stay == repeated]
-            raise InputError(f"Stay {repeated} is in {listing(places)}. Keep one of them.")
     table = pl.DataFrame({"stay_id": ids, "split": [file.split for file in files]})
-    return table.select("stay_id", patient_id=None, start=None, end=None, split="split")
+    if len(repeated := table.filter(pl.col("stay_id").is_duplicated())["stay_id"]):
+        places = [file.where for file, stay in zip(files, ids, strict=True) if stay == repeated[0]]
+        raise InputError(f"Stay {repeated[0]} is in {listing(places)}. Keep one of them.")
+    return table.select("stay_id", patient_id=None, start=None, end=None, split="split").cast(STAYS)
 
 
 def _parsed(rows: bytes, schema: dict[str, pl.DataType], separator: str) -> pl.DataFrame:
@@ -105,13 +110,9 @@ def _parsed(rows: bytes, schema: dict[str, pl.DataType], separator: str) -> pl.D
     return pl.read_csv(rows, has_header=False, schema=schema, separator=separator, quote_char=None, null_values="NaN")
 
 
-def _stay_file(place: str, name: str, split: str, content: bytes) -> StayFile:
-    content = content.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"").rstrip() + b"\n"
-    return StayFile(place, name.rpartition(".")[0], split, content)
-
-
-def _first_form(name: str, names: list[str]) -> str:
-    return min(other for other in names if other.partition(".")[0] == name.partition(".")[0])
+def _stay_file(where: str, name: str, split: str, content: bytes) -> StayFile:
+    content = content.removeprefix(BOM_UTF8).replace(b"\r", b"").rstrip() + b"\n"
+    return StayFile(where, name.rpartition(".")[0], split, content)
 
 
 def _members(archive: Path, pattern: str) -> Iterator[tuple[PurePosixPath, bytes]]:

@@ -13,15 +13,11 @@ from icucast.errors import InputError
 from icucast.sources.hospital import as_events, finding
 from icucast.sources.options import ReadOptions
 from icucast.sources.physionet.challenge import Challenge, StayFile, read_rows, stays_table
-from icucast.sources.records import STAYS, Records
+from icucast.sources.records import Records
 
-_CHALLENGE = Challenge("PhysioNet 2012", r"set-[a-c]", r"\d+\.txt", b"Time,Parameter,Value")
+_CHALLENGE = Challenge("PhysioNet 2012", sets=r"set-[a-c]", files=r"\d+\.txt", header=b"Time,Parameter,Value")
 _DESCRIPTORS = ("Age", "Gender", "Height", "ICUType")  # Weight is also charted later, so it is timed
-_FINDINGS = {
-    "In-hospital_death": "in_hospital_death",
-    "Length_of_stay": "length_of_stay",
-    "Survival": "survival",
-}
+_FINDINGS = {"In-hospital_death": "in_hospital_death", "Length_of_stay": "length_of_stay", "Survival": "survival"}
 _UNKNOWN = -1
 _TABLE = "PhysioNet records"
 
@@ -29,14 +25,17 @@ recognise = _CHALLENGE.recognise
 
 
 def read(paths: list[Path], options: ReadOptions) -> Records:
-    files, audit = _CHALLENGE.read(paths), Audit()
-    stays = stays_table(files, [_record_id(file) for file in files]).cast(STAYS)
+    audit = Audit()
+    files = _CHALLENGE.read(paths)
+    stays = stays_table(files, [_record_id(file) for file in files])
     rows = read_rows(files, {"clock": pl.Categorical(), "variable": pl.Categorical(), "value": pl.Float64()}, ",")
-    name, value = pl.col("variable"), pl.col("value")
-    ids, unknown = name.eq_missing("RecordID"), value.eq_missing(_UNKNOWN)
-    audit.count(_TABLE, "the stay's id", rows.select(ids.sum()).item())
-    audit.count(_TABLE, "-1, for unknown", rows.select((unknown & ~ids).sum()).item())
-    rows = rows.with_columns(time=_hours(rows, files)).filter(~ids & ~unknown)
+    name = pl.col("variable")
+    value = pl.col("value")
+    is_id = name.eq_missing("RecordID")
+    unknown = value.eq_missing(_UNKNOWN)
+    audit.count(_TABLE, "the stay's id", rows.select(is_id.sum()).item())
+    audit.count(_TABLE, "-1, for unknown", rows.select((unknown & ~is_id).sum()).item())
+    rows = rows.with_columns(time=_hours(rows, files)).filter(~is_id & ~unknown)
     audit.count(_TABLE, KEPT, len(rows))
 
     time = pl.when(~name.is_in(_DESCRIPTORS).fill_null(False)).then("time")
@@ -50,9 +49,9 @@ def read(paths: list[Path], options: ReadOptions) -> Records:
     records = Records(events, stays, audit, pl.concat(findings), categories=("ICUType",), horizon=48.0)
     if len(outcomes):
         days = pl.col("length_of_stay").replace(_UNKNOWN, None)
-        records.labels = outcomes.select("stay", mortality="in_hospital_death", length_of_stay=days)
+        labels = outcomes.select("stay", mortality="in_hospital_death", length_of_stay=days)
         asked = [Outcome("length_of_stay", NUMERIC)] if "length_of_stay" in options.outcome else []
-        records.outcomes = (Outcome("mortality"), *asked)
+        records.set_labels(labels, (Outcome("mortality"), *asked))
     return records
 
 
@@ -62,19 +61,20 @@ def _record_id(file: StayFile) -> str:
 
 
 def _hours(rows: pl.DataFrame, files: list[StayFile]) -> np.ndarray:
+    """The time of each row, from its hours:minutes. Each distinct time is parsed once."""
     clocks = rows["clock"].fill_null("")
     distinct = clocks.unique()
     hours = np.zeros(max(distinct.to_physical(), default=0) + 1)
     for clock, code in zip(distinct, distinct.to_physical(), strict=True):
         if not (found := re.fullmatch(r"(\d+):(\d\d)", clock)):
-            place = files[rows.filter(clocks == clock)["stay"][0]].place
-            raise InputError(f"{place}: the time {clock!r} is not hours:minutes. Correct it.")
+            file = files[rows.filter(clocks == clock)["stay"][0]]
+            raise InputError(f"{file.where}: the time {clock!r} is not hours:minutes. Correct it.")
         hours[code] = (int(found[1]) * 60 + int(found[2])) / 60
     return hours[clocks.to_physical().to_numpy()]
 
 
 def _read_outcomes(paths: list[Path], stays: pl.DataFrame, audit: Audit) -> pl.DataFrame:
-    """The outcomes of these stays, from the files in or beside their folders, less severity scores."""
+    """The outcomes of these stays, from the files in or beside their folders. Severity scores are left out."""
     schema = {"RecordID": pl.String(), **dict.fromkeys(_FINDINGS, pl.Float64())}
     folders = {folder for path in paths for folder in (path.resolve(), path.resolve().parent)}
     tables = [pl.DataFrame(schema=schema)]

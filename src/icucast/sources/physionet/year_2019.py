@@ -12,25 +12,27 @@ from icucast.sources.options import ReadOptions
 from icucast.sources.physionet.challenge import Challenge, read_rows, stays_table
 from icucast.sources.records import STAYS, Records
 
-_CHALLENGE = Challenge("PhysioNet 2019", r"training(_set[A-Z])?", r"[^.].*\.psv", b"HR|O2Sat|")
+_CHALLENGE = Challenge("PhysioNet 2019", sets=r"training(_set[A-Z])?", files=r"[^.].*\.psv", header=b"HR|O2Sat|")
 _STATIC = ("Age", "Gender", "Unit1", "Unit2", "HospAdmTime")
-_TIME, _LABEL = "ICULOS", "SepsisLabel"
-_LEAD = 6  # the label turns on this many hours before the onset
+_TIME = "ICULOS"
+_LABEL = "SepsisLabel"
+_LEAD_HOURS = 6  # the label turns on this many hours before the onset
 
 recognise = _CHALLENGE.recognise
 
 
 def read(paths: list[Path], options: ReadOptions) -> Records:
-    files, audit = _CHALLENGE.read(paths), Audit()
+    audit = Audit()
+    files = _CHALLENGE.read(paths)
     header = files[0].content[: files[0].content.index(b"\n") + 1]
     names = header.decode(errors="replace").strip().split("|")
     for file in files:
         if not file.content.startswith(header) or _TIME not in names:
-            raise InputError(f"{file.place} lacks {_TIME}, or has other columns than {files[0].place}. Copy it again.")
+            raise InputError(f"{file.where} lacks {_TIME}, or has other columns than {files[0].where}. Copy it again.")
     rows = read_rows(files, dict.fromkeys(names, pl.Float64()), "|").rename({_TIME: "time"})
     if rows["time"].has_nulls():
-        place = files[rows.filter(pl.col("time").is_null())["stay"][0]].place
-        raise InputError(f"{place} has a row without {_TIME}. Fill or remove it.")
+        file = files[rows.filter(pl.col("time").is_null())["stay"][0]]
+        raise InputError(f"{file.where} has a row without {_TIME}. Fill or remove it.")
     audit.count("PhysioNet records", KEPT, len(rows))
 
     # Static columns are read from the first row alone: how often they repeat would tell the record's length.
@@ -45,9 +47,10 @@ def read(paths: list[Path], options: ReadOptions) -> Records:
     ends = rows.group_by("stay").agg(end=pl.col("time").max())
     stays = stays_table(files, [file.stem for file in files]).with_row_index("stay").drop("end")
     stays = stays.join(ends, on="stay", how="left", maintain_order="left").select(STAYS.names()).cast(STAYS)
-    records = Records(pl.concat(events), stays, audit, labels=rows.select("stay", "time"), whole_stays=True)
+    records = Records(pl.concat(events), stays, audit, whole_stays=True)
     if _LABEL in names:
-        onset = pl.when(pl.col(_LABEL) == 1).then("time").min().over("stay") + _LEAD
-        records.labels = rows.select("stay", "time", sepsis=_LABEL, sepsis_onset=onset)
-        records.outcomes = (Outcome("sepsis"),)
+        onset = pl.when(pl.col(_LABEL) == 1).then("time").min().over("stay") + _LEAD_HOURS
+        records.set_labels(rows.select("stay", "time", sepsis=_LABEL, sepsis_onset=onset), (Outcome("sepsis"),))
+    else:
+        records.set_labels(rows.select("stay", "time"))
     return records

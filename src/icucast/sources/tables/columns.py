@@ -10,19 +10,20 @@ from icucast.catalogue.cells import MISSING
 from icucast.errors import InputError, listing
 from icucast.sources.tables.rows import Table
 
-_BEFORE, _AFTER = r"^[<>=≤≥+\-\u2212 ]*", r"([ %°].*)?$"
+_BEFORE = r"^[<>=≤≥+\-\u2212 ]*"  # a comparison or a sign
+_AFTER = r"([ %°].*)?$"  # a unit
 _SPACE = r"[ '\u2019\u00a0\u202f]"
-# By decimal mark: numbers that only it explains, then all that need respelling under it.
-_SETTLES = {
+# For each decimal mark, the numbers that can be read with that mark alone.
+_UNAMBIGUOUS = {
     ".": r"(\d+\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+|\d{1,3}(,\d{3})+\.\d+|\d{1,3}(,\d{3}){2,})",
     ",": r"(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+|\d{1,3}(\.\d{3})+,\d+|\d{1,3}(\.\d{3}){2,})",
 }
-_GROUPED = {
+# For each decimal mark, the numbers that have to be respelled before they are parsed.
+_TO_RESPELL = {
     ".": rf"[1-9]\d{{0,2}}((,|{_SPACE})\d{{3}})+(\.\d+)?",
     ",": rf"([1-9]\d{{0,2}}((\.|{_SPACE})\d{{3}})+(,\d+)?|\d*,\d+([eE][+-]?\d+)?)",
 }
 _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
-_EXACT_INTEGERS = 2**53
 
 
 def nulls(rows: int, dtype: type[pl.DataType] = pl.Float64) -> pl.Series:
@@ -30,15 +31,15 @@ def nulls(rows: int, dtype: type[pl.DataType] = pl.Float64) -> pl.Series:
 
 
 def missing_as_null(cells: pl.Series) -> pl.Series:
-    """Text with null for NA, NULL and the like."""
+    """Replace NA, NULL and the like with null."""
     return cells.set(cells.str.to_lowercase().is_in(MISSING), None)
 
 
 def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = True) -> pl.Series:
-    """Ids as text, as typed. Only a column of whole numbers that were held as fractions loses its ".0"."""
+    """Ids as text, as they were typed. A ".0" is removed only where the whole column was saved as floats."""
     ids = rows[column]
     if ids.dtype.is_float():
-        exact = 2**24 if ids.dtype == pl.Float32 else _EXACT_INTEGERS
+        exact = 2**24 if ids.dtype == pl.Float32 else 2**53
         table.refuse(rows, ids.abs() >= exact, column, "is {}, too long for a float", "Read ids as text.")
         ids = ids.cast(pl.String).str.strip_suffix(".0")
     ids = ids.cast(pl.String)
@@ -65,7 +66,8 @@ class NumberParser:
     """Reads the numbers of one table, whose first rows show which decimal mark it uses."""
 
     def __init__(self, table: Table, columns: list[str]) -> None:
-        self.table, self.columns = table, columns
+        self.table = table
+        self.columns = columns  # those that may hold numbers
 
     def respelled(self, rows: pl.DataFrame, column: str) -> pl.Series:
         """The text of a column, with every number written as 1250.5."""
@@ -74,12 +76,12 @@ class NumberParser:
         if marks == ["."] and not cells.str.contains(rf"\d(,|{_SPACE})\d").any():
             return cells
         if len(marks) != 1:
-            doubtful = "[.,]" if marks or self.table.separator == ";" else ","
-            unclear = cells.str.contains(rf"{_BEFORE}[1-9]\d{{0,2}}{doubtful}\d{{3}}{_AFTER}")
+            ambiguous = "[.,]" if marks or self.table.separator == ";" else ","
+            unclear = cells.str.contains(rf"{_BEFORE}[1-9]\d{{0,2}}{ambiguous}\d{{3}}{_AFTER}")
             remedy = "Say which mark is decimal, with --decimal . or --decimal ,"
             self.table.refuse(rows, unclear, column, "is {}, which may be thousands or a decimal", remedy)
         for mark in marks or ["."]:
-            found = cells.str.contains(_BEFORE + _GROUPED[mark] + _AFTER).arg_true()
+            found = cells.str.contains(_BEFORE + _TO_RESPELL[mark] + _AFTER).arg_true()
             grouping = "," if mark == "." else r"\."
             plain = cells[found].str.replace_all(rf"(?:{grouping}|{_SPACE})(\d{{3}})", "$1")
             cells = cells.clone().scatter(found, plain.str.replace(",", ".", literal=True))
@@ -96,36 +98,37 @@ class NumberParser:
         return numbers.fill_nan(None)
 
     def values(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
-        """The `value` and `text` of events."""
-        cell, dtype = pl.col("cell"), rows[column].dtype
+        """A column as the `value` and `text` of `EVENTS`."""
+        dtype = rows[column].dtype
         if not (dtype.is_numeric() or dtype in (pl.String, pl.Date, pl.Datetime, pl.Time)):
             raise InputError(f"{self.table.name}: {column} holds {dtype}. Give numbers or text, or remove it.")
         cells = self.respelled(rows, column) if dtype == pl.String else rows[column]
         if dtype.is_temporal():
             cells = cells.cast(pl.String)
+        cell = pl.col("cell")
         number = cell.cast(pl.Float64, strict=False).cast(pl.Float32)
-        plain = number.is_finite().fill_null(False)
+        is_number = number.is_finite().fill_null(False)
+        # A number's text is kept too wherever it may be a code, and a Float32 may not give it back.
         if dtype.is_numeric():
-            long = number.abs() >= 2**24 if dtype.is_integer() else False
-            text = pl.when(~plain | long).then(cell).cast(pl.String)
+            may_be_code = number.abs() >= 2**24 if dtype.is_integer() else False
         else:
-            plain &= ~cell.str.contains(r"^0\d")
+            is_number &= ~cell.str.contains(r"^0\d")
             # Codes are short or whole. Long decimals are too many to keep the spelling of each.
-            text = pl.when(~plain | (cell.str.len_bytes() < 8) | ~cell.str.contains(".", literal=True)).then(cell)
-        frame = cells.alias("cell").to_frame().lazy()
-        return frame.select(value=pl.when(plain).then(number), text=text.cast(pl.Categorical)).collect()
+            may_be_code = (cell.str.len_bytes() < 8) | ~cell.str.contains(".", literal=True)
+        text = pl.when(~is_number | may_be_code).then(cell).cast(pl.String).cast(pl.Categorical)
+        return cells.to_frame("cell").lazy().select(value=pl.when(is_number).then(number), text=text).collect()
 
     @cached_property
     def _marks(self) -> list[str]:
-        """The decimal marks in use: one, or else none or both, which leaves 1,250 in doubt."""
+        """The decimal marks that the first rows use. With none or both, a number such as 1,250 is ambiguous."""
         if self.table.options.decimal:
             return [self.table.options.decimal]
         first = next(self.table.batches())
         texts = [first[name].unique() for name in self.columns if first[name].dtype == pl.String]
         counts = {
             mark: sum(int(cells.str.contains(_BEFORE + pattern + _AFTER).sum()) for cells in texts)
-            for mark, pattern in _SETTLES.items()
+            for mark, pattern in _UNAMBIGUOUS.items()
         }
-        if self.table.separator == "," and counts["."] >= counts[","] and counts["."]:
+        if self.table.separator == "," and counts["."] >= max(counts[","], 1):
             return ["."]
         return [mark for mark, count in counts.items() if 10 * count > max(counts.values())]

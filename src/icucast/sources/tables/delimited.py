@@ -18,30 +18,32 @@ import pyarrow.csv
 
 from icucast.errors import InputError
 from icucast.sources.options import ReadOptions
-from icucast.sources.tables.headers import TOP, column_names, find_header
+from icucast.sources.tables.headers import HEADER_SEARCH_ROWS, column_names, find_header
 from icucast.sources.tables.rows import ROW, Table, file_errors
 
 _SEPARATORS = ",;\t|"
 _BATCH_CHARACTERS = 1 << 24
-_LINES_IN_A_CELL = 1000
-_NO_ROW = re.compile(r"(\(\d+ rows?( affected)?\))?")  # blank, or the last line from a database's client
+_MAX_LINES_IN_CELL = 1000
+_IGNORED_LINE = re.compile(r"(\(\d+ rows?( affected)?\))?")  # blank, or the last line from a database's client
 
 
 def open_delimited(path: Path, options: ReadOptions) -> Table:
     with _opened(path, options) as file:
-        lines = [line.lstrip("\ufeff") for line in islice(file, TOP)]
+        lines = [line.lstrip("\ufeff") for line in islice(file, HEADER_SEARCH_ROWS)]
         if lines and "\0" in lines[0]:
-            raise UnicodeError
-        tops = {mark: [_cells(line, mark) for line in lines] for mark in _SEPARATORS}
-    headers = {mark: find_header(rows, options) for mark, rows in tops.items()}
-    separator = max(headers, key=headers.__getitem__)
-    place = headers[separator].place
-    names = column_names(str(path), tops[separator][place] if lines else [])
+            raise UnicodeError  # UTF-16 that is read as UTF-8 is full of nulls
+        first_rows = {mark: [_cells(line, mark) for line in lines] for mark in _SEPARATORS}
+    # The separator is the one that gives the likeliest header or, between equals, the earliest.
+    places, signs = zip(*(find_header(rows, options) for rows in first_rows.values()), strict=True)
+    best = max(range(len(_SEPARATORS)), key=lambda index: (signs[index], -places[index]))
+    separator = _SEPARATORS[best]
+    place = places[best]
+    names = column_names(str(path), first_rows[separator][place] if lines else [])
 
     def batches() -> Iterator[pl.DataFrame]:
         with _opened(path, options) as file:
             start = 1 + len(list(islice(file, place + 1)))
-            while text := _whole_rows(file):
+            while text := _read_batch(file):
                 batch, rows = _parse(path, text, separator, names, start)
                 start += rows
                 yield batch
@@ -68,11 +70,11 @@ def _cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def _whole_rows(file: TextIO) -> str:
+def _read_batch(file: TextIO) -> str:
     """The next batch of text, which does not end at a line break inside a quoted cell."""
     text = file.read(_BATCH_CHARACTERS) + file.readline()
     if text.count('"') % 2:
-        for line in islice(file, _LINES_IN_A_CELL):
+        for line in islice(file, _MAX_LINES_IN_CELL):
             text += line
             if line.count('"') % 2:
                 break
@@ -80,7 +82,7 @@ def _whole_rows(file: TextIO) -> str:
 
 
 def _parse(path: Path, text: str, separator: str, names: list[str | None], start: int) -> tuple[pl.DataFrame, int]:
-    """Rows of text, and how many there were. PyArrow reads them since it reports a row that is cut short."""
+    """Parse text into a batch, and count its rows. PyArrow is used because it reports a row that is cut short."""
     uneven: list[Any] = []
 
     def set_aside(row: Any) -> str:
@@ -91,6 +93,7 @@ def _parse(path: Path, text: str, separator: str, names: list[str | None], start
     if quoted and separator != "\t":  # Arrow sees no quote that follows a space
         text = re.sub(f'(?<=[{separator}]) "(?=[^{separator}\\n])', '"', text)
     keys = [name or f"\0{place}" for place, name in enumerate(names)]
+    # An empty row is added, so that a quote that is never closed shows by swallowing it.
     empty_row = ("" if text.endswith("\n") else "\n") + separator * (len(keys) - 1) + "\n"
     table = pa.csv.read_csv(
         io.BytesIO((text + empty_row).encode()),
@@ -108,7 +111,7 @@ def _parse(path: Path, text: str, separator: str, names: list[str | None], start
         ),
     )
     for row in uneven:
-        if not _NO_ROW.fullmatch(row.text.strip(f" \t\x1a{separator}")):
+        if not _IGNORED_LINE.fullmatch(row.text.strip(f" \t\x1a{separator}")):
             raise InputError(
                 f"{path}, row {start + row.number - 1}: there are {row.actual_columns} cells, and the "
                 f"header has {row.expected_columns}. If the file is cut off, export it again; else "
@@ -117,7 +120,6 @@ def _parse(path: Path, text: str, separator: str, names: list[str | None], start
     rows = len(table) + len(uneven)
     numbers = np.delete(np.arange(start, start + rows), [row.number - 1 for row in uneven])
     batch = pl.DataFrame(table).with_columns(pl.Series(ROW, numbers))
-    # The empty row added above is swallowed where the text ends inside quotes.
     if not len(batch) or any(batch.row(-1)[:-1]):
         raise InputError(
             f"{path}, row {start + rows - 1}: a quote is never closed. If the file is cut off, export "
@@ -129,7 +131,7 @@ def _parse(path: Path, text: str, separator: str, names: list[str | None], start
 
 
 def _check_quotes(path: Path, text: str, separator: str, start: int) -> None:
-    """Where cells hold line breaks: two stray quotes would make one cell of all the rows between them."""
+    """Refuse two stray quotes, which would make one cell of all the rows between them."""
     row = start
     try:
         for _ in csv.reader(io.StringIO(text), delimiter=separator, strict=True):

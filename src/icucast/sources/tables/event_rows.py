@@ -15,8 +15,8 @@ from icucast.sources.tables.columns import NumberParser, read_ids, unmatched_ids
 from icucast.sources.tables.rows import Table
 from icucast.sources.tables.times import TimeParser
 
-# Columns that give away a long table under other names, which would otherwise pass for a wide one.
-_OF_LONG_TABLES = {
+# These columns show that a table is long, although it has none named variable or value.
+_LONG_TABLE_COLUMNS = {
     "itemid", "item", "parameter", "valuenum", "numericvalue", "valueuom", "result", "resultvalue", "variablename",
     "measurement", "conceptid", "testname", "labname", "labresult",
 }  # fmt: skip
@@ -25,6 +25,8 @@ _NAME_AND_UNIT = r"(.+?) ?[(\[]([^()\[\]]+)[)\]]"
 
 @dataclass
 class EventCollector:
+    """Gathers the events of one or more tables, and numbers their stays in the order in which they appear."""
+
     audit: Audit
     ids: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))  # by stay number
     batches: list[pl.DataFrame] = field(default_factory=list)  # as EVENTS, but a timestamp is still Int64
@@ -34,7 +36,9 @@ class EventCollector:
 
     def add(self, table: Table, outcomes: Collection[str] = ()) -> None:
         """Read a table. Where it holds the labels too, the columns of its `outcomes` are no inputs."""
-        stay, patient, date = table.require("stay_id"), table.column("patient_id"), table.column("date")
+        stay = table.require("stay_id")
+        patient = table.column("patient_id")
+        date = table.column("date")
         time = table.column("time") or date or table.require("time")
         wide = table.options.format == "wide" or not (table.column("variable") or table.column("value"))
         columns = [name for name in table.columns if name not in (stay, patient, time, date)]
@@ -43,14 +47,17 @@ class EventCollector:
             columns = [table.require("value")]
         inputs = self._inputs(table, columns, outcomes) if wide else columns
         numbers = NumberParser(table, [time, *inputs])
-        self.time_parsers.append(
-            clock := TimeParser(table, time, True, numbers, self.audit, None if date == time else date)
-        )
+        separate_date = None if date == time else date
+        times = TimeParser(table, time, end_of_day=True, numbers=numbers, audit=self.audit, date=separate_date)
+        self.time_parsers.append(times)
 
-        name, count, earlier, first = "rows of wide tables" if wide else "events", 0, len(self.ids), len(self.batches)
+        name = "rows of wide tables" if wide else "events"
+        earlier_stays = len(self.ids)
+        first_batch = len(self.batches)
+        count = 0
         for rows in table.batches(self.audit, name):
             ids = read_ids(table, rows, stay)
-            keys = pl.DataFrame({"stay": self._numbered(ids), "time": clock.read(rows)})
+            keys = pl.DataFrame({"stay": self._numbered(ids), "time": times.read(rows)})
             if patient:
                 named = {"stay_id": ids, "patient_id": read_ids(table, rows, patient, required=False)}
                 self.patients.append(pl.DataFrame(named).unique())
@@ -59,14 +66,14 @@ class EventCollector:
             found = _wide(table, rows, keys, inputs, numbers) if wide else [_long(table, rows, keys, numbers)]
             self.batches += [events.select(EVENTS.names()) for events in found]
             count += len(rows)
-        self._check_spelling_of_ids(table, earlier)
+        self._check_spelling_of_ids(table, earlier_stays)
         if wide:
             self.audit.count(name, KEPT, count)
-            self._make_static(table, inputs, first)
+            self._make_static(table, inputs, first_batch)
         self.batches.append(pl.DataFrame(schema=EVENTS))
 
     def _inputs(self, table: Table, columns: list[str], outcomes: Collection[str]) -> list[str]:
-        """Of a wide table's columns, those that are measurements. Its `end` would give the future away."""
+        """The columns of a wide table that are measurements. The stay's `end` is not, as it would leak the future."""
         options = table.options
         asked = {table.named(name) for name in (*options.static, *options.variables, *options.category)}
         labels = {table.named(name) for outcome in outcomes for name in (outcome, f"{outcome}_onset")}
@@ -78,31 +85,32 @@ class EventCollector:
         return [name for name in columns if name not in others and name not in units]
 
     def _make_static(self, table: Table, columns: list[str], first: int) -> None:
-        """A column that --static names is one fact of each stay, repeated on its rows. `first` is the first batch."""
+        """Reduce each column that --static names to one fact for each stay, in the batches from `first` on."""
         for name in table.options.static:
             if (column := table.named(name)) is None or column not in columns:
                 continue
             own = pl.col("variable") == _name_and_unit(table, column)[0]
             facts = pl.concat(
                 batch.filter(own).with_columns(time=pl.lit(None, pl.Float64)) for batch in self.batches[first:]
-            )
-            facts = facts.unique()
-            for stay in facts.filter(pl.col("stay").is_duplicated())["stay"].sort().head(1):
+            ).unique()
+            changing = facts.filter(pl.col("stay").is_duplicated())["stay"].sort()
+            if len(changing):
                 raise InputError(
-                    f"{table.name}: {column} changes within stay {self.ids[stay]}. Leave it out of --static."
+                    f"{table.name}: {column} changes within stay {self.ids[changing[0]]}. Leave it out of --static."
                 )
             self.batches[first:] = [*(batch.filter(~own) for batch in self.batches[first:]), facts]
             self.static.append(name)
 
     def _check_spelling_of_ids(self, table: Table, earlier: int) -> None:
         """Refuse a table whose new stays are the `earlier` ones, with the leading zeros of their ids lost or added."""
-        old, new = self.ids[:earlier], self.ids[earlier:]
-        if earlier and len(new):
-            plain = self.ids.str.strip_chars_start("0")
-            if 2 * int(plain[earlier:].is_in(plain[:earlier].implode()).sum()) > len(new) > 2:
-                raise unmatched_ids_error(table.name, new, old)
+        new = self.ids[earlier:]
+        if earlier and len(new) > 2:
+            stripped = self.ids.str.strip_chars_start("0")
+            if stripped[earlier:].is_in(stripped[:earlier].implode()).sum() > len(new) / 2:
+                raise unmatched_ids_error(table.name, new, self.ids[:earlier])
 
     def _numbered(self, ids: pl.Series) -> pl.Series:
+        """The number of each id's stay. An id that has not been seen before gets the next number."""
         distinct = ids.unique(maintain_order=True)
         self.ids = pl.concat([self.ids, distinct.filter(~distinct.is_in(self.ids.implode()))], rechunk=True)
         if len(self.ids) > limits.STAYS:
@@ -115,7 +123,9 @@ class EventCollector:
 
 
 def _long(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, numbers: NumberParser) -> pl.DataFrame:
-    names, unit = rows[table.require("variable")], table.column("unit")
+    """An event for each row."""
+    names = rows[table.require("variable")]
+    unit = table.column("unit")
     if names.dtype.is_float():
         names = names.cast(pl.String).str.strip_suffix(".0")
     units = pl.lit(rows[unit] if unit else None).cast(pl.String)
@@ -140,28 +150,27 @@ def _unit_column(table: Table, column: str) -> str | None:
 
 
 def _name_and_unit(table: Table, column: str) -> tuple[str, str | None]:
-    """A header such as "Temp (F)" gives the unit of a known variable."""
+    """Split a header such as "Temp (F)" into a name and a unit, where the catalogue knows both."""
     if parts := re.fullmatch(_NAME_AND_UNIT, column):
+        name, unit = parts.groups()
         catalogue = load_catalogue(table.options.catalogue)
-        if (
-            (entry := catalogue.find(parts[1]))
-            and entry.unit
-            and catalogue.conversion(entry.name, parts[2], entry.unit)
-        ):
-            return parts[1], parts[2]
+        entry = catalogue.find(name)
+        if entry and entry.unit and catalogue.conversion(entry.name, unit, entry.unit):
+            return name, unit
     return column, None
 
 
 def _check_wide(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str]) -> None:
     """Refuse what may be a long table: read as wide, all its variables would be pooled into one."""
     full = [name for name in columns if not rows[name].has_nulls()]
-    stacked = 2 <= len(columns) <= 4 and len(full) >= 2 and 3 * keys.n_unique() <= 2 * len(keys)
+    # A long table has few columns, and repeats its times or has a column of words that vary within a stay.
+    repeated_times = 2 <= len(columns) <= 4 and len(full) >= 2 and 3 * keys.n_unique() <= 2 * len(keys)
     words = [name for name in full if rows[name].dtype == pl.String and rows[name].str.contains(r"^\p{L}").all()]
     varying = any(
         keys.with_columns(rows[name].alias("word")).n_unique(["stay", "word"]) > 2 * keys["stay"].n_unique()
         for name in words
     )
-    if stacked or (varying and len(columns) <= 3) or _OF_LONG_TABLES.intersection(map(plain_name, columns)):
+    if repeated_times or (varying and len(columns) <= 3) or _LONG_TABLE_COLUMNS.intersection(map(plain_name, columns)):
         raise InputError(
             f"{table.name} has no variable and value columns. Its columns are: "
             f"{listing(table.columns, 30)}. Say which they are with --column variable=NAME --column "

@@ -14,7 +14,7 @@ from icucast.catalogue.cells import key
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
 from icucast.sources.tables.delimited import open_delimited
-from icucast.sources.tables.headers import TOP, column_names, find_header
+from icucast.sources.tables.headers import HEADER_SEARCH_ROWS, column_names, find_header
 from icucast.sources.tables.rows import ROW, Table, file_errors
 
 TEXT_FILES = (".csv", ".tsv", ".txt", ".psv", ".tab")
@@ -25,10 +25,10 @@ _BATCH_ROWS = 1 << 20
 
 
 def open_table(source: Any, options: ReadOptions, what: str) -> Table:
-    """A path or a frame that holds `what`: the events, stays or labels."""
+    """Open a path or a frame. `what` says which table it holds: "events", "stays" or "labels"."""
     if not isinstance(source, str | PathLike):
         frame = _as_polars(source, what)
-        return _typed(f"The {what} frame", frame.columns, lambda: frame.iter_slices(_BATCH_ROWS), options)
+        return _from_frames(f"The {what} frame", frame.columns, lambda: frame.iter_slices(_BATCH_ROWS), options)
     path = Path(source)
     if not path.is_file():
         raise InputError(f"{path} is not a file. Name the {what} table.")
@@ -49,9 +49,10 @@ def sheet_names(source: Any) -> dict[str, str]:
         return {key(name): name for name in fastexcel.read_excel(source).sheet_names}
 
 
-def _typed(
+def _from_frames(
     name: str, header: list[str], frames: Callable[[], Iterator[pl.DataFrame]], options: ReadOptions, first: int = 1
 ) -> Table:
+    """A table whose rows come as Polars frames. `first` is the number of its first row, for messages."""
     names = column_names(name, header)
 
     def batches() -> Iterator[pl.DataFrame]:
@@ -69,13 +70,12 @@ def _as_polars(frame: Any, what: str) -> pl.DataFrame:
         return frame.lazy().collect()
     if not hasattr(frame, "reset_index"):
         raise InputError(f"The {what} are a {type(frame).__name__}. Give a path, or a pandas or Polars frame.")
-    return _from_pandas(frame.to_frame() if frame.ndim == 1 else frame, f"The {what} frame")
-
-
-def _from_pandas(frame: Any, name: str) -> pl.DataFrame:
+    name = f"The {what} frame"
+    if frame.ndim == 1:
+        frame = frame.to_frame()
     if indexed := [level for level in frame.index.names if level is not None and level not in frame.columns]:
         frame = frame.reset_index(indexed)
-    column_names(name, list(map(str, frame.columns)))
+    column_names(name, list(map(str, frame.columns)))  # refuses a repeated name before Polars fails on it
     # A column of objects may mix numbers and text.
     mixed = {column: "string" for column, dtype in frame.dtypes.items() if dtype == np.object_}
     try:
@@ -96,10 +96,11 @@ def _parquet(path: Path, options: ReadOptions) -> Table:
                 yield rows.slice(start, _BATCH_ROWS).collect()
 
     with file_errors(path, pl.exceptions.PolarsError):
-        return _typed(str(path), rows.collect_schema().names(), frames, options)
+        return _from_frames(str(path), rows.collect_schema().names(), frames, options)
 
 
 def _excel(path: Path, options: ReadOptions, what: str) -> Table:
+    """The sheet that is named for the table or by --sheet, or else the only one with a stay_id column."""
     sheets = sheet_names(path)
     others = [name for plain, name in sheets.items() if plain not in BESIDE_EVENTS]
     wanted = (what, options.sheet) if what in BESIDE_EVENTS else (options.sheet,)
@@ -111,17 +112,20 @@ def _excel(path: Path, options: ReadOptions, what: str) -> Table:
             for name in named[:1] or others or sheets.values()
         }
     headers = {
-        name: find_header(list(map(list, rows[:TOP].fill_null("").rows())), options) for name, rows in cells.items()
+        name: find_header(list(map(list, rows[:HEADER_SEARCH_ROWS].fill_null("").rows())), options)
+        for name, rows in cells.items()
     }
-    tables = [name for name, header in headers.items() if header.has_stay_id]
+    tables = [name for name, (_, signs) in headers.items() if signs.has_stay_id]
     if len(tables) > 1:
         raise InputError(
             f"{path} has tables in the sheets {listing(tables)}. Choose one with --sheet, or save each as a file of "
             "its own."
         )
     name = (tables or list(cells))[0]
-    sheet, place = cells[name], headers[name].place
-    header, body = [cell or "" for cell in sheet.row(place)] if len(sheet) else [], sheet[place + 1 :]
+    place, _ = headers[name]
+    header = [cell or "" for cell in cells[name].row(place)] if len(cells[name]) else []
+    body = cells[name][place + 1 :]
+    # Excel holds a date as its midnight.
     dates = [series.str.head(10) for series in body if series.str.contains(r"^\d{4}-\d\d-\d\d 00:00:00$").all()]
     where = f"{path}, sheet {name}" if len(sheets) > 1 else str(path)
-    return _typed(where, header, lambda: iter([body.with_columns(dates)]), options, first=place + 2)
+    return _from_frames(where, header, lambda: iter([body.with_columns(dates)]), options, first=place + 2)

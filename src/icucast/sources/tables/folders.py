@@ -1,7 +1,6 @@
 """Which of the files that a user names, or that a folder or workbook holds, are the events, stays and labels."""
 
 import re
-from collections import Counter
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,8 +11,8 @@ from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
 from icucast.sources.tables.files import BESIDE_EVENTS, EXCEL_FILES, PARQUET_FILES, TEXT_FILES, sheet_names, suffix
 
-_KINDS = (*TEXT_FILES, *PARQUET_FILES, *EXCEL_FILES)
-_NO_TABLES = (".", "~$", "readme", "licen")
+_SUFFIXES = (*TEXT_FILES, *PARQUET_FILES, *EXCEL_FILES)
+_IGNORED_PREFIXES = (".", "~$", "readme", "licen")
 _NOT_INPUTS = re.compile(r"(?<![a-z])(label|outcome|prediction)s?(?![a-z])")
 
 
@@ -26,9 +25,6 @@ def classify_tables(parts: list[Any], options: ReadOptions, audit: Audit) -> tup
         if not isinstance(part, Path) or not part.is_dir():
             events.append(part)
             continue
-        for inner in sorted(part.iterdir()):
-            if inner.is_dir() and suffix(inner) in _KINDS:
-                raise InputError(f"{inner} is a table in parts. Save it as one file, or give it as a frame.")
         for stem, path in _tables_in(part).items():
             if stem in BESIDE_EVENTS:
                 found.setdefault(stem, path)
@@ -59,14 +55,19 @@ def _identity(table: Any) -> Path | int:
 
 
 def _tables_in(folder: Path) -> dict[str, Path]:
-    """By their names in lower case, without endings."""
-    files = [path for path in sorted(folder.iterdir()) if suffix(path) in _KINDS and path.is_file()]
-    stems = {path: path.name.lower().removesuffix(".gz").removesuffix(suffix(path)) for path in files}
-    stems = {path: stem for path, stem in stems.items() if not path.name.lower().startswith(_NO_TABLES)}
-    for repeated, count in Counter(stems.values()).most_common(1):
-        if count > 1:
-            twins = listing(path.name for path, stem in stems.items() if stem == repeated)
+    """A folder's tables, by their names in lower case and without suffixes."""
+    tables: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        name = path.name.lower()
+        if suffix(path) in _SUFFIXES and path.is_dir():
+            raise InputError(f"{path} is a table in parts. Save it as one file, or give it as a frame.")
+        if suffix(path) not in _SUFFIXES or name.startswith(_IGNORED_PREFIXES) or not path.is_file():
+            continue
+        stem = name.removesuffix(".gz").removesuffix(suffix(path))
+        if stem in tables:
             raise InputError(
-                f"{folder} holds {twins}, which may be one table twice. Remove one, or name the files to read."
+                f"{folder} holds {tables[stem].name}, {path.name}, which may be one table twice. "
+                "Remove one, or name the files to read."
             )
-    return {stem: path for path, stem in stems.items()}
+        tables[stem] = path
+    return tables

@@ -7,39 +7,35 @@ from icucast.catalogue.cells import key, spelling
 from icucast.errors import InputError
 from icucast.sources.options import ROLES, ReadOptions
 
-TOP = 50  # rows among which the header is looked for
+HEADER_SEARCH_ROWS = 50  # the header is looked for among this many rows
 _UNNAMED = re.compile(r"(Unnamed: \d+|__index_level_\d+__)?")
 _ID = re.compile(r"(?i)(.*[_ ])?(id|mrn)")
 
 
 class Header(NamedTuple):
-    """The signs that a row is a header, weightiest first, so that the likelier of two compares greater."""
+    """The signs that a row is a header, strongest first, so that the likelier of two rows compares greater."""
 
     has_stay_id: bool = False
-    roles: int = 0
+    known_columns: int = 0
     as_wide_as_the_rows: bool = False
     several_names: bool = False
-    minus_place: int = 0
-
-    @property
-    def place(self) -> int:
-        return -self.minus_place
 
 
-def find_header(rows: list[list[str]], options: ReadOptions) -> Header:
+def find_header(rows: list[list[str]], options: ReadOptions) -> tuple[int, Header]:
+    """The index of the row that looks most like a header, and its signs. Of equals, the first is taken."""
     known = {role: {header_key(name) for name in (role, *options.columns.get(role, ()))} for role in ROLES}
     width = len(next((row for row in reversed(rows) if any(row)), []))
 
-    def signs(place: int, row: list[str]) -> Header:
+    def signs(row: list[str]) -> Header:
         cells = {header_key(cell) for cell in row} - {""}
         roles = [role for role, names in known.items() if cells & names]
-        return Header("stay_id" in roles, len(roles), len(row) == width > 1, len(cells) > 1, -place)
+        return Header("stay_id" in roles, len(roles), len(row) == width > 1, len(cells) > 1)
 
-    return max((signs(place, row) for place, row in enumerate(rows)), default=Header())
+    return max(enumerate(map(signs, rows)), key=lambda found: found[1], default=(0, Header()))
 
 
 def column_names(table: str, header: list[str]) -> list[str | None]:
-    """None stands for a column without a name, such as a saved row index."""
+    """The name of each column, or None for one that has no name, such as a saved row index."""
     names = [None if _UNNAMED.fullmatch(name) else name for name in map(spelling, header)]
     for column in names:
         if column and names.count(column) > 1:
@@ -54,5 +50,5 @@ def is_id(name: str) -> bool:
 
 
 def header_key(name: str) -> str:
-    """What "Stay ID" and "stay_id" have in common."""
+    """A name without its case and punctuation, so that "Stay ID" matches "stay_id"."""
     return re.sub(r"[\s_.-]", "", key(name))

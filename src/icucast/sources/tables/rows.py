@@ -16,14 +16,16 @@ from icucast.sources.tables.headers import header_key, is_id
 
 ROW = "\0row"  # the column of row numbers, as an editor or spreadsheet shows them
 _TOTALS = ("total", "totals", "grand total", "sum")
-_OTHER_NAMES = {
-    "patient_id": ("subject_id",),  # unnoticed, it would put one patient on both sides of a split
-    "unit": ("units", "uom", "valueuom"),  # unnoticed, it would pool values in different units
+_ALIASES = {
+    "patient_id": ("subject_id",),  # missing it would put one patient on both sides of a split
+    "unit": ("units", "uom", "valueuom"),  # missing it would pool values in different units
 }
 
 
 @dataclass
 class Table:
+    """A table that has been opened. Its rows are read anew each time that they are asked for."""
+
     name: str  # for messages
     columns: list[str]
     raw_batches: Callable[[], Iterator[pl.DataFrame]]
@@ -31,19 +33,20 @@ class Table:
     separator: str | None = None
 
     def __post_init__(self) -> None:
-        self._by_bare_name: dict[str, list[str]] = {}
+        self._by_key: dict[str, list[str]] = {}
         for column in self.columns:
-            self._by_bare_name.setdefault(header_key(column), []).append(column)
+            self._by_key.setdefault(header_key(column), []).append(column)
 
     def column(self, role: str) -> str | None:
         """The column that has a role, under the name given with --column or else under the role's own."""
-        for name in (*self.options.columns.get(role, ()), role, *_OTHER_NAMES.get(role, ())):
+        for name in (*self.options.columns.get(role, ()), role, *_ALIASES.get(role, ())):
             if found := self.named(name):
                 return found
         return None
 
     def named(self, name: str) -> str | None:
-        alike = self._by_bare_name.get(header_key(name), [])
+        """The column of this name. Case and punctuation are ignored, unless they alone tell two columns apart."""
+        alike = self._by_key.get(header_key(name), [])
         found = [column for column in alike if key(column) == key(name)] or alike
         if len(found) > 1:
             raise InputError(f"{self.name} has the columns {listing(found)}, which are one name. Keep one.")
@@ -63,14 +66,16 @@ class Table:
         return {name for name in self.columns if is_id(name) or name in times}
 
     def batches(self, audit: Audit | None = None, table: str = "") -> Iterator[pl.DataFrame]:
-        """Rows with text trimmed and empty cells null, less blank rows, repeats of the header and totals."""
+        """Rows with text trimmed and empty cells null.
+
+        Blank rows, repeats of the header and totals are dropped, and counted in the audit under `table`.
+        """
         audit = audit or Audit()
         for batch in self.raw_batches():
             batch = batch.select(ROW, *(_tidy(name, batch.schema[name]) for name in self.columns))
-            texts = [name for name in self.columns if batch.schema[name] == pl.String]
-            blank = pl.all_horizontal(pl.col(name).is_null() for name in map(_exactly, self.columns))
-            if len(texts) == len(self.columns):
-                blank |= pl.all_horizontal(pl.col(_exactly(name)).eq_missing(name) for name in texts[:2])
+            blank = pl.all_horizontal(pl.col(_escaped(name)).is_null() for name in self.columns)
+            if all(batch.schema[name] == pl.String for name in self.columns):
+                blank |= pl.all_horizontal(pl.col(_escaped(name)).eq_missing(name) for name in self.columns[:2])
             dropped = batch.select(blank).to_series()
             audit.count(table, "blank, or the header again", dropped.sum())
             batch = batch.filter(~dropped) if dropped.any() else batch
@@ -86,17 +91,17 @@ class Table:
         return pl.concat(batches)
 
     def refuse(self, rows: pl.DataFrame, wrong: pl.Series, column: str, problem: str, remedy: str) -> None:
-        """Raise for the first of any `wrong` rows. "{}" in the problem stands for its cell."""
+        """If any row is `wrong`, raise an error that names the first. "{}" in `problem` stands for its cell."""
         if wrong.any():
-            first, count = wrong.arg_true()[0], int(wrong.sum())
+            first = wrong.arg_true()[0]
             problem = problem.replace("{}", repr(str(rows[column][first])[:60]))
-            such = f" ({count} such rows)" if count > 1 else ""
+            such = f" ({wrong.sum()} such rows)" if wrong.sum() > 1 else ""
             raise InputError(f"{self.name}, row {rows[ROW][first]}: {column} {problem}{such}. {remedy}")
 
 
 @contextmanager
 def file_errors(path: Path, *errors: type[Exception]) -> Iterator[None]:
-    """Turn a library's complaints about a file into the user's error."""
+    """Report the `errors` that a library raises for a damaged file as an `InputError`."""
     try:
         yield
     except errors as error:
@@ -106,13 +111,13 @@ def file_errors(path: Path, *errors: type[Exception]) -> Iterator[None]:
         ) from error
 
 
-def _exactly(name: str) -> str:
-    """A column's name as Polars must be given it, which would read "*" or "^a$" as a pattern."""
+def _escaped(name: str) -> str:
+    """Escape a column name such as "*" or "^a$", which Polars would read as a pattern."""
     return f"^{re.escape(name)}$" if name == "*" or (name.startswith("^") and name.endswith("$")) else name
 
 
 def _tidy(name: str, dtype: pl.DataType) -> pl.Expr:
-    cell = pl.col(_exactly(name))
+    cell = pl.col(_escaped(name))
     if dtype.is_float():
         return cell.fill_nan(None)
     if dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Null):

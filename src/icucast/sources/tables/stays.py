@@ -11,7 +11,7 @@ from icucast.sources.hospital import age_at
 from icucast.sources.options import ReadOptions
 from icucast.sources.tables.columns import NumberParser, nulls, read_ids
 from icucast.sources.tables.files import open_table
-from icucast.sources.tables.rows import ROW, Table
+from icucast.sources.tables.rows import Table
 from icucast.sources.tables.times import TimeParser
 
 _BIRTH = ("dob", "birthdate", "dateofbirth", "birth", "born")
@@ -19,6 +19,8 @@ _BIRTH = ("dob", "birthdate", "dateofbirth", "birth", "born")
 
 @dataclass
 class StaysTable:
+    """What was read from the stays table."""
+
     table: Table
     rows: pl.DataFrame  # stay_id, patient_id, start (microseconds), end (the same, or hours), split
     facts: pl.DataFrame | None  # stay_id, variable, value, text
@@ -42,13 +44,14 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
     if options.split and (name := table.named("split")):
         columns["split"] = rows[name].cast(pl.String)
 
-    clocks = []
+    parsers = []
     for role in ("start", "end"):
         columns[role] = nulls(len(rows))
         if name := table.column(role):
-            clocks.append(TimeParser(table, name, role == "end", numbers, audit))
-            columns[role] = clocks[-1].read(rows)
-    start, end = columns["start"], columns["end"]
+            parsers.append(TimeParser(table, name, end_of_day=role == "end", numbers=numbers, audit=audit))
+            columns[role] = parsers[-1].read(rows)
+    start = columns["start"]
+    end = columns["end"]
     if start.dtype == pl.Float64:
         remedy = "Give a timestamp, or remove the column: times given as numbers count from admission."
         table.refuse(rows, start != 0, table.column("start") or "", "is {}", remedy)
@@ -56,7 +59,8 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
     backwards = end < (start if end.dtype == pl.Int64 else 0)
     table.refuse(rows, backwards, table.column("end") or "", "is {}, before the start", "Correct or empty it.")
 
-    stays, facts = pl.DataFrame(columns), _facts(table, rows, start, numbers)
+    stays = pl.DataFrame(columns)
+    facts = _facts(table, rows, start, numbers)
     repeats = _repeats(table, rows, stays, facts)
     audit.count("stays", "repeated", repeats.sum())
     audit.count("stays", KEPT, (~repeats).sum())
@@ -69,16 +73,16 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
         fact.with_columns(stay_id=stays["stay_id"], variable=pl.lit(name, pl.Categorical)).filter(~repeats)
         for name, fact in facts.items()
     ]
-    return StaysTable(table, stays.filter(~repeats), pl.concat(events) if events else None, clocks)
+    return StaysTable(table, stays.filter(~repeats), pl.concat(events) if events else None, parsers)
 
 
 def one_patient_each(pairs: pl.DataFrame, where: str) -> pl.DataFrame:
-    """The distinct rows of stay_id and patient_id, once no stay is seen to have two patients."""
+    """The distinct pairs of stay_id and patient_id. A stay with two patients is refused."""
     pairs = pairs.drop_nulls().unique()
-    for stay in pairs.filter(pl.col("stay_id").is_duplicated())["stay_id"].sort().head(1):
+    if (stay := pairs.filter(pl.col("stay_id").is_duplicated())["stay_id"].min()) is not None:
         patients = pairs.filter(stay_id=stay)["patient_id"].sort()
         raise InputError(
-            f"{where}: stay {stay} belongs to the patients {listing(patients)}. Give each stay one "
+            f"{where}: stay {stay!s} belongs to the patients {listing(patients)}. Give each stay one "
             "patient_id, and the stays of different patients different ids."
         )
     return pairs
@@ -86,11 +90,11 @@ def one_patient_each(pairs: pl.DataFrame, where: str) -> pl.DataFrame:
 
 def _repeats(table: Table, rows: pl.DataFrame, stays: pl.DataFrame, facts: dict[str, pl.DataFrame]) -> pl.Series:
     """Which rows repeat an earlier one. A stay may not be listed again with other contents."""
-    repeats, id_column = ~stays["stay_id"].is_first_distinct(), table.require("stay_id")
+    repeats = ~stays["stay_id"].is_first_distinct()
     contents = stays.with_columns(pl.struct(*fact).alias(f"fact {name}") for name, fact in facts.items())
     new = contents.select(pl.struct(pl.all()).is_first_distinct()).to_series()
     remedy = "Keep one row for each stay."
-    table.refuse(rows.select(ROW, id_column), repeats & new, id_column, "{} is listed again, differently", remedy)
+    table.refuse(rows, repeats & new, table.require("stay_id"), "{} is listed again, differently", remedy)
     return repeats
 
 
@@ -113,8 +117,8 @@ def _column_of(table: Table, fact: str) -> str | None:
 
 
 def _age(table: Table, rows: pl.DataFrame, birth: str, start: pl.Series, numbers: NumberParser) -> pl.Series:
-    """Whole years at the start."""
-    born = TimeParser(table, birth, False, numbers, Audit()).read(rows)
+    """The age in whole years at the start of each stay."""
+    born = TimeParser(table, birth, end_of_day=False, numbers=numbers, audit=Audit()).read(rows)
     if born.dtype != pl.Int64 or start.is_null().all():
         raise InputError(f"{table.name}: an age needs dates in {birth} and in start. Add them, or an age column.")
     table.refuse(rows, born > start, birth, "is after the start", "Correct it, or write its year with four digits.")

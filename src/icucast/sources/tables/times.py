@@ -20,18 +20,19 @@ _STAMP = (
     r" ?(?<zone>z|utc|gmt|(?<sign>[+-])(?<zone_hours>\d\d):?(?<zone_minutes>\d\d)?)?)?$"
 )
 _ELAPSED = r"^(?:(?<days>-?\d+) days?,? \+?)?(?<hours>\d+):(?<minutes>[0-5]\d)(?::(?<seconds>[0-5]\d(?:\.\d+)?))?$"
-_FIRST, _SECOND = (pl.col(part).cast(pl.Int64, strict=False) for part in ("first", "second"))
-_EITHER_ORDER = (pl.col("first").str.len_bytes() <= 2) & _SECOND.is_not_null()
+_FIRST = pl.col("first").cast(pl.Int64, strict=False)
+_SECOND = pl.col("second").cast(pl.Int64, strict=False)
+_EITHER_ORDER = (pl.col("first").str.len_bytes() <= 2) & _SECOND.is_not_null()  # 03/04/2021, but not 2021-03-04
 
 
 def hours_between(start: np.ndarray, stamps: pl.Series) -> pl.Series:
-    """From microseconds since 1970. NumPy divides exactly, where Polars may multiply by the inverse."""
+    """Both are microseconds since 1970. NumPy does the division, as Polars may multiply by an inexact inverse."""
     return pl.Series((stamps.fill_null(0).to_numpy() - start) / HOUR).set(stamps.is_null(), None)
 
 
 @dataclass
 class TimeParser:
-    """Reads one column of times, batch by batch, and holds it to one kind."""
+    """Reads one column of times, batch by batch, and checks that they are all of one kind."""
 
     table: Table
     column: str
@@ -52,10 +53,10 @@ class TimeParser:
         if cells.null_count() == len(cells):
             return nulls(len(cells))
         if isinstance(cells.dtype, pl.Datetime):
-            self._hold(rows, "zoned" if cells.dtype.time_zone else "local", cells.is_not_null())
+            self._check_kind(rows, "zoned" if cells.dtype.time_zone else "local", cells.is_not_null())
             return cells.dt.epoch("us")
         if isinstance(cells.dtype, pl.Duration):
-            self._hold(rows, "hours", cells.is_not_null())
+            self._check_kind(rows, "hours", cells.is_not_null())
             return pl.Series(cells.dt.total_microseconds().to_numpy() / HOUR, nan_to_null=True)
         if cells.dtype.is_numeric():
             return self._hours(rows, cells.cast(pl.Float64))
@@ -66,7 +67,7 @@ class TimeParser:
         if cells.str.len_bytes().min() == len("2021-03-14 08:30:00"):  # the usual spelling has a quick way
             stamps = cells.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False, cache=False)
             if stamps.null_count() == cells.null_count():
-                self._hold(rows, "local", cells.is_not_null())
+                self._check_kind(rows, "local", cells.is_not_null())
                 return stamps.dt.epoch("us")
         numbers = self.numbers.floats(rows, self.column)
         others = missing_as_null(cells.filter(numbers.is_null())).drop_nulls().unique()
@@ -87,8 +88,8 @@ class TimeParser:
                 return (day + " " + clock).fill_null(day).fill_null(clock)
         return cells
 
-    def _hold(self, rows: pl.DataFrame, kind: str, cells: pl.Series) -> None:
-        """Refuse the `cells` of a kind where the column has had another."""
+    def _check_kind(self, rows: pl.DataFrame, kind: str, cells: pl.Series) -> None:
+        """Record that the marked `cells` are of this kind, and refuse them if earlier cells were of another."""
         if not cells.any():
             return
         self.kind = self.kind or kind
@@ -98,11 +99,12 @@ class TimeParser:
 
     def _hours(self, rows: pl.DataFrame, numbers: pl.Series) -> pl.Series:
         self.table.refuse(rows, numbers.is_infinite(), self.column, "is {}", "Give a finite time.")
-        self._hold(rows, "hours", numbers.is_not_null())
+        self._check_kind(rows, "hours", numbers.is_not_null())
         seconds = SECONDS_IN[self.table.options.time_unit or "hours"]
         return numbers if seconds == 3600 else pl.Series(numbers.to_numpy() * seconds / 3600, nan_to_null=True)
 
     def _elapsed(self, rows: pl.DataFrame, cells: pl.Series, numbers: pl.Series) -> pl.Series:
+        """Hours, from durations such as "1 day, 08:30" and from plain numbers among them."""
         parts = cells.str.extract_groups(_ELAPSED).struct.unnest().cast(pl.Float64)
         if self.table.options.time_unit != "hours":
             dayless = parts["hours"].is_not_null() & parts["days"].is_null()
@@ -111,17 +113,18 @@ class TimeParser:
         minutes = (parts["days"].fill_null(0) * 24 + parts["hours"]) * 60 + parts["minutes"]
         seconds = minutes * 60 + parts["seconds"].fill_null(0)
         hours = pl.Series(seconds.to_numpy() / 3600, nan_to_null=True)
-        self._hold(rows, "hours", hours.is_not_null())
+        self._check_kind(rows, "hours", hours.is_not_null())
         return hours.fill_null(self._hours(rows, numbers))
 
     def _stamps(self, rows: pl.DataFrame, cells: pl.Series, distinct: pl.Series, numbers: pl.Series) -> pl.Series:
-        parts = _parts(distinct)
-        doubtful = parts.filter(_EITHER_ORDER & (_FIRST != _SECOND))["cell"]
-        if len(doubtful) and not self._date_order():
+        """Microseconds, from timestamps in any spelling. Each `distinct` one is parsed once."""
+        parts = _split_timestamps(distinct)
+        ambiguous = parts.filter(_EITHER_ORDER & (_FIRST != _SECOND))["cell"]
+        if len(ambiguous) and not self._date_order():
             problem = "is {}, and nothing in the column settles whether the day or the month comes first"
             remedy = "Pass --date-order dmy or --date-order mdy."
-            self.table.refuse(rows, cells.is_in(doubtful.implode()), self.column, problem, remedy)
-        read = parts.select("cell", *_read(self._order == "mdy", self.end_of_day))
+            self.table.refuse(rows, cells.is_in(ambiguous.implode()), self.column, problem, remedy)
+        read = parts.select("cell", *_timestamp_columns(self._order == "mdy", self.end_of_day))
         read = cells.to_frame("cell").join(read, on="cell", how="left", maintain_order="left")
 
         unread = cells.is_in(distinct.implode()) & read["stamp"].is_null()
@@ -129,41 +132,42 @@ class TimeParser:
         self.table.refuse(rows, unread, self.column, "is {}, which is not a time", remedy)
         kinds = {"local": ~read["zoned"], "zoned": read["zoned"], "hours": numbers.is_not_null()}
         for kind in sorted(kinds, key=lambda kind: -kinds[kind].sum()):
-            self._hold(rows, kind, kinds[kind])
+            self._check_kind(rows, kind, kinds[kind])
         side = "end" if self.end_of_day else "start"
-        self.audit.change(f"dates without a time, taken as the {side} of that day", read["dated"].sum())
+        self.audit.change(f"dates without a time, taken as the {side} of that day", read["date_only"].sum())
         return read["stamp"]
 
     def _date_order(self) -> str | None:
-        """As given, or as shown by a day past the 12th anywhere in the column."""
+        """Whether the day or the month comes first: as the user says, or as a day past the 12th shows."""
         self._order = self._order or self.table.options.date_order
-        for rows in self.table.batches() if self._order is None else ():
-            parts = _parts(self._cells(rows).unique()).filter(_EITHER_ORDER)
-            day_first, month_first = parts.select(first=(_FIRST > 12).sum(), second=(_SECOND > 12).sum()).row(0)
-            if day_first or month_first:
-                self._order = "dmy" if day_first >= month_first else "mdy"
-                break
+        if self._order is None:
+            for rows in self.table.batches():
+                parts = _split_timestamps(self._cells(rows).unique()).filter(_EITHER_ORDER)
+                day_first, month_first = parts.select((_FIRST > 12).sum(), (_SECOND > 12).sum()).row(0)
+                if day_first or month_first:
+                    self._order = "dmy" if day_first >= month_first else "mdy"
+                    break
         return self._order
 
 
-def check_offsets_agree(clock: TimeParser, zoned: bool, other: str) -> None:
-    """Times with an offset cannot be compared with times without one."""
-    if clock.has_timestamps and (clock.kind == "zoned") != zoned:
+def check_offsets_agree(times: TimeParser, zoned: bool, other: str) -> None:
+    """Refuse to compare times that have an offset from UTC with times that have none. `zoned` is about `other`."""
+    if times.has_timestamps and (times.kind == "zoned") != zoned:
         has, lacks = ("no offset", "one") if zoned else ("an offset", "none")
         raise InputError(
-            f"{clock.table.name}: {clock.column} has {has} from UTC, and {other} has {lacks}. "
+            f"{times.table.name}: {times.column} has {has} from UTC, and {other} has {lacks}. "
             "Give offsets everywhere or nowhere."
         )
 
 
-def _parts(cells: pl.Series) -> pl.DataFrame:
+def _split_timestamps(cells: pl.Series) -> pl.DataFrame:
     tidy = cells.str.normalize("NFKC").str.to_lowercase()
     tidy = tidy.str.replace(r"^(\d{1,2}[a-z]{3})(\d)", "$1 $2")  # 14MAR2021, as SAS writes it
     return tidy.str.extract_groups(_STAMP).struct.unnest().with_columns(cell=cells)
 
 
-def _read(month_first: bool, end_of_day: bool) -> list[pl.Expr]:
-    """The `stamp` of each row of parts, and whether it is `zoned` and only `dated`."""
+def _timestamp_columns(month_first: bool, end_of_day: bool) -> list[pl.Expr]:
+    """From the parts of a timestamp: its microseconds (`stamp`), and whether it is `zoned` or `date_only`."""
     first, second, third = pl.col("first"), pl.col("second"), pl.col("third")
     year_first = first.str.contains(r"^\d{4}$")
     swapped = first.str.contains("^[a-z]") | (_EITHER_ORDER & month_first)
@@ -177,11 +181,13 @@ def _read(month_first: bool, end_of_day: bool) -> list[pl.Expr]:
     def whole(part: str) -> pl.Expr:
         return pl.col(part).cast(pl.Int64).fill_null(0)
 
-    dated, half = pl.col("hour").is_null(), pl.col("half")
-    hour = pl.when(half.is_null()).then(whole("hour")).otherwise(whole("hour") % 12 + 12 * (half == "pm"))
+    date_only = pl.col("hour").is_null()
+    hour_of_24 = whole("hour") % 12 + 12 * (pl.col("half") == "pm")
+    hour = pl.when(pl.col("half").is_null()).then(whole("hour")).otherwise(hour_of_24)
+    minute_of_day = pl.when(date_only & end_of_day).then(1440).otherwise(hour * 60 + whole("minute"))
     seconds = pl.col("seconds").str.replace(",", ".").cast(pl.Float64).fill_null(0)
     offset = (whole("zone_hours") * 60 + whole("zone_minutes")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    minutes = (date.cast(pl.Int64) * 24 + hour + dated * (24 * end_of_day)) * 60 + whole("minute") - offset
-    valid = (hour * 60 + whole("minute") <= 1440) & (whole("minute") < 60) & (seconds < 61)
+    minutes = date.cast(pl.Int64) * 1440 + minute_of_day - offset
+    valid = (minute_of_day <= 1440) & (whole("minute") < 60) & (seconds < 61)
     stamp = pl.when(valid).then(minutes * 60_000_000 + (seconds * 1e6).round().cast(pl.Int64))
-    return [stamp.alias("stamp"), pl.col("zone").is_not_null().alias("zoned"), dated.alias("dated")]
+    return [stamp.alias("stamp"), pl.col("zone").is_not_null().alias("zoned"), date_only.alias("date_only")]
