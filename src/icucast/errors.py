@@ -8,7 +8,7 @@ class InputError(ValueError):
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:
-    """Names for a message, cut short when there are many."""
+    """Join names for a message. Those after the first `most` are only counted."""
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest

@@ -1,4 +1,4 @@
-"""Writing results so that a failure leaves the earlier one intact and no half-written one looks whole."""
+"""Writes results atomically: a failure leaves the earlier result intact, and never a half-written one."""
 
 import json
 import os
@@ -21,7 +21,7 @@ NUMBER = r"^[+\-]?[0-9]+(\.[0-9]+)?$"  # ...unless it is a plain number
 def check_folder(out: Path, overwrite: bool, cohort: bool = False) -> None:
     """Refuse an output folder before the work starts, as `new_folder` would after it.
 
-    Only a `cohort` may replace a cohort, which is someone's input.
+    `cohort` says that the output is a prepared cohort. Nothing else may replace one, as it is someone's input.
     """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder with --out.")
@@ -31,8 +31,10 @@ def check_folder(out: Path, overwrite: bool, cohort: bool = False) -> None:
     if held and not overwrite:
         raise InputError(f"{out} is not empty. Name another folder, or pass --overwrite.")
     if held and MANIFEST not in held:
-        raise InputError(f"{out} holds files that icucast did not write ({listing(sorted(held))}). "
-                         "--overwrite replaces only icucast's own output: name another folder.")  # fmt: skip
+        raise InputError(
+            f"{out} holds files that icucast did not write ({listing(sorted(held))}). "
+            "--overwrite replaces only icucast's own output: name another folder."
+        )
 
 
 @contextmanager
@@ -43,11 +45,13 @@ def new_folder(out: Path, overwrite: bool = False, cohort: bool = False) -> Iter
     """
     check_folder(out, overwrite, cohort)
     out = out.resolve()
-    # The working folder, a mount and a folder in a read-only one cannot be swapped whole.
-    fixed = out.exists() and (
+    # The working folder, a mount and a folder in a read-only one cannot be renamed, so their files are swapped.
+    in_place = out.exists() and (
         Path.cwd().is_relative_to(out) or os.path.ismount(out) or not os.access(out.parent, os.W_OK)
     )
-    draft, earlier = (_beside(out / "icucast" if fixed else out, state) for state in ("partial", "earlier"))
+    neighbour = out / "icucast" if in_place else out
+    draft = _beside(neighbour, "partial")
+    earlier = _beside(neighbour, "earlier")
     draft.mkdir()
     try:
         yield draft
@@ -59,7 +63,7 @@ def new_folder(out: Path, overwrite: bool = False, cohort: bool = False) -> Iter
         added = _added_by_user(out)
         if clash := added.intersection(written):
             raise InputError(f"{out} holds your own {listing(clash)}. Move that, or name another folder.")
-        if fixed:
+        if in_place:
             earlier.mkdir()
             _move(_names(out) - added, out, earlier)
             _move([MANIFEST, *written], draft, out)
@@ -88,7 +92,7 @@ def new_file(out: Path) -> Iterator[Path]:
 
 
 def plain(content: Any) -> Any:
-    """As strict JSON would give it back, with None for a figure that could not be estimated."""
+    """Convert to the types of strict JSON. Arrays become lists; NaN and infinity become None."""
     text = json.dumps(content, default=lambda array: array.tolist())
     return json.loads(text, parse_constant=lambda _: None)
 
@@ -116,7 +120,7 @@ def _added_by_user(out: Path) -> set[str]:
 
 
 def _names(folder: Path) -> set[str]:
-    """What a folder holds, less drafts."""
+    """List what a folder holds, apart from drafts."""
     return {path.name for path in folder.glob("*") if not path.name.startswith(f"{MANIFEST}.")}
 
 
@@ -126,6 +130,7 @@ def _move(names: Iterable[str], source: Path, target: Path) -> None:
 
 
 def _beside(out: Path, state: str) -> Path:
+    """Give a hidden, unused path next to `out`, and so on the same file system."""
     out.parent.mkdir(parents=True, exist_ok=True)
     return out.with_name(f".{out.name}.{state}-{uuid.uuid4().hex[:8]}")
 

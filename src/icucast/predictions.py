@@ -12,7 +12,8 @@ from icucast.recipes.method import Predictions
 
 
 def as_frame(model: Model, cohort: Cohort, predictions: Predictions) -> pl.DataFrame:
-    examples, names = cohort.examples, [outcome.name for outcome in model.outcomes]
+    examples = cohort.examples
+    names = [outcome.name for outcome in model.outcomes]
     ids = pl.Series(cohort.stays.id.tolist(), dtype=pl.String)
     keys = {
         "stay_id": ids.gather(examples.stay.repeat(len(names))),
@@ -24,7 +25,7 @@ def as_frame(model: Model, cohort: Cohort, predictions: Predictions) -> pl.DataF
 
 
 def write_frame(frame: pl.DataFrame, out: Path) -> None:
-    """As Parquet, or as text that a spreadsheet does not take for formulas."""
+    """Write Parquet, or text that a spreadsheet does not take for formulas."""
     with new_file(out) as draft:
         if out.suffix.lower() == ".parquet":
             frame.write_parquet(draft)

@@ -223,3 +223,12 @@ def test_scoring_says_which_of_the_models_variables_are_absent(caplog):
     assert "No stay has" not in caplog.text
     icucast.predict(model, WARD.events.filter(pl.col("variable") != "age"))
     assert "No stay has age" in caplog.text
+
+
+def test_results_show_their_summary_and_not_their_arrays():
+    run = trained(labels=WARD.labels.select("stay_id", pl.col("shock").alias("<b>")))
+    evaluation = icucast.evaluate(run.model, WARD.events, labels=WARD.labels.rename({"shock": "<b>"}), outcome="<b>")
+    assert repr(run) == f"<Run: logistic at hour {HOURS}: 500 stays, 500 labelled>"
+    assert repr(evaluation) == f"<Evaluation: logistic at hour {HOURS}: 500 stays, 500 labelled>"
+    assert "AUROC" in str(evaluation)
+    assert "&lt;b&gt;: 500 patients" in run._repr_html_()

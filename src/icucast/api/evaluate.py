@@ -1,11 +1,12 @@
 """`evaluate`: the evidence for a saved model on another cohort."""
 
 import json
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from icucast.api.train import Run
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.schedule import for_training
 from icucast.cohort.splits import class_counts
+from icucast.display import Displayed
 from icucast.errors import InputError, listing
 from icucast.evidence import gather
 from icucast.evidence.measurements import profile, shift
@@ -24,17 +26,31 @@ from icucast.outputs import check_folder, new_folder, plain
 from icucast.recipes.method import Predictions
 from icucast.report.run_page import METRICS, write_evidence
 from icucast.report.summary import summary
+from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.overlap import unseen
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    metrics: dict[str, Any] = field(repr=False)  # as in metrics.json
+@dataclass(frozen=True, repr=False)
+class Evaluation(Displayed):
+    """How a model did on other stays, as `evaluate` returns it.
+
+    Attributes
+    ----------
+    metrics : dict
+        The figures, the overlap with the training patients and the shift in the data, as in `metrics.json`.
+    folder : Path or None
+        Where the metrics and the report were written.
+    summary : str
+        The main figures and warnings, in a few lines.
+    """
+
+    metrics: dict[str, Any]
     folder: Path | None
-    summary: str = field(repr=False)  # a few lines of plain text
+    summary: str
 
 
+@documents_reading
 def evaluate(
     run: str | PathLike[str] | Run | Model,
     data: Any,
@@ -42,59 +58,77 @@ def evaluate(
     *,
     recalibrate: str | PathLike[str] | None = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadKeywords],
 ) -> Evaluation:
-    """Score labelled stays with a saved model, and write `metrics.json` and `report.html` to `out`.
+    """Test a model on labelled stays. Patients whose labels were in training are left out.
 
-    Stays of patients whose labels were in training are left out. `recalibrate` names a folder for a copy of
-    the run with its calibration refitted on these stays. `reading` is as for `prepare`.
+    Parameters
+    ----------
+    run : path, Run or Model
+        The folder that `train` wrote, what it returned, or a loaded model. A model alone cannot tell who
+        was in training, so then nobody is left out.
+    data : path, frame, list of these, or Cohort
+        The labelled stays: anything that `prepare` reads.
+    out : path, optional
+        The folder for `metrics.json` and `report.html`.
+    recalibrate : path, optional
+        The folder for a copy of the run whose calibration is refitted on these stays.
+    overwrite : bool
+        Replace icucast's earlier output in these folders.
+
+    Returns
+    -------
+    Evaluation
+        The metrics and their summary.
     """
     _check_folders(run, [Path(folder) for folder in (out, recalibrate) if folder is not None], overwrite)
     model, fingerprints, reference = _opened(run)
     model.require_predictor()
-    cohort, overlap = unseen(_labelled(model, _read(model, data, reading)), fingerprints)
-
+    cohort = _labelled(model, _read(model, data, reading))
+    cohort, overlap = unseen(cohort, fingerprints)
     cohort = _reportable(cohort)
+
     names = [outcome.name for outcome in model.outcomes]
     columns = [names.index(outcome.name) for outcome in cohort.outcomes]
     predictions = Predictions(*(part[:, columns] for part in model.score(cohort)))
-    found = gather.of_evaluation(model, cohort, predictions)
-    found |= {"overlap": overlap, "reference": reference}
-    found["shift"] = None if reference is None else shift(reference, found["cohort"])
+    evidence = gather.of_evaluation(model, cohort, predictions)
+    evidence |= {"overlap": overlap, "reference": reference}
+    evidence["shift"] = None if reference is None else shift(reference, evidence["cohort"])
 
     with ExitStack() as drafts:
         if recalibrate is not None:
-            copy, found["recalibration"] = recalibrated(model, cohort, predictions)
+            copy, evidence["recalibration"] = recalibrated(model, cohort, predictions)
             folder = drafts.enter_context(new_folder(Path(recalibrate), overwrite))
             copy.save(folder)
-            write_evidence(found, folder)
+            write_evidence(evidence, folder)
             if fingerprints is not None:  # these patients' labels are now part of the model too
                 fingerprints.joined(Fingerprints.of(cohort)).save(folder)
         if out is not None:
-            write_evidence(found, drafts.enter_context(new_folder(Path(out), overwrite)))
-    return Evaluation(plain(found), None if out is None else Path(out), summary(found))
+            write_evidence(evidence, drafts.enter_context(new_folder(Path(out), overwrite)))
+    return Evaluation(metrics=plain(evidence), folder=None if out is None else Path(out), summary=summary(evidence))
 
 
 def _check_folders(run: Any, written: list[Path], overwrite: bool) -> None:
-    source = run.folder if isinstance(run, Run) else None if isinstance(run, Model) else Path(run)
-    folders = [folder.resolve() for folder in written]
-    for place, folder in enumerate(folders):
-        holds_run = source is not None and source.resolve().is_relative_to(folder)
-        if holds_run or any(other.is_relative_to(folder) for other in folders[:place] + folders[place + 1 :]):
+    """Refuse an output folder that holds the run or the other output."""
+    source = run.folder if isinstance(run, Run) else run
+    kept = [Path(source)] if isinstance(source, str | PathLike) else []
+    for index, folder in enumerate(written):
+        others = kept + written[:index] + written[index + 1 :]
+        if any(other.resolve().is_relative_to(folder.resolve()) for other in others):
             raise InputError(
-                f"{written[place]} would replace the run or another result. Give --out and --recalibrate "
-                "folders of their own."
+                f"{folder} would replace the run or another result. Give --out and --recalibrate folders of their own."
             )
-        check_folder(written[place], overwrite)
+        check_folder(folder, overwrite)
 
 
 def _opened(run: Any) -> tuple[Model, Fingerprints | None, dict[str, Any] | None]:
-    """The model and, where the run has them, its fingerprints and the profile of its training data."""
+    """Give the model and, where the run has them, its fingerprints and the profile of its training data."""
     if isinstance(run, Run):
         return run.model, run.fingerprints, profile(run.metrics)
     if isinstance(run, Model):
         return run, None, None
-    model, metrics = load(run), Path(run) / METRICS
+    model = load(run)
+    metrics = Path(run) / METRICS
     try:
         reference = profile(json.loads(metrics.read_text(encoding="utf-8"))) if metrics.exists() else None
     except (ValueError, KeyError, TypeError) as error:
@@ -102,13 +136,14 @@ def _opened(run: Any) -> tuple[Model, Fingerprints | None, dict[str, Any] | None
     return model, Fingerprints.load(Path(run)), reference
 
 
-def _read(model: Model, data: Any, reading: dict[str, Any]) -> Cohort:
-    """An every-hour model is tested at every hour, unless --hours or the labels name the times."""
+def _read(model: Model, data: Any, reading: Mapping[str, Any]) -> Cohort:
+    """Read the stays. An every-hour model is tested at every hour, unless --hours or the labels name the times."""
     times = model.times
-    hourly = times.first == 0 and not times.only and reading.get("hours") is None
-    reading = reading | {"until_end": True} if hourly else reading
+    if times.first != 0 or times.only or reading.get("hours") is not None:
+        return prepare_for(model, data, **reading)
+    reading = {**reading, "until_end": True}
     cohort = prepare_for(model, data, **reading)
-    if not hourly or cohort.own_times:
+    if cohort.own_times:
         return cohort
     if cohort.hours != times.last:
         cohort = prepare_for(model, data, **reading | {"hours": times.last})
@@ -116,12 +151,13 @@ def _read(model: Model, data: Any, reading: dict[str, Any]) -> Cohort:
 
 
 def _labelled(model: Model, cohort: Cohort) -> Cohort:
-    """The examples that have a label, at times for which the model gives a prediction."""
+    """Keep the examples that have a label, at times for which the model gives a prediction."""
     known = np.flatnonzero(~np.isnan(cohort.examples.labels).all(axis=0))
     if not len(known):
         names = listing(outcome.name for outcome in model.outcomes)
         raise InputError(f"The data has no labels for {names}. Give them with --labels.")
-    labelled, covered = cohort.examples.labelled, model.times.cover(cohort.examples.time)
+    labelled = cohort.examples.labelled
+    covered = model.times.cover(cohort.examples.time)
     if model.times.only or not (labelled & covered).any():
         model.times.require(cohort.examples.time[labelled])
     if outside := (labelled & ~covered).sum():
@@ -130,7 +166,7 @@ def _labelled(model: Model, cohort: Cohort) -> Cohort:
 
 
 def _reportable(cohort: Cohort) -> Cohort:
-    """Without outcomes whose figures would describe a handful of patients."""
+    """Leave out the outcomes whose figures would describe a handful of patients."""
     enough = class_counts(cohort).sum(axis=1) >= MIN_PATIENTS
     scarce = listing(outcome.name for outcome, kept in zip(cohort.outcomes, enough, strict=True) if not kept)
     if not enough.any():

@@ -2,7 +2,7 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,30 +13,47 @@ from icucast.evidence.explanation import Explanation, explanation
 from icucast.model import Model, load
 from icucast.outputs import new_file
 from icucast.report.stay import stay_page
+from icucast.sources.options import ReadKeywords, documents_reading
 
 
+@documents_reading
 def explain(
     run: str | PathLike[str] | Model,
     data: Any,
     stay: str | int,
     out: str | PathLike[str] | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadKeywords],
 ) -> Explanation:
-    """Explain the stay's last prediction among those that `predict` gives, and write its page to `out`.
+    """Explain the last prediction that `predict` gives for one stay, or the one at `hours`.
 
-    `reading` is as for `prepare`; its `hours` chooses another time.
+    Parameters
+    ----------
+    run : path, Run or Model
+        The folder that `train` wrote, what it returned, or a loaded model.
+    data : path, frame, list of these, or Cohort
+        Data that holds the stay: anything that `prepare` reads.
+    stay : str or int
+        The stay's id.
+    out : path, optional
+        An `.html` file to write the explanation to. It will hold patient data.
+
+    Returns
+    -------
+    Explanation
+        The prediction and what stands behind it, as frames.
     """
     model = load(run)
     if out is not None:
         check_out(Path(out), run, data, reading, (".html", ".htm"))
-    found = explanation(model, _of_stay(cohort_to_score(model, data, reading), str(stay).strip()))
+    cohort = _last_example(cohort_to_score(model, data, reading), str(stay).strip())
+    explained = explanation(model, cohort)
     if out is not None:
         with new_file(Path(out)) as draft:
-            draft.write_text(stay_page(model, found), encoding="utf-8")
-    return found
+            draft.write_text(stay_page(model, explained), encoding="utf-8")
+    return explained
 
 
-def _of_stay(cohort: Cohort, stay: str) -> Cohort:
+def _last_example(cohort: Cohort, stay: str) -> Cohort:
     place = np.flatnonzero(cohort.stays.id == stay)
     if not len(place):
         raise InputError(f"The data has no stay {stay!r}. Give --stay as the data spells it.")

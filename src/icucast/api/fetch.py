@@ -12,21 +12,32 @@ from icucast.outputs import new_file
 from icucast.progress import progress
 
 PHYSIONET_2012 = "https://physionet.org/files/challenge-2012/1.0.0/"
-_SETS = ("a", "b")
+_FILES = ("set-a.tar.gz", "Outcomes-a.txt", "set-b.tar.gz", "Outcomes-b.txt")
 _TIMEOUT = 60  # seconds without an answer
 
 
-def fetch(name: str, to: str | PathLike | None = None, *, url: str = PHYSIONET_2012) -> Path:
-    """Download sets A and B of PhysioNet 2012 with their outcomes, and give their folder.
+def fetch(name: str, to: str | PathLike[str] | None = None, *, url: str = PHYSIONET_2012) -> Path:
+    """Download a public data set. Files already there are kept, so a second call completes an interrupted one.
 
-    Files that are already there are kept, so a second call completes an interrupted one.
+    Parameters
+    ----------
+    name : str
+        The only one is "physionet2012": sets A and B, with their outcomes.
+    to : path, optional
+        The folder to download into. By default it is called `name`.
+    url : str
+        The data set's folder at PhysioNet, or a mirror of it.
+
+    Returns
+    -------
+    Path
+        The folder.
     """
     if name != "physionet2012":
         raise InputError(f"There is no data set {name} to fetch. The only one is physionet2012.")
     folder = Path(name if to is None else to)
-    files = [file for part in _SETS for file in (f"set-{part}.tar.gz", f"Outcomes-{part}.txt")]
-    with progress(f"Fetching {name}", len(files)) as advance:
-        for file in files:
+    with progress(f"Fetching {name}", len(_FILES)) as advance:
+        for file in _FILES:
             if not (folder / file).exists():
                 _download(f"{url.rstrip('/')}/{file}", folder / file)
             advance()
@@ -48,7 +59,7 @@ def _download(url: str, path: Path) -> None:
 
 
 def _is_whole(content: bytes, name: str) -> bool:
-    """No official checksums are at hand. An archive carries its own, and the outcomes have a known header."""
+    """Check an archive by its own checksum and the outcomes by their header, for want of official checksums."""
     if not name.endswith(".gz"):
         return content.startswith(b"RecordID,")
     try:

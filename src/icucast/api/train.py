@@ -1,10 +1,10 @@
 """`train`: from data to a run folder."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from icucast.api.prepare import prepare
 from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.schedule import for_training
-from icucast.errors import InputError
+from icucast.display import Displayed
 from icucast.evidence import gather
 from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
@@ -20,21 +20,42 @@ from icucast.recipes.autoselect.finetuning import unguided
 from icucast.recipes.registry import METHODS, configured
 from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
+from icucast.settings import SEED, check, matches
+from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.validation.checks import refuse_leaks, require_labels, strongest_variables
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
 from icucast.validation.warm_start import WarmStart
 
+_FOLDS = (lambda folds: matches(folds, int) and (folds == 0 or 2 <= folds <= 100), "0, or a whole number from 2 to 100")
 
-@dataclass(frozen=True)
-class Run:
+
+@dataclass(frozen=True, repr=False)
+class Run(Displayed):
+    """A trained model with its evidence, as `train` returns it.
+
+    Attributes
+    ----------
+    model : Model
+        The final model, fitted on all labels.
+    metrics : dict
+        The cross-validated figures and the cohort's description, as in `metrics.json`.
+    folder : Path or None
+        Where the run was written.
+    summary : str
+        The main figures and warnings, in a few lines.
+    fingerprints : Fingerprints or None
+        Hashes by which `evaluate` leaves out training patients. Keep them private, as they tell who took part.
+    """
+
     model: Model
-    metrics: dict[str, Any] = field(repr=False)  # as in metrics.json
+    metrics: dict[str, Any]
     folder: Path | None
-    summary: str = field(repr=False)  # a few lines of plain text
-    fingerprints: Fingerprints | None = field(repr=False)  # private: they tell who was in training
+    summary: str
+    fingerprints: Fingerprints | None
 
 
+@documents_reading
 def train(
     data: Any,
     out: str | PathLike[str] | None = None,
@@ -45,27 +66,53 @@ def train(
     every_hour: bool = False,
     preset: str | None = None,
     settings: dict[str, Any] | None = None,
-    start: Any = None,
+    start: str | PathLike[str] | Run | Model | None = None,
     allow: Collection[str] = (),
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadKeywords],
 ) -> Run:
-    """Cross-validate a method by patient, then fit it on all labels, and write the run to `out`.
+    """Cross-validate a method by patient, then fit it on all labels.
 
-    `folds=0` fits the final model alone. `allow` names variables that may predict a label almost perfectly.
-    `every_hour` repeats a stay's one label at each hour up to its prediction time or its end.
-    `start` is an earlier run, whose encoder replaces pretraining. `reading` is as for `prepare`.
+    Parameters
+    ----------
+    data : path, frame, list of these, or Cohort
+        The stays to learn from: anything that `prepare` reads.
+    out : path, optional
+        The folder for the model and its report. Without it nothing is written.
+    method : str
+        One of the names that `methods` lists.
+    folds : int
+        The folds of the cross-validation, from 2 to 100. With 0, only the final model is fitted.
+    seed : int
+        Seeds the folds and the training.
+    every_hour : bool
+        Train and check at each hour. A stay's one label is repeated up to its prediction time or its end.
+    preset : str, optional
+        A named group of the method's settings, such as "paper".
+    settings : dict, optional
+        Changes to single settings, such as `{"pretraining.steps": 500}`. They apply after the preset.
+    start : path, Run or Model, optional
+        An earlier run, whose encoder replaces pretraining.
+    allow : str or list of str
+        Variables to keep although they predict a label almost perfectly, which otherwise counts as a leak.
+    overwrite : bool
+        Replace icucast's earlier output in `out`.
+
+    Returns
+    -------
+    Run
+        The model, with its metrics and their summary.
     """
+    check("--folds", folds, _FOLDS)
+    check("--seed", seed, SEED)
+    check("settings", settings, (Mapping | None, "a dict of names and values"))
     chosen = Candidate(method, configured(method, preset, settings))
-    if folds == 1 or not 0 <= folds <= 100 or not 0 <= seed < 2**31:
-        raise InputError("--folds must be 0, or from 2 to 100, and --seed from 0 to 2147483647.")
     if out is not None:
         check_folder(Path(out), overwrite)
-    if earlier := None if start is None else WarmStart.of(start):
+    earlier = None if start is None else WarmStart.of(start)
+    if earlier:
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
-    reading = reading | {"until_end": True} if every_hour else reading
-    cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
-    cohort = for_training(cohort) if every_hour else cohort
+    cohort = _training_cohort(data, reading, every_hour)
     if not cohort.outcomes:
         chosen = chosen._replace(method=unguided(chosen.method))
     chosen.method.check(cohort)
@@ -78,20 +125,28 @@ def train(
     candidates = [chosen, *_baselines(chosen, runner.fold)]
     validated, model = runner.run(candidates, final=True)
     assert model is not None
-    found = gather.of_training(model, runner, list(zip(candidates, validated, strict=True)), strongest)
+    evidence = gather.of_training(model, runner, list(zip(candidates, validated, strict=True)), strongest)
     fingerprints = earlier.fingerprints_with(cohort) if earlier else Fingerprints.of(cohort)
     if out is not None:
         with new_folder(Path(out), overwrite) as folder:
             model.save(folder)
             if fingerprints:
                 fingerprints.save(folder)
-            write_evidence(found, folder)
+            write_evidence(evidence, folder)
             _write_forecast_weights(model, cohort, folder / "forecast_weights.csv")
-    return Run(model, plain(found), None if out is None else Path(out), summary(found), fingerprints)
+    saved_in = None if out is None else Path(out)
+    return Run(model, metrics=plain(evidence), folder=saved_in, summary=summary(evidence), fingerprints=fingerprints)
+
+
+def _training_cohort(data: Any, reading: Mapping[str, Any], every_hour: bool) -> Cohort:
+    if every_hour:
+        reading = {**reading, "until_end": True}
+    cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
+    return for_training(cohort) if every_hour else cohort
 
 
 def _baselines(chosen: Candidate, fold: np.ndarray) -> list[Candidate]:
-    """The classical methods, except one that is the chosen method itself."""
+    """List the classical methods to cross-validate beside the chosen one."""
     classical = [Candidate(name, METHODS[name].method) for name in ("logistic", "boosting")]
     return [one for one in classical if one != chosen and fold.max() >= 0]
 

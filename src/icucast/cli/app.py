@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace icucast's earlier output in --out.")]
 
 app = typer.Typer(

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from icucast.cli.app import Overwrite, Run, app
+from icucast.cli.app import Overwrite, RunFolder, app
 from icucast.cli.options import Data, reads_data
 
 
 @app.command()
 @reads_data
 def predict(
-    run: Run,
+    run: RunFolder,
     data: Data,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv or .parquet file.")],
     reading: dict[str, Any],
@@ -32,7 +32,7 @@ def predict(
 @app.command()
 @reads_data
 def evaluate(
-    run: Run,
+    run: RunFolder,
     data: Data,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For metrics.json and report.html.")],
     reading: dict[str, Any],
@@ -54,7 +54,7 @@ def evaluate(
 @app.command()
 @reads_data
 def explain(
-    run: Run,
+    run: RunFolder,
     data: Data,
     stay: Annotated[str, typer.Option(metavar="ID", help="The stay to explain.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="An .html file. It will hold patient data.")],
@@ -69,7 +69,7 @@ def explain(
 
 @app.command()
 def serve(
-    run: Run,
+    run: RunFolder,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token in ICUCAST_TOKEN.")
     ] = "127.0.0.1",

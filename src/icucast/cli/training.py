@@ -12,7 +12,8 @@ from icucast.errors import InputError
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR")] = Path("icucast-demo"), overwrite: Overwrite = False
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the run.")] = Path("icucast-demo"),
+    overwrite: Overwrite = False,
 ) -> None:
     """Train on simulated stays, and say where the report is."""
     from icucast.api.demo import demo
@@ -29,7 +30,7 @@ def train(
     reading: dict[str, Any],
     method: Annotated[str, typer.Option(metavar="NAME", help="`icucast methods` lists them.")] = "stack",
     folds: Annotated[int, typer.Option(metavar="N", help="0 fits the final model alone.")] = 5,
-    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the folds and the training.")] = 0,
     every_hour: Annotated[bool, typer.Option("--every-hour", help="Train and check at each hour.")] = False,
     start: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's encoder.")] = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="Named settings, such as paper.")] = None,
@@ -45,9 +46,20 @@ def train(
     """Cross-validate and fit a model, and write its report."""
     from icucast.api.train import train
 
-    choices: dict[str, Any] = {"method": method, "preset": preset, "settings": settings_of(changes), "start": start}
-    choices |= {"folds": folds, "seed": seed, "every_hour": every_hour, "allow": allow or ()}
-    run = train(data, out, overwrite=overwrite, **choices, **reading)
+    run = train(
+        data,
+        out,
+        method=method,
+        folds=folds,
+        seed=seed,
+        every_hour=every_hour,
+        preset=preset,
+        settings=settings_of(changes),
+        start=start,
+        allow=allow or (),
+        overwrite=overwrite,
+        **reading,
+    )
     print(f"{run.summary}\nReport: {out / 'report.html'}")
 
 
@@ -64,11 +76,13 @@ def methods(
         print(f"Presets: {', '.join(method.presets) or 'none'}")
         return
     for entry in methods():
-        able = [ability.replace("_", " ") for ability, value in entry.items() if value is True]
-        print(f"{entry['name']:22} {entry['description']}" + f" [{', '.join(able)}]" * bool(able))
+        abilities = ", ".join(ability.replace("_", " ") for ability, value in entry.items() if value is True)
+        line = f"{entry['name']:22} {entry['description']}"
+        print(f"{line} [{abilities}]" if abilities else line)
 
 
 def settings_of(changes: list[str] | None) -> dict[str, str]:
+    """Turn the NAME=VALUE texts of --set into a dict."""
     if bare := [change for change in changes or () if "=" not in change]:
         raise InputError(f"--set {bare[0]} has no value. Write NAME=VALUE; `icucast methods METHOD` lists the names.")
     return dict(change.split("=", 1) for change in changes or ())

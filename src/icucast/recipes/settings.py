@@ -10,16 +10,16 @@ from icucast.settings import between, check, one_of
 
 
 def setting(default: Any, low: float = 0, high: float = 1e9, choices: tuple[str, ...] = ()) -> Any:
-    """A field that users may set: a number within low..high, a switch, an enum or one of `choices`."""
+    """Declare a field that users may set: a number from `low` to `high`, a switch, an enum or one of `choices`."""
     return field(default=default, metadata={"low": low, "high": high, "choices": choices})
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Fields made by `setting` are open to users. Those of a nested `Settings` go by `outer.inner`."""
+    """Users may change the fields declared by `setting`. Those of a nested `Settings` are named `outer.inner`."""
 
     def settings(self) -> dict[str, Any]:
-        """Every open setting and its value."""
+        """Give the name and value of every setting."""
         found: dict[str, Any] = {}
         for spec in fields(self):
             value = getattr(self, spec.name)
@@ -30,12 +30,13 @@ class Settings:
         return found
 
     def changed(self, changes: dict[str, Any]) -> Self:
-        """A copy with some settings changed. Values may be text, as from a command line."""
+        """Make a copy with some settings changed. Values may be text, as from a command line."""
         if unknown := [name for name in changes if name not in self.settings()]:
             raise InputError(f"There is no setting {listing(unknown)}. Choose from {listing(self.settings(), 40)}.")
         values = {}
         for spec in fields(self):
-            current, prefix = getattr(self, spec.name), f"{spec.name}."
+            current = getattr(self, spec.name)
+            prefix = f"{spec.name}."
             if inner := {name.removeprefix(prefix): changes[name] for name in changes if name.startswith(prefix)}:
                 values[spec.name] = current.changed(inner)
             elif spec.name in changes:
