@@ -22,12 +22,12 @@ from scipy import stats
 import icucast
 from icucast.cohort.cohort import Cohort
 from icucast.model import Model
-from icucast.recipes.autoselect.finetuning import FitInputs, learner
+from icucast.recipes.autoselect.finetuning import FitInputs
 from icucast.recipes.registry import configured
 from icucast.stats.resampling import estimate
 from icucast.stats.scored import Scored
-from icucast.training.hypergradients import Estimator, NestedLoop, Pair
-from icucast.training.loop import AdamW, train
+from icucast.training.hypergradients import Estimator, InnerState, NestedLoop
+from icucast.training.loop import AdamW, TrainState, train
 from icucast.training.together import together
 from icucast.validation.folds import Candidate, run_fold
 from icucast.workers import parallel_map
@@ -106,18 +106,18 @@ def estimators(options):
     cohort, chosen = protocol.drawn(sets(options)[0], 1000, 0), method("autoselect", options)
     pretrained = chosen.pretraining.run(cohort, 0)
     job = FitInputs(cohort, pretrained.scaling, chosen.split(cohort, pretrained.scaling, 0), 0)
-    start, material = chosen.start(pretrained), job.material()
+    start, data = chosen.start(pretrained), job.training_data()
     loop = NestedLoop(chosen.inner_loops(start.weights), AdamW(chosen.weight_rate), Estimator.ALIGNMENT)
-    pair = Pair(learner(start.forecaster), learner(chosen.headed(start, job)[0]))
-    state, cosines = (pair, learner(np.log(start.weights, dtype=np.float32))), []
+    pair = InnerState(TrainState.of(start.forecaster), TrainState.of(chosen.headed(start, job)[0]))
+    state, cosines = (pair, TrainState.of(np.log(start.weights, dtype=np.float32))), []
     for key in jax.random.split(job.key, options.draws):
-        state, _ = train(loop, state, material, key, 1, "selection")
+        state, _ = train(loop, state, data, key, 1, "selection")
         slopes = {
             kind: eqx.filter_jit(NestedLoop.hypergradient)(
                 replace(loop, estimator=kind),
                 state[1].network,
                 state[0],
-                material,
+                data,
                 jax.random.fold_in(key, 1),
             )[0]
             for kind in Estimator

@@ -18,31 +18,30 @@ import jax
 import numpy as np
 import optax
 
+from icucast.cohort.kinds import BINARY
 from icucast.networks import transfer
-from icucast.networks.heads import label_losses
 from icucast.networks.noise import Noise
 from icucast.recipes.tp_amtl.method import TpAmtl
-from icucast.training.loop import AdamW
-from icucast.training.rounds import begin
+from icucast.training.loop import AdamW, init_state
 from icucast.workers import cores, parallel_map
 
 HOURS, STAYS, INPUTS, OUTCOMES, WIDTH = 48, 64, 92, 4, 32
 
 
 def loss_of(scores, labels):
-    return label_losses(scores[-1], labels, True).mean(axis=0).sum()
+    return BINARY.loss(scores[-1], labels, jax.numpy).mean(axis=0).sum()
 
 
 def case_of(network, inputs, labels, noise):
     """The weights, the batch and the noise, by the twin's names."""
     parts = {name: getattr(network, name) for name in ("mean", "spread", "attention", "output")}
-    parts |= {name: getattr(network.transfer, name) for name in ("key", "query", "gift")}
+    parts |= {name: getattr(network.transfer, name) for name in ("key", "query", "value")}
     layers = {name: part.layers for name, part in (parts | {"hidden": network.hidden[0]}).items()}
     layers |= {"embedding": network.embedding, "entry": network.entry}
     case = {f"own_{name}_{kind}": getattr(layer, kind) for name, layer in layers.items() for kind in ("weight", "bias")}
     hour, unit = np.arange(HOURS), np.arange(OUTCOMES * WIDTH).reshape(OUTCOMES, 1, WIDTH)
     return case | {
-        "own_doubt": network.transfer.doubt,
+        "own_weight_spread": network.transfer.spread,
         "lstm_weight": network.encoder.entry.weight,
         "lstm_bias": network.encoder.entry.bias,
         "lstm_recurrent": network.encoder.recurrent,
@@ -79,14 +78,14 @@ def main():
     )
 
     @eqx.filter_jit
-    def descend(learner, inputs, length, labels):
+    def descend(state, inputs, length, labels):
         def loss(network, key):
             return loss_of(network(inputs, length, key), labels)
 
-        return AdamW(1e-3, 0.01).descend(loss, learner, key, steps)[0]
+        return AdamW(1e-3, 0.01).descend(loss, state, key, steps)[0]
 
-    learner = begin(TpAmtl(width=WIDTH, layers=2).network, INPUTS, OUTCOMES, key)
-    network = descend(learner, inputs, length, labels).network  # trained, so that no weight is still 0
+    state = init_state(TpAmtl(width=WIDTH, layers=2).network, INPUTS, OUTCOMES, key)
+    network = descend(state, inputs, length, labels).network  # trained, so that no weight is still 0
     seeds = random.integers(2**32, size=STAYS + 1, dtype=np.uint32)
     noise = Noise(network.jitter, seeds[1:], seeds[0], training=True)
     loss, gradient = eqx.filter_jit(
@@ -99,7 +98,7 @@ def main():
         np.savez(path, **case_of(network, inputs, labels, noise))
         for models in sorted({1, cores()}):
             start = time.perf_counter()
-            parallel_map(lambda _: jax.block_until_ready(descend(learner, inputs, length, labels)), range(models))
+            parallel_map(lambda _: jax.block_until_ready(descend(state, inputs, length, labels)), range(models))
             ours = (time.perf_counter() - start) / steps / models
             theirs = torch_seconds(path, models, steps, expected)
             print(

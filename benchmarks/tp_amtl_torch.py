@@ -53,11 +53,13 @@ class Twin(torch.nn.Module):
             self.each(name, values, activated=False).tanh_().transpose(0, 1).flatten(1, 2)
             for name, values in (("query", features), ("key", lent))
         )
-        gifts = self.each("gift", lent).view(outcomes, stays, hours, outcomes, -1).permute(1, 3, 0, 2, 4)
+        values = self.each("value", lent).view(outcomes, stays, hours, outcomes, -1).permute(1, 3, 0, 2, 4)
         mean = (queries * keys.shape[-1] ** -0.5) @ keys.mT
-        doubt = functional.softplus(torch.addcmul(self.own["doubt"][1], mean, self.own["doubt"][0]))
-        weights = torch.addcmul(mean, doubt, noise["weights"]).sigmoid_() * self.linked
-        received = weights.view(stays, outcomes, hours, -1) @ gifts.flatten(2, 3)
+        weight_spread = functional.softplus(
+            torch.addcmul(self.own["weight_spread"][1], mean, self.own["weight_spread"][0])
+        )
+        weights = torch.addcmul(mean, weight_spread, noise["weights"]).sigmoid_() * self.linked
+        received = weights.view(stays, outcomes, hours, -1) @ values.flatten(2, 3)
         combined = torch.addcdiv(features, received.transpose(0, 1), self.sources)
 
         attention = self.each("attention", combined.contiguous(), activated=False).tanh_()

@@ -11,7 +11,10 @@ _TAGS = {
     "Jitter": "noise-levels",
     "Times": "prediction-times",
 }
-_RENAMED_FIELDS: dict[str, dict[str, str]] = {}
+_RENAMED_FIELDS: dict[str, dict[str, str]] = {
+    "stack-head": {"lenders": "sources"},
+    "transfer": {"gift": "value", "doubt": "spread"},
+}
 # A field that version 1 lacked takes its default, unless another value is needed to behave as version 1 did.
 _ADDED_FIELDS: dict[str, dict[str, Any]] = {}
 

@@ -11,7 +11,6 @@ from icucast.errors import InputError, listing
 from icucast.model import Model
 from icucast.networks.forecaster import Forecaster
 from icucast.networks.rewiring import NEW, rewired
-from icucast.recipes.autoselect.finetuning import FineTuned
 from icucast.recipes.features.columns import Extent
 from icucast.recipes.pretraining import Pretrained
 
@@ -19,15 +18,14 @@ Column = tuple[Variable, str]  # with one of its levels, or ""
 
 
 def forecasters_of(model: Model) -> tuple[Forecaster, ...]:
-    """As pretraining left them: after any selection, and before fine-tuning."""
-    if isinstance(model.predictor, FineTuned):
-        return (model.predictor.forecaster,)
-    if not model.pretrained.forecasters:
+    """The model's forecasters as pretraining left them: after any selection, and before fine-tuning."""
+    forecasters = model.predictor.forecasters(model.pretrained) if model.predictor else model.pretrained.forecasters
+    if not forecasters:
         raise InputError(
             f"That run was made by {model.name}, which pretrains no encoder. "
             "Start from a run of stack, autoselect or pretrain-all."
         )
-    return model.pretrained.forecasters
+    return forecasters
 
 
 def carried_over(model: Model, cohort: Cohort, columns: Extent = "basic") -> Pretrained:

@@ -15,7 +15,7 @@ import icucast
 from icucast.cli import app
 from icucast.cohort.cohort import Outcome
 from icucast.cohort.kinds import BINARY, NUMERIC
-from icucast.evidence.explanation_terms import ERROR
+from icucast.recipes.attribution import ERROR
 from icucast.recipes.autoselect.finetuning import FineTuned
 from icucast.recipes.tp_amtl.baselines import SeparatePredictor
 from icucast.stats.calibration import Calibration

@@ -43,7 +43,7 @@ def double_sum(layer, stay, in_reach):
 
     def through(part, outcome, features):
         values = features @ part.layers.weight[outcome] + part.layers.bias[outcome]
-        if layer.tempered and part is not layer.gift:
+        if layer.tempered and part is not layer.value:
             return np.tanh(values) / WIDTH**0.25
         return np.where(values > 0, values, 0.2 * values)
 
@@ -54,9 +54,9 @@ def double_sum(layer, stay, in_reach):
         for j, i in product(range(OUTCOMES), hours):
             if in_reach(j, i, d, t):
                 mean = through(layer.key, j, f[j, i]) @ through(layer.query, d, f[d, t])
-                spread = np.logaddexp(0, mean * layer.doubt[0] + layer.doubt[1])
+                spread = np.logaddexp(0, mean * layer.spread[0] + layer.spread[1])
                 alpha = expit(mean + spread * normal[d * HOURS + t, j * HOURS + i])
-                terms.append(alpha * through(layer.gift, j, f[j, i])[d * WIDTH : (d + 1) * WIDTH])
+                terms.append(alpha * through(layer.value, j, f[j, i])[d * WIDTH : (d + 1) * WIDTH])
         combined[d, t] = f[d, t] + (np.mean if layer.reach.averaged else np.sum)(terms, axis=0)
     return combined
 
@@ -93,7 +93,7 @@ def test_training_sends_no_gradient_to_a_source():
     of_layer, of_features = jax.device_get(gradients(layer_with(), NOISE._replace(training=True)))
     assert not of_features[1:].any()
     assert of_features[0].all()
-    assert of_layer.gift.layers.weight[1].any() and of_layer.key.layers.weight[1].any()
+    assert of_layer.value.layers.weight[1].any() and of_layer.key.layers.weight[1].any()
 
 
 def test_otherwise_the_gradient_is_whole_also_in_groups_of_stays(monkeypatch):

@@ -104,7 +104,7 @@ def test_the_bandit_keeps_the_arms_that_pay():
     bandit, random = Bandit(6), np.random.default_rng(0)
     for _ in range(60):
         arm = bandit.pull(random)
-        bandit.note(arm, arm in (1, 4))
+        bandit.update(arm, arm in (1, 4))
     assert set(bandit.best(2)) == {1, 4}
 
 

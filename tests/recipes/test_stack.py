@@ -77,6 +77,6 @@ def test_a_scarce_outcome_borrows_from_the_one_that_informs_it(planted):
         with_transfer, without = (model.score(testing).prediction for model in (together, alone))
         np.testing.assert_array_equal(with_transfer[:, 1:], without[:, 1:])  # nothing flows back
         gains.append(roc_auc_score(truth, with_transfer[:, 0]) - roc_auc_score(truth, without[:, 0]))
-        borrowed += together.predictor.borrowed
+        borrowed += together.predictor.transfer()
     assert np.mean(gains) > 0.02
     assert borrowed[1, 0] > 2 * borrowed[2, 0]

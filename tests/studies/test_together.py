@@ -12,17 +12,17 @@ from wards import quick, small_ward
 from icucast.errors import InputError
 from icucast.model import Model
 from icucast.training import together as module
-from icucast.training.loop import Round, train
+from icucast.training.loop import TrainStep, train
 from icucast.training.together import together
 
 TARGET = np.array([1.0, -2.0, 3.0], np.float32)
 
 
-class Approach(Round):
+class Approach(TrainStep):
     """Noisy steps toward a target. Validation prefers half way there, so each rate stops in its own round."""
 
     rate: jax.Array = eqx.field(converter=jnp.asarray)
-    steps: int = eqx.field(static=True, default=1)
+    updates: int = eqx.field(static=True, default=1)
 
     def __call__(self, place, target, key):
         place = place + self.rate * (target - place) + 0.01 * jax.random.normal(key, place.shape)
@@ -49,13 +49,13 @@ def assert_as_alone(jobs, results):
 @pytest.fixture
 def calls(monkeypatch):
     """The size of the group and the data that was not mapped, for each stacked round."""
-    seen, play_all = [], module._play_all
+    seen, run_steps = [], module._run_steps
 
     def watched(states, own, shared, number):
         seen.append((len(states), shared[1]))
-        return play_all(states, own, shared, number)
+        return run_steps(states, own, shared, number)
 
-    monkeypatch.setattr(module, "_play_all", watched)
+    monkeypatch.setattr(module, "_run_steps", watched)
     return seen
 
 
@@ -87,14 +87,14 @@ def test_groups_are_cut_to_the_devices_memory(calls, monkeypatch):
 
 
 def test_a_group_that_runs_out_of_memory_starts_again_in_halves(monkeypatch):
-    play_all = module._play_all
+    run_steps = module._run_steps
 
     def cramped(states, own, shared, number):
         if len(states) > 2 and number == 1:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return play_all(states, own, shared, number)
+        return run_steps(states, own, shared, number)
 
-    monkeypatch.setattr(module, "_play_all", cramped)
+    monkeypatch.setattr(module, "_run_steps", cramped)
     assert_as_alone(JOBS, together(JOBS))
 
 

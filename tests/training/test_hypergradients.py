@@ -13,11 +13,10 @@ from sklearn.metrics import roc_auc_score
 from icucast.networks.forecaster import DenseForecaster
 from icucast.networks.heads import Classifier
 from icucast.networks.sequence import HORIZON, SequenceForecaster
-from icucast.training.batches import Bucket, Labelled, Windows
-from icucast.training.hypergradients import PROBE, Estimator, InnerLoops, NestedLoop, Pair, TrainingData
+from icucast.training.batches import Bucket, Labelled, TrainingData, Windows, mean_auroc
+from icucast.training.hypergradients import PROBE_STAYS, Estimator, InnerLoops, InnerState, NestedLoop
 from icucast.training.loop import AdamW, TrainState
-from icucast.training.ranking import mean_auroc
-from icucast.training.rounds import OnForecasts, OnLabels
+from icucast.training.steps import ForecastStep, LabelStep
 
 STAYS, HOURS, CHANNELS, INPUTS = 64, 5, 3, 10
 LOGITS = np.array([0.3, -0.2, 0.1])
@@ -33,7 +32,7 @@ def some_labels(random):
     inputs, weight = some_inputs(random), np.zeros((STAYS, HOURS, 1))
     weight[:, -1] = 1 / STAYS
     bucket = Bucket(inputs, np.full(STAYS, HOURS), 1.0 * (inputs[..., :1] > 0), weight, np.int32(STAYS))
-    return Labelled((bucket,), np.array([True]))
+    return Labelled((bucket,), np.array([0]))
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +42,14 @@ def toy():
     @eqx.filter_jit
     def untrained(key):
         forecaster = DenseForecaster(INPUTS, CHANNELS, 3, 0.2, key)
-        return Pair(TrainState.of(forecaster), TrainState.of(Classifier(forecaster.encoder, 1, 0.1, key)))
+        return InnerState(TrainState.of(forecaster), TrainState.of(Classifier(forecaster.encoder, 1, 0.1, key)))
 
     with jax.enable_x64():
         random, key = np.random.default_rng(0), jax.random.key(0)
         windows = Windows(some_inputs(random), np.full(STAYS, HOURS), np.int32(STAYS))
-        material = jax.device_put(TrainingData(windows, some_labels(random), some_labels(random)))
-        inner = InnerLoops(OnForecasts(AdamW(0.02), LOGITS, 6, 16), OnLabels(AdamW(0.05), 3, 16), False)
-        yield NestedLoop(inner, AdamW(0.1), Estimator.EXACT), (untrained(key), material, key)
+        data = jax.device_put(TrainingData(windows, some_labels(random), some_labels(random)))
+        inner = InnerLoops(ForecastStep(AdamW(0.02), LOGITS, 6, 16), LabelStep(AdamW(0.05), 3, 16), False)
+        yield NestedLoop(inner, AdamW(0.1), Estimator.EXACT), (untrained(key), data, key)
 
 
 def test_exact_agrees_with_finite_differences(toy):
@@ -58,7 +57,7 @@ def test_exact_agrees_with_finite_differences(toy):
     slope, _ = eqx.filter_jit(NestedLoop.hypergradient)(loop, LOGITS, *arguments)
 
     def loss(logits):
-        return float(eqx.filter_jit(NestedLoop.response)(loop, logits, *arguments)[0])
+        return float(eqx.filter_jit(NestedLoop.outer_loss)(loop, logits, *arguments)[0])
 
     expected = [(loss(LOGITS + nudge) - loss(LOGITS - nudge)) / 2e-6 for nudge in 1e-6 * np.eye(CHANNELS)]
     assert slope.dtype == np.float64
@@ -66,14 +65,14 @@ def test_exact_agrees_with_finite_differences(toy):
 
 
 @eqx.filter_jit
-def cheap_estimates(loop, pair, material, key):
+def cheap_estimates(loop, pair, data, key):
     """Alignment and reciprocal, then what they are made of, with each channel's gradient taken on its own."""
-    arguments = (LOGITS, pair, material, key)
+    arguments = (LOGITS, pair, data, key)
     alignment, (pair, _) = replace(loop, estimator=Estimator.ALIGNMENT).hypergradient(*arguments)
     reciprocal, _ = replace(loop, estimator=Estimator.RECIPROCAL).hypergradient(*arguments)
-    batch, forecaster = material.windows.draw(jax.random.split(key, 3)[2], PROBE), pair.forecaster.network
+    batch, forecaster = data.windows.draw(jax.random.split(key, 3)[2], PROBE_STAYS), pair.forecaster.network
     gradients = jax.jacrev(lambda network: network.losses(*batch, None))(forecaster).encoder
-    wanted = jax.grad(lambda network: material.validation.assess(network)[0])(pair.classifier.network)
+    wanted = jax.grad(lambda network: data.validation.evaluate(network)[0])(pair.classifier.network)
     flat = [ravel_pytree(one.encoder)[0] for one in (wanted, pair.forecaster.moments[1].nu)]
     rows = jax.vmap(lambda one: ravel_pytree(one)[0])(gradients)
     return alignment, reciprocal, rows, *flat, forecaster.losses(*batch, None)
@@ -81,14 +80,14 @@ def cheap_estimates(loop, pair, material, key):
 
 def test_alignment_points_as_exact_does_when_steps_are_small(toy):
     """It is a first-order estimate, so with the toy's own large steps the two often part."""
-    loop, (pair, material, key) = toy
+    loop, (pair, data, key) = toy
     loop = eqx.tree_at(
-        lambda it: (it.inner.on_forecasts.optimiser, it.inner.on_labels.optimiser), loop, (AdamW(1e-3),) * 2
+        lambda it: (it.inner.forecast_step.optimiser, it.inner.label_step.optimiser), loop, (AdamW(1e-3),) * 2
     )
     cosines = []
     for turn in jax.random.split(key, 20):
-        rough = cheap_estimates(loop, pair, material, turn)[0]
-        exact, (pair, _) = eqx.filter_jit(NestedLoop.hypergradient)(loop, LOGITS, pair, material, turn)
+        rough = cheap_estimates(loop, pair, data, turn)[0]
+        exact, (pair, _) = eqx.filter_jit(NestedLoop.hypergradient)(loop, LOGITS, pair, data, turn)
         cosines.append(np.dot(rough, exact) / np.linalg.norm(rough) / np.linalg.norm(exact))
     assert np.mean(cosines) > 0.5
 

@@ -16,7 +16,6 @@ from icucast.display import Displayed
 from icucast.evidence import gather
 from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
-from icucast.recipes.autoselect.finetuning import unguided
 from icucast.recipes.registry import METHODS, configured
 from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
@@ -114,7 +113,7 @@ def train(
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
     cohort = _training_cohort(data, reading, every_hour)
     if not cohort.outcomes:
-        chosen = chosen._replace(method=unguided(chosen.method))
+        chosen = chosen._replace(method=chosen.method.unguided())
     chosen.method.check(cohort)
     require_labels(cohort, folds)
     strongest = strongest_variables(cohort)

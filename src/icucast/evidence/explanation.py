@@ -8,12 +8,10 @@ import polars as pl
 from icucast.cohort.cohort import Cohort, Variable
 from icucast.cohort.hourly import Hourly, blocks
 from icucast.cohort.schedule import trajectory
-from icucast.evidence.explanation_terms import terms
 from icucast.evidence.transfer import TransferTables, stay_transfer
 from icucast.model import Model
 from icucast.networks.forecaster import HORIZONS
 from icucast.predictions import as_frame
-from icucast.recipes.autoselect.finetuning import FineTuned
 from icucast.recipes.features.summaries import summaries
 
 FORECASTS = {"variable": pl.String} | dict.fromkeys(("made_at", "start", "end", "value"), pl.Float64)
@@ -50,11 +48,12 @@ def _in_column_order(variables: tuple[Variable, ...]) -> list[Variable]:
 
 
 def _contributions(model: Model, hourly: Hourly) -> pl.DataFrame:
-    found, rows = terms(model.require_predictor(), hourly, model.pretrained), []
+    found = model.require_predictor().contributions(hourly, model.pretrained)
+    rows = []
     names = [variable.name for variable in _in_column_order(model.variables)]
     for index, outcome in enumerate(model.outcomes):
         line = model.calibrations[index].at(len(hourly.values) * model.step)
-        rows.append((outcome.name, found.start, "baseline", line.linear(found.baseline[index])))
+        rows.append((outcome.name, found.reference, "baseline", line.linear(found.baseline[index])))
         for name, part in zip(names, found.columns[index], strict=True):
             rows.append((outcome.name, name, "variable", line.slope * part))
         for name, parts in found.remainders.items():
@@ -94,11 +93,12 @@ def _measurements(cohort: Cohort) -> pl.DataFrame:
 
 
 def _forecasts(model: Model, cohort: Cohort, hourly: Hourly) -> pl.DataFrame:
-    features, scaling = model.pretrained.features, model.pretrained.scaling
-    trained, frames = np.ones(scaling.channels, bool), [pl.DataFrame(schema=FORECASTS)]
-    if isinstance(model.predictor, FineTuned):
-        features = replace(features, forecasters=(model.predictor.forecaster,))
-        trained = model.predictor.weights * scaling.channels > SCARCELY_TRAINED * model.predictor.weights.sum()
+    predictor = model.require_predictor()
+    scaling = model.pretrained.scaling
+    features = replace(model.pretrained.features, forecasters=predictor.forecasters(model.pretrained))
+    weights = predictor.forecast_weights(model.pretrained)
+    trained = weights > SCARCELY_TRAINED * weights.mean()
+    frames = [pl.DataFrame(schema=FORECASTS)]
     if not features.forecasters or not (made := features.forecasts(features.states(hourly)[:, 0])).size:
         return frames[0]
     levels = made.reshape(len(made), 2, len(HORIZONS), -1)[:, 0]

@@ -8,7 +8,6 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.evidence.transfer import mean_transfer
 from icucast.model import Model
-from icucast.recipes.stack.method import StackPredictor
 from icucast.training.curve import TrainingCurve
 
 SHOWN = 12  # variables
@@ -44,8 +43,9 @@ def training_curves(model: Model) -> list[dict[str, Any]]:
 def transfer(model: Model, cohort: Cohort) -> dict[str, Any] | None:
     """[source, target] `weights` between outcomes, if any. Those of `stack` are `borrowed` scores."""
     count = len(model.outcomes)
-    if isinstance(model.predictor, StackPredictor) and model.predictor.borrowed.any():
-        return {"borrowed": True, "weights": model.predictor.borrowed}
+    fixed = model.predictor.transfer() if model.predictor else None
+    if fixed is not None and fixed.any():
+        return {"borrowed": True, "weights": fixed}
     if count < 2 or not model.method.abilities.transfer_graph:
         return None
     return {

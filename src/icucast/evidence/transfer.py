@@ -10,8 +10,7 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import sampled
 from icucast.errors import InputError
 from icucast.model import Model
-from icucast.recipes.tp_amtl.graph import TransferGraph, graphs
-from icucast.recipes.tp_amtl.method import TransferPredictor
+from icucast.recipes.attribution import TransferGraph
 
 LINKS_AVERAGED = 100 * (4 * 48) ** 2  # over all the stays of a mean graph
 
@@ -52,9 +51,9 @@ def mean_transfer(model: Model, cohort: Cohort) -> pl.DataFrame:
 
 
 def _graphs(model: Model, cohort: Cohort) -> Iterator[TransferGraph]:
-    if not isinstance(model.predictor, TransferPredictor):
+    if model.predictor is None or not model.method.abilities.transfer_graph:
         raise InputError(f"This {model.name} run has no transfer graph. Train with --method tp-amtl.")
-    return (graph for _, graph in graphs(model.predictor.sampler, model.pretrained.scaling, cohort))
+    return model.predictor.transfer_graphs(cohort, model.pretrained)
 
 
 def _names(model: Model) -> pl.Series:

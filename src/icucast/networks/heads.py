@@ -1,11 +1,10 @@
-"""From an encoder's states to outcomes, and the loss on labels."""
+"""From an encoder's states to outcomes."""
 
 from abc import abstractmethod
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from icucast.networks.forecaster import Inputs, Lengths
 from icucast.networks.layers import LSTM, Linear, dropout, mean_so_far
@@ -35,7 +34,8 @@ class Classifier(OutcomeNetwork):
     dropout: float = eqx.field(static=True)
 
     def __init__(self, encoder: LSTM, outcomes: int, dropout: float, key: PRNGKeyArray) -> None:
-        self.encoder, self.dropout = encoder, dropout
+        self.encoder = encoder
+        self.dropout = dropout
         self.head = Linear(2 * encoder.width, outcomes, key, gain=0.1)
 
     def __call__(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Scores:
@@ -45,8 +45,3 @@ class Classifier(OutcomeNetwork):
     def pooled(self, inputs: Inputs) -> Float[Array, "hour stay state"]:
         states = self.encoder(inputs)
         return jnp.concatenate([states, mean_so_far(states)], axis=-1)
-
-
-def label_losses(scores: Scores, labels: Scores, binary: Bool[Array, " outcome"]) -> Scores:
-    """Cross-entropy, or half the squared error of a numeric outcome."""
-    return jnp.where(binary, jax.nn.softplus(scores) - labels * scores, (scores - labels) ** 2 / 2)

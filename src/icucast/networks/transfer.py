@@ -85,7 +85,7 @@ class Sources(NamedTuple):
     """What some hours offer to others."""
 
     keys: Float[Array, "stay source hour width"]  # their half of F's inner product
-    gifts: Float[Array, "stay target source hour width"]  # G of their features, for each target outcome
+    values: Float[Array, "stay target source hour width"]  # G of their features, for each target outcome
 
 
 class Links(NamedTuple):
@@ -103,16 +103,16 @@ class Transfer(eqx.Module):
 
     key: PerOutcome
     query: PerOutcome
-    gift: PerOutcome
-    doubt: Float[Array, "2"]  # the slope and the intercept from a weight's mean to its spread
+    value: PerOutcome
+    spread: Float[Array, "2"]  # the slope and the intercept from a weight's mean to its spread
     reach: Reach
     tempered: bool = eqx.field(static=True)
 
     def __init__(self, outcomes: int, width: int, reach: Reach, tempered: bool, key: PRNGKeyArray) -> None:
         keys = jax.random.split(key, 3)
         self.key, self.query = (PerOutcome(outcomes, width, width, own, 1.0) for own in keys[:2])
-        self.gift = PerOutcome(outcomes, width, outcomes * width, keys[2])
-        self.doubt, self.reach, self.tempered = jnp.zeros(2), reach, tempered
+        self.value = PerOutcome(outcomes, width, outcomes * width, keys[2])
+        self.spread, self.reach, self.tempered = jnp.zeros(2), reach, tempered
 
     def __call__(self, features: Features, length: Lengths, noise: Noise) -> Features:
         """The combined features C of section 3.3."""
@@ -123,8 +123,8 @@ class Transfer(eqx.Module):
         def received(group: tuple[Features, Lengths]) -> Features:
             features, length = group
             # Borrowing from an outcome must not train it. An explanation's gradients do go through.
-            lent = jax.lax.stop_gradient(features) if noise.training else features
-            return self.received(features, self.sources(lent), links, length)
+            source_features = jax.lax.stop_gradient(features) if noise.training else features
+            return self.received(features, self.sources(source_features), links, length)
 
         most = LINKS_AT_ONCE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
         fitting = max(most // (outcomes * hours) ** 2, 1)
@@ -144,8 +144,8 @@ class Transfer(eqx.Module):
         return Links(at, since, (jnp.asarray(target)[:, None] == source) | self.reach.other_outcomes, normal)
 
     def sources(self, features: Features) -> Sources:
-        gifts = leaky_relu(self.gift(features)).reshape(*features.shape[:3], len(features), -1)
-        return Sources(self._half(self.key, features), gifts.transpose(1, 3, 0, 2, 4))
+        values = leaky_relu(self.value(features)).reshape(*features.shape[:3], len(features), -1)
+        return Sources(self._half(self.key, features), values.transpose(1, 3, 0, 2, 4))
 
     def weights(
         self, features: Features, sources: Sources, links: Links, length: Lengths
@@ -154,15 +154,15 @@ class Transfer(eqx.Module):
         outcomes, stays, hours, width = features.shape
         queries = self._half(self.query, features).reshape(stays, -1, width)
         mean = jnp.einsum("bqw,bkw->bqk", queries, sources.keys.reshape(stays, -1, width))
-        spread = softplus(self.doubt[0] * mean + self.doubt[1])
+        spread = softplus(self.spread[0] * mean + self.spread[1])
         linked = links.outcomes & self.reach.hours(links.hour, links.source_hour, length[:, None, None])
         return _gate(mean + spread * links.normal, linked).reshape(stays, outcomes, hours, outcomes, -1)
 
     def received(self, features: Features, sources: Sources, links: Links, length: Lengths) -> Features:
         """The double sum over these sources."""
         weights = self.weights(features, sources, links, length)
-        gifts = sources.gifts.reshape(*weights.shape[:2], -1, features.shape[-1])
-        return (weights.reshape(*weights.shape[:3], -1) @ gifts).swapaxes(0, 1)
+        values = sources.values.reshape(*weights.shape[:2], -1, features.shape[-1])
+        return (weights.reshape(*weights.shape[:3], -1) @ values).swapaxes(0, 1)
 
     def combined(self, features: Features, received: Features, hour: Hours, length: Lengths) -> Features:
         return features + received / self.reach.divisor(len(features), hour, length[:, None])[..., None]

@@ -1,6 +1,7 @@
 """What every method is: settings that fit a predictor."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,10 +9,18 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly
+from icucast.networks.forecaster import Forecaster
+from icucast.recipes.attribution import Contributions, TransferGraph
+from icucast.recipes.features.columns import Features
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.settings import Settings
 from icucast.recipes.state_cache import StateCache
+from icucast.stats.readout import Prior
 from icucast.training.curve import TrainingCurve
+
+TuningRanges = dict[str, tuple[float, ...]]
+_RATES = (0.0005, 0.001, 0.005, 0.01, 0.05)
+_WIDTHS = tuple(range(20, 101, 10))
 
 
 class Estimates(NamedTuple):
@@ -51,6 +60,26 @@ class Predictor(ABC):
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         """For each example of the block. `memory` comes with the one series of a live stay."""
 
+    def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
+        """Split the score of the block's one example into parts. By default no part goes to a single variable."""
+        return Contributions.undivided(lambda stay: self.estimates(stay, pretrained).score, hourly)
+
+    def transfer(self) -> np.ndarray | None:
+        """[source, target]: how much each outcome takes from each other, where that is the same for every stay."""
+        return None
+
+    def transfer_graphs(self, cohort: Cohort, pretrained: Pretrained) -> Iterator[TransferGraph]:
+        """A graph for each example, in any order, if the method's abilities include `transfer_graph`."""
+        return iter(())
+
+    def forecasters(self, pretrained: Pretrained) -> tuple[Forecaster, ...]:
+        """The forecasters as pretraining left them: after any selection, and before fine-tuning."""
+        return pretrained.forecasters
+
+    def forecast_weights(self, pretrained: Pretrained) -> np.ndarray:
+        """[channel]: the weights of the forecasts that those forecasters were trained with."""
+        return pretrained.equal_weights
+
 
 class Fit(NamedTuple):
     predictor: Predictor
@@ -67,16 +96,49 @@ class Abilities(NamedTuple):
     transfer_graph: bool = False
 
 
+class LinearReadout(NamedTuple):
+    """What it takes to fit a method's linear part by itself."""
+
+    pretraining: Pretraining
+    prior: Callable[[Features], Prior]
+
+
 @dataclass(frozen=True)
 class Method(Settings, ABC):
     """Methods with equal `pretraining` can share its result, which has seen no label."""
 
     pretraining: Pretraining = Pretraining(encoders=0)
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    # Tuning searches those of these settings that the method has.
+    tuning_ranges: ClassVar[TuningRanges] = {  # AutoSelect's Table 6, with the 0.005 that it selects but does not list
+        "rate": _RATES,
+        "pretraining.rate": _RATES,
+        "weight_rate": (0.001, 0.01, 0.1),
+        "width": _WIDTHS,
+        "pretraining.width": _WIDTHS,
+    }
 
     @property
     def abilities(self) -> Abilities:
         return Abilities()
+
+    @property
+    def labels_guide_encoder(self) -> bool:
+        """Whether labels shape the encoders or the forecast weights that a later run would start from."""
+        return self.abilities.forecast_weights
+
+    @property
+    def linear_readout(self) -> LinearReadout | None:
+        """The method's linear part, if it has one that a learning curve can refit cheaply."""
+        return None
+
+    def warm_started(self) -> "Method":
+        """This method, set to start from an earlier run. One that cannot still has no `pretraining.encoders`."""
+        return self
+
+    def unguided(self) -> "Method":
+        """This method for a run without labels, which spends all its steps on plain pretraining."""
+        return self
 
     def check(self, cohort: Cohort) -> None:
         """Refuse a cohort past this method's limits, before any work."""

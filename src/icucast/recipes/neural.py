@@ -3,6 +3,7 @@ a fifth of the labelled patients, who also serve for calibration."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from math import ceil
 from typing import Any, NamedTuple
 
 import jax
@@ -14,17 +15,19 @@ from icucast.cohort.scaling import Scaling
 from icucast.cohort.splits import folds, patient_index, sampled
 from icucast.networks.heads import Classifier, OutcomeNetwork
 from icucast.networks.layers import LSTM
+from icucast.recipes.attribution import Contributions
 from icucast.recipes.method import Estimates, Fit, Method, Predictor
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.settings import setting
 from icucast.recipes.state_cache import StateCache
 from icucast.stored import stored
 from icucast.training.batches import Labelled, apply_to_stays
+from icucast.training.compilation import random_key
 from icucast.training.curve import TrainingCurve
-from icucast.training.loop import AdamW, TrainState, train
-from icucast.training.rounds import OnLabels, begin
+from icucast.training.loop import AdamW, TrainState, init_state, train
+from icucast.training.steps import LabelStep
 
-LABELLED_CELLS = 400_000_000  # the most input cells held for training; a larger cohort is sampled
+LABELLED_CELLS = 400_000_000  # the max_stays input cells held for training; a larger cohort is sampled
 
 
 @stored("network-predictor")
@@ -35,6 +38,9 @@ class NetworkPredictor(Predictor):
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         scores = apply_to_stays(_scores, self.network, pretrained.scaling.inputs(hourly), hourly.length)
         return Estimates.certain(scores[hourly.last, hourly.series])
+
+    def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
+        return super().contributions(hourly, pretrained).integrated(self.network, hourly, pretrained.scaling)
 
 
 def _scores(network: OutcomeNetwork, inputs: jax.Array, length: jax.Array) -> jax.Array:
@@ -53,7 +59,7 @@ class LabelSplit(NamedTuple):
 class Checkpointed(Method):
     """Trains a network that a subclass supplies."""
 
-    steps: int = setting(2000, 1)  # on labels, at most
+    steps: int = setting(2000, 1)  # on labels, at max_stays
     interval: int = setting(20, 1)  # steps between checkpoints
     patience: int = setting(10, 1)  # checkpoints without a better one before it stops
     batch: int = setting(64, 1, 4096)
@@ -61,9 +67,6 @@ class Checkpointed(Method):
     decay: float = setting(0.05, 0, 100)
     dropout: float = setting(0.3, 0, 0.95)
     validation: float = setting(0.2, 0.02, 0.5)  # the share of labelled patients
-
-    def predictor(self, network: Any, seed: int) -> Predictor:
-        return NetworkPredictor(network)
 
     def split(self, cohort: Cohort, scaling: Scaling, seed: int) -> LabelSplit:
         """Patients whose stays carry the source's own split "validation" are those held out, if there are any."""
@@ -76,29 +79,32 @@ class Checkpointed(Method):
         held = labelled & np.isin(patient, patient[held])
 
         def on_device(chosen: np.ndarray) -> Labelled:
-            part, causal = cohort.subset(chosen), self.abilities.causal
+            part = cohort.subset(chosen)
+            causal = self.abilities.causal
             hours = step_of((part.latest() if causal else part).examples.time, cohort.step).sum()
-            most = int(len(part.latest().examples) * LABELLED_CELLS / (hours * scaling.width))
-            return Labelled.of(sampled(part, max(most, 1), seed), scaling, causal)
+            max_stays = int(len(part.latest().examples) * LABELLED_CELLS / (hours * scaling.width))
+            return Labelled.of(sampled(part, max(max_stays, 1), seed), scaling, causal)
 
         return LabelSplit(on_device(labelled & ~held), on_device(held), held)
 
     def trained(
-        self, learner: TrainState, split: LabelSplit, key: jax.Array, stage: str = "training"
+        self, state: TrainState, split: LabelSplit, key: jax.Array, stage: str = "training"
     ) -> tuple[Any, TrainingCurve]:
         """The network at its best checkpoint."""
-        steps = min(self.interval, self.steps)
-        round = OnLabels(AdamW(self.rate, self.decay), steps, self.batch)
+        updates = min(self.interval, self.steps)
+        step = LabelStep(AdamW(self.rate, self.decay), updates, self.batch)
         data = (split.fitting, split.validation)
-        learner, curve = train(round, learner, data, key, -(-self.steps // steps), stage, self.patience)
-        return jax.device_get(learner.network), curve
+        state, curve = train(step, state, data, key, ceil(self.steps / updates), stage, self.patience)
+        return jax.device_get(state.network), curve
 
-    def finished(self, network: Any, cohort: Cohort, pretrained: Pretrained, split: LabelSplit, seed: int) -> Fit:
-        """The predictor, and its scores for the held-out patients."""
-        predictor, held_out = self.predictor(network, seed), np.full(cohort.examples.labels.shape, np.nan)
+    def held_out_scores(
+        self, predictor: Predictor, cohort: Cohort, pretrained: Pretrained, split: LabelSplit
+    ) -> np.ndarray:
+        """[example, outcome] scores of the held-out patients, and NaN for the others."""
+        scores = np.full(cohort.examples.labels.shape, np.nan)
         for hourly in blocks(cohort.subset(split.held), self.abilities.causal):
-            held_out[np.flatnonzero(split.held)[hourly.example]] = predictor.estimates(hourly, pretrained).score
-        return Fit(predictor, held_out)
+            scores[np.flatnonzero(split.held)[hourly.example]] = predictor.estimates(hourly, pretrained).score
+        return scores
 
 
 @dataclass(frozen=True)
@@ -107,17 +113,21 @@ class Neural(Checkpointed):
 
     @abstractmethod
     def network(self, inputs: int, outcomes: int, key: jax.Array) -> OutcomeNetwork:
-        """An untrained one."""
+        """An untrained network."""
 
-    def learner(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> TrainState:
-        return begin(self.network, pretrained.scaling.width, outcomes, key)
+    def predictor(self, network: Any, seed: int) -> Predictor:
+        return NetworkPredictor(network)
+
+    def initial_state(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> TrainState:
+        return init_state(self.network, pretrained.scaling.width, outcomes, key)
 
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
-        key = jax.random.key(seed)
-        learner = self.learner(pretrained, len(cohort.outcomes), key)
+        key = random_key(seed)
+        state = self.initial_state(pretrained, len(cohort.outcomes), key)
         split = self.split(cohort, pretrained.scaling, seed)
-        network, curve = self.trained(learner, split, key)
-        return self.finished(network, cohort, pretrained, split, seed)._replace(curves=(curve,))
+        network, curve = self.trained(state, split, key)
+        predictor = self.predictor(network, seed)
+        return Fit(predictor, self.held_out_scores(predictor, cohort, pretrained, split), (curve,))
 
 
 @stored("supervised")

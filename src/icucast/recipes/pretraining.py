@@ -1,6 +1,7 @@
 """All that is learned without labels: the scaling, and encoders trained to forecast every channel."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Self
 
 import jax
@@ -15,12 +16,13 @@ from icucast.recipes.features.columns import Extent, Features
 from icucast.recipes.settings import Settings, setting
 from icucast.stored import stored
 from icucast.training.batches import Windows
+from icucast.training.compilation import random_key
 from icucast.training.curve import TrainingCurve
-from icucast.training.loop import AdamW, train
-from icucast.training.rounds import OnForecasts, begin
+from icucast.training.loop import AdamW, init_state, train
+from icucast.training.steps import ForecastStep
 from icucast.workers import parallel_map
 
-ROUND = 50  # steps
+UPDATES = 50  # in one iteration of the training loop
 
 
 @stored("pretrained")
@@ -45,6 +47,14 @@ class Pretrained:
         features = Features.fit(cohort, scaling, forecasters, columns)
         return cls(cohort.variables, scaling, forecasters, features, curves)
 
+    @property
+    def equal_weights(self) -> np.ndarray:
+        return _equal_weights(self.scaling)
+
+
+def _equal_weights(scaling: Scaling) -> np.ndarray:
+    return np.full(scaling.channels, 1 / scaling.channels)
+
 
 @stored("pretraining")
 @dataclass(frozen=True)
@@ -67,15 +77,14 @@ class Pretraining(Settings):
         scaling = Scaling.fit(cohort, self.scaling)
         if not self.encoders:
             return Pretrained.of(cohort, scaling, (), (), self.columns)
-        windows, weights = Windows.of(cohort, scaling), np.full(scaling.channels, 1 / scaling.channels)
-        keys = jax.random.split(jax.random.key(seed), self.encoders)
-        forecasters, curves = zip(
-            *parallel_map(lambda key: self.trained(scaling, windows, weights, key), keys), strict=True
-        )
+        windows = Windows.of(cohort, scaling)
+        keys = jax.random.split(random_key(seed), self.encoders)
+        trained = parallel_map(lambda key: self.trained(scaling, windows, _equal_weights(scaling), key), keys)
+        forecasters, curves = zip(*trained, strict=True)
         return Pretrained.of(cohort, scaling, forecasters, curves, self.columns)
 
     def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:
-        """An untrained one."""
+        """An untrained forecaster."""
         kind = DenseForecaster if self.network == "dense" else SequenceForecaster
         return kind(inputs, channels, self.width, self.hidden, key)
 
@@ -83,9 +92,13 @@ class Pretraining(Settings):
         self, scaling: Scaling, windows: Windows, weights: np.ndarray, key: jax.Array
     ) -> tuple[Forecaster, TrainingCurve]:
         """A forecaster trained with fixed weights on the channels."""
-        rounds = -(-self.steps // ROUND)
-        optimiser = AdamW(self.rate, decay=0.01, anneal=float(rounds * min(self.steps, ROUND)))
-        round = OnForecasts(optimiser, jax.numpy.asarray(weights), min(self.steps, ROUND), self.batch)
-        learner = begin(self.forecaster, scaling.width, scaling.channels, key)
-        learner, curve = train(round, learner, windows, key, rounds, "pretraining")
-        return jax.device_get(learner.network), curve
+        updates = min(self.steps, UPDATES)
+        iterations = ceil(self.steps / UPDATES)
+        state = init_state(self.forecaster, scaling.width, scaling.channels, key)
+        state, curve = train(self.step(weights, iterations, updates), state, windows, key, iterations, "pretraining")
+        return jax.device_get(state.network), curve
+
+    def step(self, weights: np.ndarray, iterations: int, updates: int) -> ForecastStep:
+        """A training step on the weighted forecasts, whose learning rate falls to 0 over the iterations."""
+        optimiser = AdamW(self.rate, decay=0.01, anneal=float(iterations * updates))
+        return ForecastStep(optimiser, jax.numpy.asarray(weights), updates, self.batch)

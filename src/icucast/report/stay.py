@@ -9,9 +9,9 @@ from scipy.special import expit
 
 from icucast.cohort.cohort import Outcome
 from icucast.evidence.explanation import Explanation
-from icucast.evidence.explanation_terms import ERROR
 from icucast.evidence.transfer import TransferTables
 from icucast.model import Model
+from icucast.recipes.attribution import ERROR
 from icucast.recipes.features.columns import SEVERITY
 from icucast.report.axes import Axis
 from icucast.report.charts import GREY, Line, Row, bars, lines

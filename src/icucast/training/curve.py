@@ -10,9 +10,9 @@ from icucast.stored import stored
 @stored("training-curve")
 @dataclass(frozen=True)
 class TrainingCurve:
-    """One stage of training, a row to a round."""
+    """One stage of training, with a row for each iteration of the loop."""
 
     stage: str
-    steps: np.ndarray  # gradient steps taken by the end of each round
+    steps: np.ndarray  # gradient steps taken by the end of each iteration
     records: dict[str, np.ndarray]  # "loss"; "validation" where labels were held out; a method's own
-    chosen: int  # the round whose checkpoint was kept
+    chosen: int  # the iteration whose checkpoint was kept

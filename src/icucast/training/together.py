@@ -1,7 +1,7 @@
 """Many small trainings as one, which is what keeps a GPU busy.
 
 Each job runs in a thread, and knows nothing of the others. When all of them have reached a training, those of
-one shape are stacked and played under `vmap`. Then the jobs go on to their next training, or to their end.
+one shape are stacked and run under `vmap`. Then the jobs go on to their next training, or to their end.
 """
 
 import threading
@@ -9,43 +9,44 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import CancelledError, Future
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from icucast.training.loop import Training, alone, play, runner
+from icucast.training.compilation import compiled
+from icucast.training.loop import Training, run_step, runner
 from icucast.workers import cores, one_core, parallel_map
 
 Result = TypeVar("Result")
-Seat = tuple[Training, Future[None]]
 LARGEST_GROUP = 128  # past this an H100 is full, and a model costs no less
-_SMALL = 1 << 20  # bytes; smaller arrays are stacked on the host, where it costs no compile
+_MAX_HOST_BYTES = 1 << 20  # smaller arrays are stacked on the host, where it costs no compile
 
 
 def together(jobs: Sequence[Callable[[], Result]]) -> list[Result | Exception]:
-    """Each job's result, or the error that ended it. A job must not wait for another."""
-    meeting, results = _Meeting(len(jobs)), list[Any]([None] * len(jobs))
+    """Run the jobs, and return each one's result or the error that ended it. A job must not wait for another."""
+    scheduler = _Scheduler(len(jobs))
+    results: list[Any] = [None] * len(jobs)
 
     def work(index: int) -> None:
-        runner.set(meeting.join)
+        runner.set(scheduler.submit)
         try:
-            with meeting.cores, one_core():
+            with scheduler.cores, one_core():
                 results[index] = jobs[index]()
         except Exception as error:
             results[index] = error
         finally:
-            meeting.leave()
+            scheduler.end_job()
 
     for index in range(len(jobs)):
         threading.Thread(target=work, args=(index,), daemon=True).start()
     try:
-        while seats := meeting.gathered():
-            parallel_map(meeting.play, _groups(seats))  # in threads, so that the groups compile at the same time
+        while requests := scheduler.next_requests():
+            parallel_map(scheduler.run, _groups(requests))  # in threads, so that the groups compile at the same time
     finally:
-        meeting.close()
+        scheduler.close()
     return results
 
 
@@ -54,97 +55,105 @@ def device_memory() -> float:
     return (jax.devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
 
 
-class _Meeting:
+class _Request(NamedTuple):
+    training: Training
+    finished: Future[None]
+
+
+class _Scheduler:
     def __init__(self, jobs: int) -> None:
         self.cores = threading.Semaphore(cores())  # held by a job while it works on the host
-        self._live, self._closed = jobs, False
-        self._waiting: list[Seat] = []
-        self._change = threading.Condition()
+        self._running_jobs = jobs
+        self._closed = False
+        self._waiting: list[_Request] = []
+        self._changed = threading.Condition()
 
-    def join(self, training: Training) -> None:
-        """Wait until the training has been played."""
-        played: Future[None] = Future()
-        with self._change:
+    def submit(self, training: Training) -> None:
+        """Queue a job's training, and wait until it has run."""
+        request = _Request(training, Future())
+        with self._changed:
             if self._closed:
                 raise CancelledError
-            self._waiting.append((training, played))
-            self._change.notify()
+            self._waiting.append(request)
+            self._changed.notify()
         self.cores.release()
         try:
-            played.result()
+            request.finished.result()
         finally:
             self.cores.acquire()
 
-    def leave(self) -> None:
-        with self._change:
-            self._live -= 1
-            self._change.notify()
+    def end_job(self) -> None:
+        with self._changed:
+            self._running_jobs -= 1
+            self._changed.notify()
 
-    def gathered(self) -> list[Seat]:
-        """The next training of every job that is left."""
-        with self._change:
-            self._change.wait_for(lambda: len(self._waiting) == self._live)
-            seats, self._waiting = self._waiting, []
-        return seats
+    def next_requests(self) -> list[_Request]:
+        """Wait until every job that is left has submitted a training, and take them all."""
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._waiting) == self._running_jobs)
+            requests = self._waiting
+            self._waiting = []
+        return requests
 
     def close(self) -> None:
-        with self._change:
+        with self._changed:
             self._closed = True
-            for _, played in self._waiting:
-                played.cancel()
+            for request in self._waiting:
+                request.finished.cancel()
 
-    def play(self, seats: list[Seat]) -> None:
-        """Play a group to its end. One that proves too large for the device starts again in halves."""
+    def run(self, group: list[_Request]) -> None:
+        """Run a group to its end. One that proves too large for the device starts again in halves."""
         try:
-            if len(seats) == 1:
-                alone(seats[0][0])
-                seats[0][1].set_result(None)
+            if len(group) == 1:
+                group[0].training.run()
+                group[0].finished.set_result(None)
             else:
-                self._play_stacked(seats)
+                self._run_stacked(group)
             return
         except Exception as error:
-            seats = [seat for seat in seats if not seat[1].done()]
-            if len(seats) == 1 or "RESOURCE_EXHAUSTED" not in str(error):
-                for _, played in seats:
-                    played.set_exception(error)
+            group = [request for request in group if not request.finished.done()]
+            if len(group) == 1 or "RESOURCE_EXHAUSTED" not in str(error):
+                for request in group:
+                    request.finished.set_exception(error)
                 return
-        for training, _ in seats:
+        for training, _ in group:
             training.history.clear()
-            training.best = None
-        self.play(seats[::2])
-        self.play(seats[1::2])
+            training.best_state = None
+        self.run(group[::2])
+        self.run(group[1::2])
 
-    def _play_stacked(self, seats: list[Seat]) -> None:
-        """A member that stops keeps its row, since a new size would cost a compile, but its job goes on."""
-        trainings = [training for training, _ in seats]
-        state = jax.tree.map(_stacked, *(training.start for training in trainings))
-        parts = [(training.round, training.data, training.key) for training in trainings]
-        is_own = jax.tree.map(_differ, *parts)
-        own = jax.tree.map(_stacked, *(eqx.filter(part, is_own) for part in parts))
-        shared, playing = eqx.filter(parts[0], is_own, inverse=True), dict(enumerate(seats))
-        for number in count():
+    def _run_stacked(self, group: list[_Request]) -> None:
+        """A training that stops keeps its row, since a new size would cost a compile, but its job goes on."""
+        states = jax.tree.map(_stacked, *(training.initial_state for training, _ in group))
+        arguments = [(training.step, training.data, training.key) for training, _ in group]
+        varies = jax.tree.map(_differ, *arguments)
+        varying = jax.tree.map(_stacked, *(eqx.filter(own, varies) for own in arguments))
+        shared = eqx.filter(arguments[0], varies, inverse=True)
+        active = dict(enumerate(group))
+        for iteration in count():
             if self._closed:
                 raise CancelledError
-            state, records = _play_all(state, own, shared, np.asarray(number, np.uint32))
+            states, records = _run_steps(states, varying, shared, np.asarray(iteration, np.uint32))
             records = jax.device_get(records)
-            for row, (training, played) in list(playing.items()):
-                if not training.goes_on(state, {name: values[row] for name, values in records.items()}):
-                    training.best = _row(training.best, np.asarray(row))
-                    played.set_result(None)
-                    del playing[row]
-            if not playing:
+            for row, (training, finished) in list(active.items()):
+                if not training.record(states, {name: values[row] for name, values in records.items()}):
+                    training.best_state = _row(training.best_state, np.asarray(row))
+                    finished.set_result(None)
+                    del active[row]
+            if not active:
                 return
 
 
-def _groups(seats: list[Seat]) -> list[list[Seat]]:
+def _groups(requests: list[_Request]) -> list[list[_Request]]:
     """Trainings of one shape, in equal groups whose stacked data takes at most a quarter of the device."""
-    alike: dict[Hashable, list[Seat]] = defaultdict(list)
-    for seat in seats:
-        leaves, structure = jax.tree.flatten((seat[0].round, seat[0].start, seat[0].data, seat[0].key))
+    by_shape: dict[Hashable, list[_Request]] = defaultdict(list)
+    for request in requests:
+        training = request.training
+        leaves, structure = jax.tree.flatten((training.step, training.initial_state, training.data, training.key))
         shapes = tuple((leaf.shape, leaf.dtype) if eqx.is_array(leaf) else leaf for leaf in leaves)
-        alike[structure, shapes].append(seat)
+        by_shape[structure, shapes].append(request)
     groups = []
-    for members in alike.values():
+    for members in by_shape.values():
         columns = zip(*(jax.tree.leaves(training.data) for training, _ in members), strict=True)
         size = sum(len(column) * column[0].nbytes for column in columns if _differ(*column))
         parts = int(np.ceil(max(len(members) / LARGEST_GROUP, 4 * size / device_memory())))
@@ -161,18 +170,20 @@ def _stacked(*leaves: Any) -> Any:
         return leaves[0]
     if jnp.issubdtype(leaves[0].dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(_stacked(*map(jax.random.key_data, leaves)))
-    return jnp.stack(leaves) if leaves[0].nbytes > _SMALL else jax.device_put(np.stack(jax.device_get(leaves)))
+    if leaves[0].nbytes > _MAX_HOST_BYTES:
+        return jnp.stack(leaves)
+    return jax.device_put(np.stack(jax.device_get(leaves)))
 
 
-@eqx.filter_jit
-def _play_all(states: Any, own: Any, shared: Any, number: np.ndarray) -> Any:
-    def play_one(state: Any, own: Any) -> Any:
-        round, data, key = eqx.combine(own, shared)
-        return play(round, state, data, key, number)
+@compiled
+def _run_steps(states: Any, varying: Any, shared: Any, iteration: np.ndarray) -> Any:
+    def run_one(state: Any, own: Any) -> Any:
+        step, data, key = eqx.combine(own, shared)
+        return run_step(step, state, data, key, iteration)
 
-    return eqx.filter_vmap(play_one)(states, own)
+    return eqx.filter_vmap(run_one)(states, varying)
 
 
-@eqx.filter_jit
+@compiled
 def _row(stacked: Any, row: np.ndarray) -> Any:
     return jax.tree.map(lambda leaf: leaf[row] if eqx.is_array(leaf) else leaf, stacked)

@@ -7,16 +7,19 @@ import jax
 import numpy as np
 from scipy.special import ndtr
 
-from icucast.recipes.autoselect.finetuning import FitInputs, Start, learner
+from icucast.recipes.autoselect.finetuning import FitInputs, Start
 from icucast.recipes.autoselect.method import Nested
 from icucast.recipes.settings import setting
 from icucast.stored import stored
+from icucast.training.batches import TrainingData
 from icucast.training.curve import TrainingCurve
-from icucast.training.hypergradients import InnerLoops, Pair, TrainingData
-from icucast.training.loop import train
+from icucast.training.hypergradients import InnerLoops, InnerState
+from icucast.training.loop import TrainState, train
 
-FORGETTING = 0.3  # how far every arm moves back toward its prior after each round
-BANDIT_SHARE, SEARCH_SHARE, TRIALS = 0.4, 0.25, 8  # of the rounds; the others train on the best mix
+FORGETTING = 0.3  # how far every arm moves back toward its prior after each iteration
+BANDIT_SHARE = 0.4  # of the iterations
+SEARCH_SHARE = 0.25  # of the iterations; those left train on the best mix
+TRIALS = 8  # mixes tried
 
 
 class Bandit:
@@ -28,7 +31,7 @@ class Bandit:
     def pull(self, random: np.random.Generator) -> int:
         return int(np.argmax(random.beta(*self.counts)))
 
-    def note(self, arm: int, rewarded: bool) -> None:
+    def update(self, arm: int, rewarded: bool) -> None:
         self.counts += FORGETTING * (1 - self.counts)
         self.counts[0 if rewarded else 1, arm] += 1
 
@@ -48,26 +51,27 @@ def next_mix(mixes: np.ndarray, losses: np.ndarray, random: np.random.Generator)
 
 
 @dataclass
-class _Rounds:
-    """Plays rounds under changing weights, and keeps their records."""
+class _Search:
+    """Runs the inner loops under changing weights, and keeps their records."""
 
     loops: InnerLoops
-    material: TrainingData
+    data: TrainingData
     key: jax.Array
-    played: list[dict[str, np.ndarray]] = field(default_factory=list)
+    records: list[dict[str, np.ndarray]] = field(default_factory=list)
 
-    def play(self, pair: Pair, weights: np.ndarray, rounds: int) -> tuple[Pair, float]:
-        """Returns the loss on held-out labels too."""
-        weights, key = weights.astype(np.float32), jax.random.fold_in(self.key, len(self.played))
-        pair, curve = train(self.loops.weighted(weights), pair, self.material, key, rounds, "selection")
-        self.played.append(curve.records | {"weights": np.tile(weights, (rounds, 1))})
-        return pair, float(curve.records["outcome loss"][-1])
+    def run(self, state: InnerState, weights: np.ndarray, iterations: int) -> tuple[InnerState, float]:
+        """Return the new state, and its loss on held-out labels."""
+        weights = weights.astype(np.float32)
+        key = jax.random.fold_in(self.key, len(self.records))
+        state, curve = train(self.loops.weighted(weights), state, self.data, key, iterations, "selection")
+        self.records.append(curve.records | {"weights": np.tile(weights, (iterations, 1))})
+        return state, float(curve.records["outcome loss"][-1])
 
     def curve(self) -> TrainingCurve:
-        names = [name for name in self.played[0] if all(name in part for part in self.played)]
-        records = {name: np.concatenate([part[name] for part in self.played]) for name in names}
+        names = [name for name in self.records[0] if all(name in part for part in self.records)]
+        records = {name: np.concatenate([part[name] for part in self.records]) for name in names}
         count = len(records["loss"])
-        return TrainingCurve("selection", self.loops.steps * np.arange(1, count + 1), records, count - 1)
+        return TrainingCurve("selection", self.loops.updates * np.arange(1, count + 1), records, count - 1)
 
 
 @stored("auto-sem")
@@ -81,29 +85,34 @@ class AutoSem(Nested):
     }
 
     def guided(self, start: Start, job: FitInputs) -> Start:
-        rounds = _Rounds(self.inner_loops(start.weights), job.material(), job.key)
-        pair = Pair(learner(start.forecaster), learner(self.headed(start, job)[0]))
-        random, channel = np.random.default_rng(job.seed), np.eye(len(start.weights))
-        pulls, searching = int(BANDIT_SHARE * self.rounds), int(SEARCH_SHARE * self.rounds)
+        search = _Search(self.inner_loops(start.weights), job.training_data(), job.key)
+        state = InnerState(TrainState.of(start.forecaster), TrainState.of(self.headed(start, job)[0]))
+        random = np.random.default_rng(job.seed)
+        one_hot = np.eye(len(start.weights))
 
-        bandit, last = Bandit(len(channel)), np.inf
-        for _ in range(pulls):
+        bandit = Bandit(len(one_hot))
+        previous_loss = np.inf
+        for _ in range(int(BANDIT_SHARE * self.iterations)):
             arm = bandit.pull(random)
-            pair, loss = rounds.play(pair, channel[arm], 1)
-            bandit.note(arm, loss <= last)
-            last = loss
-        kept = channel[bandit.best(max(round(self.top * len(channel)), 1))]
+            state, loss = search.run(state, one_hot[arm], 1)
+            bandit.update(arm, loss <= previous_loss)
+            previous_loss = loss
+        kept = one_hot[bandit.best(max(round(self.top * len(one_hot)), 1))]
 
+        searching = int(SEARCH_SHARE * self.iterations)
         trials = min(TRIALS, searching)
-        mixes, losses, best = [np.full(len(kept), 1 / len(kept))], list[float](), pair
+        mixes = [np.full(len(kept), 1 / len(kept))]
+        losses: list[float] = []
+        best = state
         for trial in range(trials):
             if trial:
                 mixes.append(next_mix(np.array(mixes), np.array(losses), random))
-            tried, loss = rounds.play(pair, mixes[-1] @ kept, searching // trials)
-            best = tried if loss < min(losses, default=np.inf) else best
+            tried, loss = search.run(state, mixes[-1] @ kept, searching // trials)
+            if loss < min(losses, default=np.inf):
+                best = tried
             losses.append(loss)
         weights = mixes[int(np.argmin(losses or [0]))] @ kept
 
-        spent = sum(len(part["loss"]) for part in rounds.played)
-        pair, _ = rounds.play(best, weights, self.rounds - spent)
-        return Start(jax.device_get(pair.forecaster.network), weights, curves=(rounds.curve(),))
+        spent = sum(len(part["loss"]) for part in search.records)
+        state, _ = search.run(best, weights, self.iterations - spent)
+        return Start(jax.device_get(state.forecaster.network), weights, curves=(search.curve(),))

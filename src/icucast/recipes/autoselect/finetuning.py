@@ -19,11 +19,11 @@ from icucast.recipes.neural import Checkpointed, LabelSplit, NetworkPredictor
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.settings import setting
 from icucast.stored import stored
-from icucast.training.batches import Windows
+from icucast.training.batches import TrainingData, Windows
+from icucast.training.compilation import random_key
 from icucast.training.curve import TrainingCurve
-from icucast.training.hypergradients import TrainingData
-from icucast.training.loop import AdamW, TrainState
-from icucast.training.rounds import OnForecasts, begin
+from icucast.training.loop import TrainState, init_state
+from icucast.training.steps import ForecastStep
 
 PRETRAINING: dict[str, Any] = {"encoders": 1, "steps": 1200, "batch": 64, "hidden": 0.3, "columns": "basic"}
 PAPER = {
@@ -52,9 +52,9 @@ class FitInputs(NamedTuple):
 
     @property
     def key(self) -> jax.Array:
-        return jax.random.key(self.seed)
+        return random_key(self.seed)
 
-    def material(self) -> TrainingData:
+    def training_data(self) -> TrainingData:
         return TrainingData(Windows.of(self.cohort, self.scaling), self.split.fitting, self.split.validation)
 
 
@@ -63,6 +63,12 @@ class FitInputs(NamedTuple):
 class FineTuned(NetworkPredictor):
     forecaster: Forecaster  # as it was before fine-tuning, for other outcomes to start from
     weights: np.ndarray  # [channel] that it was trained with
+
+    def forecasters(self, pretrained: Pretrained) -> tuple[Forecaster, ...]:
+        return (self.forecaster,)
+
+    def forecast_weights(self, pretrained: Pretrained) -> np.ndarray:
+        return self.weights
 
 
 @stored("pretrain-all")
@@ -88,8 +94,8 @@ class PretrainAll(Checkpointed):
         stays = sum(int(bucket.used) for bucket in job.split.fitting.buckets)
         steps = self.interval * ceil(self.epochs * stays / self.batch / self.interval)
         brief = replace(self, steps=min(steps, self.steps))
-        classifier, curve = brief.trained(learner(classifier), job.split, job.key, "fine-tuning")
-        held_out = self.finished(classifier, cohort, pretrained, job.split, seed).held_out
+        classifier, curve = brief.trained(TrainState.of(classifier), job.split, job.key, "fine-tuning")
+        held_out = self.held_out_scores(NetworkPredictor(classifier), cohort, pretrained, job.split)
         weights = np.tile(start.weights, (len(cohort.outcomes), 1))
         if self.ridge:
             classifier, weights = self._ridge(classifier, start, cohort, job)
@@ -98,8 +104,8 @@ class PretrainAll(Checkpointed):
         return Fit(predictor, held_out, (*start.curves, curve), shown)
 
     def start(self, pretrained: Pretrained) -> Start:
-        equal = np.full(pretrained.scaling.channels, 1 / pretrained.scaling.channels)
-        return Start(pretrained.forecasters[0], equal if pretrained.weights is None else pretrained.weights)
+        weights = pretrained.equal_weights if pretrained.weights is None else pretrained.weights
+        return Start(pretrained.forecasters[0], weights)
 
     def guided(self, start: Start, job: FitInputs) -> Start:
         """The part of pretraining that looks at labels."""
@@ -108,7 +114,7 @@ class PretrainAll(Checkpointed):
     def headed(self, start: Start, job: FitInputs) -> tuple[Classifier, np.ndarray]:
         """A classifier that has seen no held-out label, and its weights [outcome, channel]."""
         outcomes = len(job.cohort.outcomes)
-        classifier = begin(Classifier, start.forecaster.encoder, outcomes, self.dropout, job.key).network
+        classifier = init_state(Classifier, start.forecaster.encoder, outcomes, self.dropout, job.key).network
         if not self.ridge:
             return classifier, start.weights[None]
         return self._ridge(classifier, start, job.cohort.subset(~job.split.held), job)
@@ -147,35 +153,25 @@ class WarmUp(Pretraining):
 
 @dataclass(frozen=True)
 class Guided(PretrainAll):
-    """Labels guide the rest of the pretraining, in rounds."""
+    """Labels guide the rest of the pretraining."""
 
     pretraining: WarmUp = WarmUp(**PRETRAINING)
-    forecast_steps: int = setting(50, 1, 10_000)  # in a round: the paper's N_P
+    forecast_steps: int = setting(50, 1, 10_000)  # in an iteration: the paper's N_P
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": PAPER | {"pretraining.unguided": 0.02, "forecast_steps": 100}
     }
 
     @property
-    def rounds(self) -> int:
-        return -(-self.pretraining.guided_steps // self.forecast_steps)
+    def labels_guide_encoder(self) -> bool:
+        return True
 
-    def on_forecasts(self, weights: np.ndarray) -> OnForecasts:
-        """One of the `rounds`, which share out the guided steps."""
-        steps = self.pretraining.guided_steps // self.rounds
-        optimiser = AdamW(self.pretraining.rate, decay=0.01, anneal=float(self.rounds * steps))
-        return OnForecasts(optimiser, jax.numpy.asarray(weights), steps, self.pretraining.batch)
+    def unguided(self) -> Method:
+        return replace(self, pretraining=self.pretraining.whole())  # type: ignore[arg-type]
 
+    @property
+    def iterations(self) -> int:
+        return ceil(self.pretraining.guided_steps / self.forecast_steps)
 
-def unguided(method: Method) -> Method:
-    """For a run without labels, which spends all its steps on plain pretraining."""
-    if isinstance(method.pretraining, WarmUp):
-        return replace(method, pretraining=method.pretraining.whole())
-    return method
-
-
-def learner(network: Any) -> TrainState:
-    return begin(_same, network)
-
-
-def _same(network: Any) -> Any:
-    return network
+    def forecast_step(self, weights: np.ndarray) -> ForecastStep:
+        """One of the `iterations`, which share out the guided steps."""
+        return self.pretraining.step(weights, self.iterations, self.pretraining.guided_steps // self.iterations)

@@ -8,23 +8,22 @@ import jax
 import numpy as np
 
 from icucast.networks.heads import Classifier
-from icucast.recipes.autoselect.finetuning import FitInputs, Guided, Start, learner
+from icucast.recipes.autoselect.finetuning import FitInputs, Guided, Start
 from icucast.recipes.method import Abilities
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.settings import setting
 from icucast.stored import stored
 from icucast.training.batches import Windows
-from icucast.training.cotraining import OnBoth
-from icucast.training.hypergradients import Estimator, InnerLoops, NestedLoop, Pair
-from icucast.training.loop import AdamW, train
-from icucast.training.rounds import OnLabels
+from icucast.training.hypergradients import Estimator, InnerLoops, InnerState, NestedLoop
+from icucast.training.loop import AdamW, TrainState, train
+from icucast.training.steps import JointStep, LabelStep
 
 
 @dataclass(frozen=True)
 class Nested(Guided):
-    """After each round of forecasts, a few steps on labels show what the encoder is worth."""
+    """In each iteration, a few steps on labels after those on forecasts measure how useful the encoder is."""
 
-    label_steps: int = setting(5, 1, 1000)  # in a round: the paper's N_S
+    label_steps: int = setting(5, 1, 1000)  # in an iteration: the paper's N_S
     label_rate: float = setting(1e-3, 1e-9, 1e3)
     keep_label_steps: bool = setting(False)  # whether what they do to the encoder carries over
     presets: ClassVar[dict[str, dict[str, Any]]] = {
@@ -36,8 +35,8 @@ class Nested(Guided):
         return Abilities(forecast_weights=True)
 
     def inner_loops(self, weights: np.ndarray) -> InnerLoops:
-        on_labels = OnLabels(AdamW(self.label_rate, self.decay), self.label_steps, self.batch)
-        return InnerLoops(self.on_forecasts(weights), on_labels, self.keep_label_steps)
+        label_step = LabelStep(AdamW(self.label_rate, self.decay), self.label_steps, self.batch)
+        return InnerLoops(self.forecast_step(weights), label_step, self.keep_label_steps)
 
 
 @stored("auto-select")
@@ -56,12 +55,12 @@ class AutoSelect(Nested):
         weights = by_outcome.mean(axis=0)
         loop = NestedLoop(self.inner_loops(weights), AdamW(self.weight_rate), self.estimator)
         state = (
-            Pair(learner(start.forecaster), learner(classifier)),
-            learner(np.log(weights, dtype=np.float32)),
+            InnerState(TrainState.of(start.forecaster), TrainState.of(classifier)),
+            TrainState.of(np.log(weights, dtype=np.float32)),
         )
-        (pair, _), curve = train(loop, state, job.material(), job.key, self.rounds, "selection")
+        (inner, _), curve = train(loop, state, job.training_data(), job.key, self.iterations, "selection")
         freedom = start.freedom / 2  # the labels have moved the weights once already
-        return Start(jax.device_get(pair.forecaster.network), curve.records["weights"][-1], freedom, (curve,))
+        return Start(jax.device_get(inner.forecaster.network), curve.records["weights"][-1], freedom, (curve,))
 
 
 @stored("pretrain-some")
@@ -90,9 +89,9 @@ class CoTrain(Guided):
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": Guided.presets["paper"] | {"emphasis": 10}}
 
     def guided(self, start: Start, job: FitInputs) -> Start:
-        plain = self.on_forecasts(start.weights)
-        both = OnBoth(plain.optimiser, jax.numpy.asarray(self.emphasis), plain.steps, plain.batch)
+        plain = self.forecast_step(start.weights)
+        both = JointStep(plain.optimiser, jax.numpy.asarray(self.emphasis), plain.updates, plain.batch)
         head: Classifier = eqx.tree_at(lambda it: it.encoder, self.headed(start, job)[0], None)
-        state = learner((start.forecaster, head))
-        state, curve = train(both, state, job.material(), job.key, self.rounds, "co-training")
+        state = TrainState.of((start.forecaster, head))
+        state, curve = train(both, state, job.training_data(), job.key, self.iterations, "co-training")
         return Start(jax.device_get(state.network[0]), start.weights, curves=(curve,))

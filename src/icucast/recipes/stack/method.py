@@ -6,11 +6,12 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly
+from icucast.recipes.attribution import Contributions
 from icucast.recipes.features.columns import POOLED, SEVERITY, TIME, Columns, Features
-from icucast.recipes.method import Abilities, Estimates, Fit, Method, Predictor
+from icucast.recipes.method import Abilities, Estimates, Fit, LinearReadout, Method, Predictor
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.settings import setting
-from icucast.recipes.stack.borrowing import Loan, loans
+from icucast.recipes.stack.transfer import source_directions
 from icucast.recipes.state_cache import StateCache
 from icucast.recipes.tabular import LabelledRows, as_fit, cross_fitted, labelled_rows
 from icucast.stats.calibration import Calibration
@@ -22,9 +23,9 @@ from icucast.workers import parallel_map
 # The variance of the logit that each term is expected to explain, before any label is seen.
 PRIORS = {SEVERITY: 1.5, POOLED: 1.0, TIME: 0.5}
 VARIABLES_PRIOR = 2.0  # shared among all the variables
-LOAN_PRIOR = 2.0  # of each borrowed score
-WORTH_ROWS = 10_000  # at most, for ranking the variables
-SHARES = np.linspace(0, 1, 11)
+SOURCE_PRIOR = 2.0  # of each source outcome's score
+MAX_RANKING_ROWS = 10_000  # at most, for ranking the variables
+TREE_SHARES = np.linspace(0, 1, 11)
 
 
 @stored("stack-head")
@@ -32,9 +33,9 @@ SHARES = np.linspace(0, 1, 11)
 class Head:
     """One outcome's score: a weighted mean of the readout's and the trees'."""
 
-    readout: Readout  # of the standard columns, then the borrowed scores
-    lenders: tuple[int, ...]
-    directions: np.ndarray  # [column, lender] turn the standard columns into the borrowed scores
+    readout: Readout  # of the standard columns, then the sources' scores
+    sources: tuple[int, ...]  # the other outcomes whose scores it uses
+    directions: np.ndarray  # [column, source] turn the standard columns into the sources' scores
     trees: Trees | None = None
     share: float = 0.0  # of the trees
 
@@ -48,13 +49,13 @@ class Head:
 
     def variance(self, columns: Columns) -> np.ndarray:
         """The readout's posterior variance, which stands for the trees' too."""
-        return self.readout.variance(_with_borrowed(columns.standard, self.directions))
+        return self.readout.variance(_with_sources(columns.standard, self.directions))
 
     @property
     def weight(self) -> np.ndarray:
-        """The readout's weight on each standard column, borrowed ones included."""
-        own, borrowed = np.split(self.readout.weight, [len(self.directions)])
-        return own + self.directions @ borrowed
+        """The readout's weight on each standard column, including what comes through the sources."""
+        own, of_sources = np.split(self.readout.weight, [len(self.directions)])
+        return own + self.directions @ of_sources
 
     def contributions(self, columns: Columns, features: Features) -> np.ndarray:
         """[example, term + 1]: each of `features.terms`, then the typical score. They add up to `score`."""
@@ -77,12 +78,17 @@ class StackPredictor(Predictor):
         variance = np.stack([head.variance(columns) for head in self.heads], axis=1)
         return Estimates.certain(score)._replace(epistemic=variance)
 
-    @property
-    def borrowed(self) -> np.ndarray:
+    def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
+        features = pretrained.features
+        columns = features.columns(hourly)
+        parts = np.concatenate([head.contributions(columns, features) for head in self.heads])
+        return Contributions.exact(parts, features, hourly)
+
+    def transfer(self) -> np.ndarray:
         """[source, target]: how far one standard deviation of the source's score moves the target's readout."""
         amounts = np.zeros((len(self.heads), len(self.heads)))
         for target, head in enumerate(self.heads):
-            amounts[list(head.lenders), target] = np.abs(head.readout.weight[len(head.directions) :])
+            amounts[list(head.sources), target] = np.abs(head.readout.weight[len(head.directions) :])
         return amounts
 
 
@@ -98,29 +104,36 @@ class Stack(Method):
     def abilities(self) -> Abilities:
         return Abilities(intervals=True, forecast_weights=True)
 
+    @property
+    def linear_readout(self) -> LinearReadout:
+        return LinearReadout(self.pretraining, self.prior)
+
     def prior(self, features: Features) -> Prior:
         variance = [PRIORS.get(term, VARIABLES_PRIOR / len(features.terms)) for term in features.terms]
         return Prior(features.owner, np.array(variance), self.freedom)
 
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
-        features, channels = pretrained.features, len(cohort.channels)
-        outcomes, prior = labelled_rows(cohort, features, seed), self.prior(features)
+        features = pretrained.features
+        channels = len(cohort.channels)
+        outcomes = labelled_rows(cohort, features, seed)
+        prior = self.prior(features)
         if pretrained.weights is not None:  # carried over from another run
             prior.variance[:channels] *= channels * pretrained.weights
-        heads, held_out = [], []
-        for index, rows in enumerate(outcomes):
-            offered = loans(outcomes, index, prior) if self.transfer else []
-            head, scores = _fit_linear(rows, prior, [])
-            if offered:
-                borrowing = _fit_linear(rows, prior, offered)
-                head, scores = min((head, scores), borrowing, key=lambda fit: _loss(fit[1], rows))
-            if self.trees:
-                head, scores = self._with_trees(head, scores, rows, seed)
-            heads.append(head)
-            held_out.append(scores)
-        fit = as_fit(StackPredictor(tuple(heads)), cohort, outcomes, held_out)
-        weights = np.stack(parallel_map(lambda rows: _worth(rows, prior, features)[:channels], outcomes))
+        heads, held_out = zip(*(self._fit_head(rows, outcomes, prior, seed) for rows in outcomes), strict=True)
+        fit = as_fit(StackPredictor(heads), cohort, outcomes, held_out)
+        weights = np.stack(parallel_map(lambda rows: _importance(rows, prior, features)[:channels], outcomes))
         return fit._replace(forecast_weights=weights / weights.sum(axis=1, keepdims=True))
+
+    def _fit_head(
+        self, rows: LabelledRows, outcomes: list[LabelledRows], prior: Prior, seed: int
+    ) -> tuple[Head, np.ndarray]:
+        """One outcome's head and its held-out scores. It uses other outcomes only if that lowers the held-out loss."""
+        candidates = [_fit_linear(rows, prior, {})]
+        if self.transfer and (sources := source_directions(outcomes, rows, prior)):
+            candidates.append(_fit_linear(rows, prior, sources))
+            candidates.sort(key=lambda candidate: _loss(candidate[1], rows))
+        head, scores = candidates[0]
+        return self._with_trees(head, scores, rows, seed) if self.trees else (head, scores)
 
     def _with_trees(self, head: Head, linear: np.ndarray, rows: LabelledRows, seed: int) -> tuple[Head, np.ndarray]:
         """The trees' share is the mean of all shares, each weighted by its likelihood on held-out labels."""
@@ -130,43 +143,45 @@ class Stack(Method):
             lambda part, _: fit_trees(part.columns.table, part.labels, part.weight, part.kind, seed, count, 0.03),
             lambda trees, columns: trees.score(columns.table),
         )
-        losses = np.array([_loss(linear + share * (scores - linear), rows) for share in SHARES])
-        belief = np.exp(losses.min() - losses)
-        share = float(np.average(SHARES, weights=belief))
+        losses = np.array([_loss(linear + share * (scores - linear), rows) for share in TREE_SHARES])
+        likelihood = np.exp(losses.min() - losses)
+        share = float(np.average(TREE_SHARES, weights=likelihood))
         return replace(head, trees=trees, share=share), linear + share * (scores - linear)
 
 
-def _fit_linear(rows: LabelledRows, prior: Prior, borrowed: list[Loan]) -> tuple[Head, np.ndarray]:
+def _fit_linear(rows: LabelledRows, prior: Prior, sources: dict[int, np.ndarray]) -> tuple[Head, np.ndarray]:
     """A head without trees, and its held-out scores."""
-    lenders, count = tuple(loan.source for loan in borrowed), len(borrowed)
-    directions = np.array([loan.direction for loan in borrowed], np.float32).reshape(count, len(prior.group)).T
+    count = len(sources)
+    directions = np.array(list(sources.values()), np.float32).reshape(count, len(prior.group)).T
     group = np.append(prior.group, len(prior.variance) + np.arange(count))
-    extended = Prior(group, np.append(prior.variance, [LOAN_PRIOR] * count), prior.freedom)
+    extended = Prior(group, np.append(prior.variance, [SOURCE_PRIOR] * count), prior.freedom)
 
     def learn(part: LabelledRows, final: bool) -> Head:
-        columns = _with_borrowed(part.columns.standard, directions)
-        return Head(fit_readout(columns, part.labels, part.weight, part.kind, extended, final), lenders, directions)
+        columns = _with_sources(part.columns.standard, directions)
+        readout = fit_readout(columns, part.labels, part.weight, part.kind, extended, intervals=final)
+        return Head(readout, tuple(sources), directions)
 
     return cross_fitted(rows, learn, Head.score)
 
 
-def _worth(rows: LabelledRows, prior: Prior, features: Features) -> np.ndarray:
+def _importance(rows: LabelledRows, prior: Prior, features: Features) -> np.ndarray:
     """[term] the variance that a readout of the variables alone gives each. Beside the severity scores and the
     pooled states, which speak for many variables at once, a useful one can look needless."""
-    rows = rows.where(np.arange(0, len(rows.labels), len(rows.labels) // WORTH_ROWS + 1))
+    rows = rows.where(np.arange(0, len(rows.labels), len(rows.labels) // MAX_RANKING_ROWS + 1))
     own = ~np.isin(features.terms, (SEVERITY, POOLED))[features.owner]
     alone = prior._replace(group=features.owner[own])
-    readout = fit_readout(rows.columns.standard[:, own], rows.labels, rows.weight, rows.kind, alone, False)
+    readout = fit_readout(rows.columns.standard[:, own], rows.labels, rows.weight, rows.kind, alone, intervals=False)
     return np.bincount(alone.group, readout.prior)
 
 
-def _with_borrowed(standard: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def _with_sources(standard: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return np.concatenate([standard, standard @ directions], axis=1) if directions.size else standard
 
 
 def _loss(scores: np.ndarray, rows: LabelledRows) -> float:
     """Minus the log likelihood of the held-out labels, once the scores are calibrated."""
     held = rows.fold >= 0
-    labels, weight = rows.labels[held], rows.weight[held]
+    labels = rows.labels[held]
+    weight = rows.weight[held]
     fitted = Calibration.fit(scores[held], labels, weight, rows.kind).linear(scores[held])
     return rows.kind.total_loss(fitted, labels, weight)

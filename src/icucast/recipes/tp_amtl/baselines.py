@@ -14,7 +14,8 @@ from icucast.errors import InputError
 from icucast.networks.contexts import HEADS, Context, Recurrent, Retain, Transformer
 from icucast.networks.multitask import AsymmetricWeighing, KendallWeighing, MultiTaskNetwork, Weighing
 from icucast.networks.noise import NoiseLevels
-from icucast.recipes.method import Abilities, Estimates, Fit, Predictor
+from icucast.recipes.attribution import Contributions
+from icucast.recipes.method import Abilities, Estimates, Fit, Predictor, TuningRanges
 from icucast.recipes.neural import LabelSplit, Neural
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.settings import setting
@@ -35,6 +36,14 @@ class MultiTask(Neural):
     rate: float = setting(4e-3, 1e-9, 1e3)
     input_dropout: float = setting(0.0, 0, 0.95)
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
+    tuning_ranges: ClassVar[TuningRanges] = {  # TP-AMTL's appendix A.4
+        "width": (8, 16, 32, 64),
+        "layers": (2, 3, 6),
+        "batch": (32, 64, 128, 256),
+        "rate": (0.01, 0.001, 0.0001),
+        "decay": (0.02, 0.002, 0.0002, 0.0),
+        "dropout": (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5),
+    }
 
     def jitter(self, gaussian: bool, masked: bool = True) -> NoiseLevels:
         return NoiseLevels(masked * self.dropout, masked * self.input_dropout, gaussian)
@@ -65,6 +74,15 @@ class SeparatePredictor(Predictor):
 
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         return Estimates(*np.concatenate([part.estimates(hourly, pretrained) for part in self.parts], axis=-1))
+
+    def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
+        found = [part.contributions(hourly, pretrained) for part in self.parts]
+        return Contributions(
+            reference=found[0].reference,
+            baseline=np.concatenate([own.baseline for own in found]),
+            columns=np.concatenate([own.columns for own in found]),
+            remainders={name: np.concatenate([own.remainders[name] for own in found]) for name in found[0].remainders},
+        )
 
 
 @stored("multi-task-baseline")

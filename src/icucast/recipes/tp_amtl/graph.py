@@ -1,7 +1,6 @@
 """The transfer graph of a stay as arrays (section 4.3 of TP-AMTL): who lends to whom, and how surely."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,36 +12,9 @@ from icucast.cohort.hourly import blocks
 from icucast.cohort.scaling import Scaling
 from icucast.networks.forecaster import Inputs, Lengths
 from icucast.networks.noise import Noise
+from icucast.recipes.attribution import TransferGraph
 from icucast.recipes.tp_amtl.sampling import Sampler
 from icucast.training.batches import apply, padded_hours
-
-
-class TransferGraph(NamedTuple):
-    """Means over the model's samples. An hour is a step of the cohort, counted from 0."""
-
-    weights: np.ndarray  # [source, source hour, target, target hour] from 0 to 1; 0 out of reach
-    linked: np.ndarray  # [source hour, target hour] which pairs of hours are in reach
-    epistemic: np.ndarray  # [outcome, hour] the features' variance between dropout masks
-    aleatoric: np.ndarray  # [outcome, hour] the variance of their Gaussians
-
-    @property
-    def uncertainty(self) -> np.ndarray:
-        return self.epistemic + self.aleatoric
-
-    @property
-    def sent(self) -> np.ndarray:
-        """[source, hour, target]: the mean weight from that hour to the target's hours in reach."""
-        return self.weights.sum(axis=3) / self.linked.sum(axis=1)[:, None]
-
-    @property
-    def received(self) -> np.ndarray:
-        """[target, hour, source]: the mean weight into that hour from the source's hours in reach."""
-        return (self.weights.sum(axis=1) / self.linked.sum(axis=0)).transpose(1, 2, 0)
-
-    @property
-    def between_outcomes(self) -> np.ndarray:
-        """[source, target]: the mean weight over all pairs of hours in reach."""
-        return self.weights.sum(axis=(1, 3)) / self.linked.sum()
 
 
 def graphs(sampler: Sampler, scaling: Scaling, cohort: Cohort) -> Iterator[tuple[int, TransferGraph]]:

@@ -1,5 +1,6 @@
 """`tp-amtl`, and its six ablations as settings."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,17 +12,18 @@ from icucast.cohort.hourly import Hourly
 from icucast.errors import InputError
 from icucast.networks.layers import LSTM
 from icucast.networks.transfer import Reach, TransferNetwork
-from icucast.recipes.method import Abilities, Estimates, Predictor
+from icucast.recipes.attribution import TransferGraph
+from icucast.recipes.method import Abilities, Estimates, Method, Predictor
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.settings import setting
 from icucast.recipes.state_cache import StateCache
 from icucast.recipes.tp_amtl.baselines import PAPER, MultiTask, longest_series
+from icucast.recipes.tp_amtl.graph import graphs
 from icucast.recipes.tp_amtl.online import online_samples
 from icucast.recipes.tp_amtl.sampling import SampledPredictor, Sampler
 from icucast.stored import stored
 from icucast.training.batches import CHUNK, padded_hours
-from icucast.training.loop import TrainState
-from icucast.training.rounds import begin
+from icucast.training.loop import TrainState, init_state
 
 NODES = 16 * 384  # outcomes times padded steps; one stay has the square of this many transfer weights
 FEATURE_CELLS = CHUNK * NODES * 32 * 2  # in one batch, over the per-outcome layers
@@ -40,6 +42,9 @@ class TransferPredictor(SampledPredictor):
             )
         samples = online_samples(self.sampler, pretrained.scaling.inputs(hourly), memory)
         return self.sampler.summary(samples[hourly.last, hourly.series])
+
+    def transfer_graphs(self, cohort: Cohort, pretrained: Pretrained) -> Iterator[TransferGraph]:
+        return (graph for _, graph in graphs(self.sampler, pretrained.scaling, cohort))
 
 
 @stored("tp-amtl")
@@ -60,6 +65,9 @@ class TpAmtl(MultiTask):
     def abilities(self) -> Abilities:
         intervals = self.aleatoric or (self.epistemic and self.jitter(False).masked)
         return Abilities(causal=not self.later_hours, intervals=intervals, transfer_graph=True)
+
+    def warm_started(self) -> Method:
+        return self.changed({"pretraining.encoders": 1})
 
     def check(self, cohort: Cohort) -> None:
         if self.pretraining.encoders > 1:
@@ -86,6 +94,6 @@ class TpAmtl(MultiTask):
     def predictor(self, network: Any, seed: int) -> Predictor:
         return TransferPredictor(Sampler(network, self.jitter(self.aleatoric, self.epistemic), self.samples, seed))
 
-    def learner(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> TrainState:
+    def initial_state(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> TrainState:
         encoder = pretrained.forecasters[0].encoder if self.pretraining.encoders else None
-        return begin(self.network, pretrained.scaling.width, outcomes, key, encoder)
+        return init_state(self.network, pretrained.scaling.width, outcomes, key, encoder)

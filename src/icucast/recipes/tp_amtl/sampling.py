@@ -17,6 +17,7 @@ from icucast.cohort.hourly import Hourly
 from icucast.networks.forecaster import Inputs, Lengths
 from icucast.networks.heads import Scores
 from icucast.networks.noise import Noise, NoiseLevels, NoisyNetwork
+from icucast.recipes.attribution import Contributions
 from icucast.recipes.method import Estimates, Predictor
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.state_cache import StateCache
@@ -82,3 +83,6 @@ class SampledPredictor(Predictor):
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         samples = apply_to_stays(Sampler.scores, self.sampler, pretrained.scaling.inputs(hourly), hourly.length)
         return self.sampler.summary(samples[hourly.last, hourly.series])
+
+    def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
+        return super().contributions(hourly, pretrained).integrated(self.sampler, hourly, pretrained.scaling)
