@@ -10,7 +10,9 @@ from sklearn import metrics as sklearn
 import icucast
 from icucast.cohort.cohort import Examples
 from icucast.cohort.splits import patient_index
-from icucast.evidence import curves, hours, people, performance
+from icucast.evidence import curves, performance
+from icucast.evidence.alerts import alerts
+from icucast.evidence.characteristics import characteristics, static_facts
 from icucast.evidence.measurements import measurements
 from icucast.evidence.small_cells import publishable
 from icucast.stats.scored import Scored
@@ -62,7 +64,7 @@ def test_curves_equal_scikit_learns(scored):
 
 
 def test_calibration_groups_hold_everyone_and_follow_true_risks(scored):
-    groups = curves.calibration_groups(scored)
+    groups = performance.calibration_groups(scored)
     assert sum(group["patients"] for group in groups) == 2000
     assert sum(one["observed"]["low"] < one["predicted"] < one["observed"]["high"] for one in groups) >= 8
 
@@ -85,13 +87,13 @@ def test_alerts_equal_a_walk_through_each_stay(ward):
             false += 1
         elif above:
             warnings.append(begins - above[0])
-    found = hours.alerts(scored, cohort, 0, 0.93)
+    found = alerts(scored, cohort, 0, 0.93)
     assert found["per_patient_day"]["value"] == pytest.approx(24 * raised / watched)
     assert found["caught"]["value"] == pytest.approx(len(warnings) / 90)
     assert found["falsely_alerted"]["value"] == pytest.approx(false / 110)
     assert found["warning_hours"][1] == pytest.approx(np.quantile(warnings, 0.5, method="lower"), abs=0.051)
 
-    bands = hours.by_hour(scored, cohort)
+    bands = performance.by_hour(scored, cohort)
     assert [(band["first"], band["last"]) for band in bands] == [(hour, hour + 2) for hour in range(1, 25, 3)]
     expected = sklearn.roc_auc_score(positive.repeat(3), risks[:, :3].ravel())
     assert bands[0]["auroc"]["value"] == pytest.approx(expected)
@@ -101,19 +103,19 @@ def test_subgroups_equal_scikit_learn_and_hide_the_small(ward):
     tables, cohort = ward
     risks = tables.truth["shock"].to_numpy()
     scored = Scored.of_outcome(cohort, 0, risks[:, None])
-    found = performance.subgroups(scored, people.facts(cohort, patient_index(cohort)[1]))
+    found = performance.subgroups(scored, static_facts(cohort, patient_index(cohort)[1]))
     groups = {row["group"]: row for row in found}
     age = tables.events.filter(variable="age")["value"].to_numpy()
     middle = (age >= 50) & (age < 65)
     expected = sklearn.roc_auc_score(scored.labels[middle], risks[middle])
     assert groups["50 to under 65"]["auroc"]["value"] == pytest.approx(expected)
     assert groups["other values"] == {"variable": "site", "group": "other values", "patients": None}
-    assert "Tiny Isle" not in str(found) + str(people.characteristics(cohort))
+    assert "Tiny Isle" not in str(found) + str(characteristics(cohort))
 
 
 def test_the_cohorts_tables_equal_polars(ward):
     tables, cohort = ward
-    table = people.characteristics(cohort)
+    table = characteristics(cohort)
     assert [column["name"] for column in table["columns"]] == ["All stays", "Without shock", "With shock"]
     age = tables.events.filter(variable="age").join(tables.labels, on="stay_id").filter(shock=1)["value"]
     assert table["rows"][0]["cells"][2]["quartiles"][1] == age.median()

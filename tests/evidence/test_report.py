@@ -95,7 +95,7 @@ def test_nothing_that_travels_holds_an_id(run):
         assert "p0-0" not in text
 
 
-def test_few_events_and_a_near_giveaway_are_doubted(tmp_path):
+def test_few_events_and_a_near_leak_are_doubted(tmp_path):
     ward = wards.small_tables()
     positive, negative = (ward.labels.filter(shock=label) for label in (1, 0))
     labels = pl.concat([positive.head(7), negative.head(60)]).select("stay_id", "shock")

@@ -47,6 +47,14 @@ class OutcomeKind(ABC):
     def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[float, float]) -> tuple[Any, Any]:
         """The ends of a 90% interval, from a calibrated score, its standard deviation and the `error_bounds`."""
 
+    @abstractmethod
+    def strength(self, labels: np.ndarray, ranks: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+        """How well each column alone predicts the labels, up to 1, from its centred ranks and rank correlation."""
+
+    @abstractmethod
+    def shortage(self, labels: np.ndarray, patient: np.ndarray, needed: int, folds: int) -> str | None:
+        """If the labels are too few to train on, a clause that says so. `needed` is the patients of each class."""
+
     def total_loss(self, score: np.ndarray, labels: np.ndarray, weight: np.ndarray) -> float:
         """The negative log likelihood of all the labels, by which fits to the same labels are compared."""
         return float(weight @ self.loss(score, labels))
@@ -69,8 +77,8 @@ class OutcomeKind(ABC):
 
     def by_class(self, labels: np.ndarray) -> list[np.ndarray]:
         """A mask of the labels in each class."""
-        found = self.class_of(labels)
-        return [found == value for value in self.classes]
+        classes = self.class_of(labels)
+        return [classes == value for value in self.classes]
 
     def events(self, labels: np.ndarray, weight: np.ndarray) -> float:
         """How much the labels can teach: the weight of the rarer class, or half of all where there is one class."""
@@ -110,6 +118,24 @@ class Binary(OutcomeKind):
     def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[float, float]) -> tuple[Any, Any]:
         return self.prediction(score - Z_90 * spread), self.prediction(score + Z_90 * spread)
 
+    def strength(self, labels: np.ndarray, ranks: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+        """The AUROC, in whichever direction is above 0.5."""
+        pairs = max(labels.sum() * (1 - labels).sum(), 1)
+        return 0.5 + np.abs((labels - labels.mean()) @ ranks) / pairs
+
+    def shortage(self, labels: np.ndarray, patient: np.ndarray, needed: int, folds: int) -> str | None:
+        """A patient with a positive label counts as negative too, if they have negative hours."""
+        negative, positive = (np.unique(patient[members]) for members in self.by_class(labels))
+        if min(len(negative), len(positive)) >= needed:
+            return None
+        never_positive = np.setdiff1d(negative, positive)
+        if len(never_positive) >= needed:
+            negative = never_positive
+        return (
+            f"has {len(positive)} positive and {len(negative)} negative patients, and training with "
+            f"{folds} folds needs at least {needed} of each"
+        )
+
     def class_weights(self, labels: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return np.array([weight[own].mean(dtype=np.float64) if own.any() else 1.0 for own in self.by_class(labels)])
 
@@ -142,6 +168,13 @@ class Numeric(OutcomeKind):
 
     def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[float, float]) -> tuple[Any, Any]:
         return score + min(errors[0], 0), score + max(errors[1], 0)
+
+    def strength(self, labels: np.ndarray, ranks: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+        return correlation
+
+    def shortage(self, labels: np.ndarray, patient: np.ndarray, needed: int, folds: int) -> str | None:
+        labelled = len(np.unique(patient[~np.isnan(labels)]))
+        return f"has {labelled} labelled patients, and needs {2 * needed}" if labelled < 2 * needed else None
 
     def total_loss(self, score: np.ndarray, labels: np.ndarray, weight: np.ndarray) -> float:
         """The noise is set to the variance that suits these errors best."""

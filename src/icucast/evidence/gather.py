@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.kinds import BINARY
 from icucast.cohort.splits import class_counts, patient_index
 from icucast.cohort.times import PredictionTimes
-from icucast.evidence import learned, people, performance
+from icucast.evidence import learned, performance
+from icucast.evidence.characteristics import characteristics, static_facts
+from icucast.evidence.kinds import evidence_for
 from icucast.evidence.measurements import measurements
 from icucast.evidence.refits import refits
 from icucast.model import Model
@@ -30,40 +31,42 @@ def of_training(
     strongest: Sequence[Strongest],
 ) -> dict[str, Any]:
     """`validated` holds the model's own cross-validation first, then the baselines'."""
-    cohort, (own, *others) = folds.cohort, validated
-    found = _outline("training", model, cohort)
-    found["design"] |= {
+    cohort = folds.cohort
+    (_, own), *others = validated
+    metrics = _outline("training", model, cohort)
+    metrics["design"] |= {
         "folds": folds.count,
         "seed": folds.seed,
         "shares_pretraining": folds.shares_pretraining,
     }
-    found |= {"training": learned.training_curves(model), "transfer": learned.transfer(model, cohort)}
+    metrics |= {"training": learned.training_curves(model), "transfer": learned.transfer(model, cohort)}
     if folds.count:
-        found["outcomes"] = _label_counts(cohort.subset(folds.fold >= 0))
+        metrics["outcomes"] = _label_counts(cohort.subset(folds.fold >= 0))
         baselines = {candidate.name: one.predictions for candidate, one in others}
-        _add_performance(found, cohort, own[1].predictions, baselines, folds.fold)
-        for outcome, extra in zip(found["outcomes"].values(), refits(folds, model.method), strict=True):
+        _add_performance(metrics, cohort, own.predictions, baselines, folds.fold)
+        for outcome, extra in zip(metrics["outcomes"].values(), refits(folds, model.method), strict=True):
             outcome |= extra
-    for index, (name, outcome) in enumerate(found["outcomes"].items()):
-        outcome["selection"] = learned.selection(model, own[1].models, index)
+    for index, (name, outcome) in enumerate(metrics["outcomes"].items()):
+        outcome["selection"] = learned.selection(model, own.models, index)
         outcome["strongest"] = [
             {"variable": one.variable, "strength": one.strength, "beyond_chance": one.beyond_chance}
             for one in strongest
             if one.outcome == name
         ]
-    return found
+    return metrics
 
 
 def of_evaluation(model: Model, cohort: Cohort, predictions: Predictions) -> dict[str, Any]:
     """The cohort and the predictions have the same outcomes: those of the model that are labelled here."""
-    found = _outline("evaluation", model, cohort)
-    _add_performance(found, cohort, predictions, {}, None)
-    return found
+    metrics = _outline("evaluation", model, cohort)
+    _add_performance(metrics, cohort, predictions, {}, None)
+    return metrics
 
 
 def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
     """What is known without scoring anyone."""
-    examples, patients = cohort.examples, patient_index(cohort)
+    examples = cohort.examples
+    patients, patient = patient_index(cohort)
     labelled = cohort.subset(examples.labelled)
     repeated = len(labelled.latest().examples) < len(labelled.examples)
     times = PredictionTimes.of(labelled.examples.time, cohort.step) if cohort.outcomes else model.times
@@ -83,13 +86,13 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
         "weighted": bool(len(np.unique(labelled.examples.weight)) > 1),
     }
     counts = {
-        "patients": len(patients[0]),
+        "patients": len(patients),
         "stays": len(cohort.latest().examples),
         "examples": len(examples),
-        "labelled_patients": len(np.unique(patients[1][examples.labelled])),
+        "labelled_patients": len(np.unique(patient[examples.labelled])),
         "labelled_stays": len(labelled.latest().examples),
     }
-    described = {"characteristics": people.characteristics(cohort), "measurements": measurements(cohort)}
+    described = {"characteristics": characteristics(cohort), "measurements": measurements(cohort)}
     return {
         "format": "icucast metrics",
         "version": VERSION,
@@ -102,40 +105,46 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
 
 
 def _label_counts(cohort: Cohort) -> dict[str, dict[str, Any]]:
-    found = {}
-    for outcome, labels, (negative, positive) in zip(
+    rows = {}
+    for outcome, labels, counts in zip(
         cohort.outcomes, cohort.examples.labels.T, class_counts(cohort).tolist(), strict=True
     ):
         stays = cohort.examples.stay[~np.isnan(labels)]
-        found[outcome.name] = {
+        rows[outcome.name] = {
             "binary": outcome.binary,
             "recognition": outcome.recognition,
-            "patients": negative + positive,
-            "events": positive if outcome.binary else None,
+            "patients": sum(counts),
+            "events": evidence_for(outcome.kind).events(counts),
             "stays": len(np.unique(stays)),
             "examples": len(stays),
         }
-    return found
+    return rows
 
 
 def _add_performance(
-    found: dict[str, Any],
+    metrics: dict[str, Any],
     cohort: Cohort,
     predictions: Predictions,
     baselines: Mapping[str, Predictions],
     fold: np.ndarray | None,
 ) -> None:
-    examples, patient = cohort.examples, patient_index(cohort)[1]
-    facts = people.facts(cohort, patient)
+    examples = cohort.examples
+    patient = patient_index(cohort)[1]
+    facts = static_facts(cohort, patient)
 
     def add(numbered: tuple[int, dict[str, Any]]) -> None:
         index, outcome = numbered
-        labels, prediction = examples.labels[:, index], predictions.prediction[:, index]
-        scored = Scored.of(labels, prediction, examples.weight, patient, fold, cohort.outcomes[index].kind)
+        kind = cohort.outcomes[index].kind
+        scored = Scored.of(
+            examples.labels[:, index], predictions.prediction[:, index], examples.weight, patient, fold, kind
+        )
         others = {name: scored.instead(other.prediction[:, index]) for name, other in baselines.items()}
         outcome |= performance.performance(scored, others)
-        outcome |= {} if (scored.kind == BINARY) else performance.coverage(scored, predictions, index)
-        outcome |= performance.over_time(scored, cohort, index, found["design"]["every_hour"])
+        several_times = np.ptp(examples.time[scored.example]) > 0
+        hourly = several_times and metrics["design"]["every_hour"]
+        outcome |= evidence_for(kind).sections(scored, cohort, index, predictions, hourly)
+        if several_times:
+            outcome["by_hour"] = performance.by_hour(scored, cohort)
         outcome["subgroups"] = performance.subgroups(scored, facts)
 
-    parallel_map(add, enumerate(found["outcomes"].values()))
+    parallel_map(add, enumerate(metrics["outcomes"].values()))

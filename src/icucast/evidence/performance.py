@@ -1,78 +1,69 @@
-"""How well one outcome is predicted: overall, beside other models, and in subgroups."""
+"""How well one outcome is predicted: overall, beside other models, by hour and in subgroups."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.kinds import BINARY
-from icucast.evidence import curves, hours
-from icucast.evidence.people import UNKNOWN, Fact
+from icucast.evidence.characteristics import UNKNOWN, Fact
+from icucast.evidence.kinds import evidence_for
 from icucast.evidence.small_cells import MIN_PATIENTS, MIN_PATIENTS_FOR_VALUES, publishable
-from icucast.recipes.method import Predictions
-from icucast.stats.resampling import positive_estimate
 from icucast.stats.scored import Scored
 
-ESTIMABLE = 10  # patients of each class, for a subgroup's AUROC
-
-
-def figures(scored: Scored) -> dict[str, Any]:
-    """Every metric with its interval."""
-    found = {name: scored.metric(name) for name in scored.draws}
-    if scored.kind == BINARY:
-        found["calibration_slope"], found["calibration_intercept"] = scored.calibration()
-    return found
+BANDS = 8  # of prediction times
 
 
 def performance(scored: Scored, baselines: Mapping[str, Scored]) -> dict[str, Any]:
     """The model's figures and curves. Each baseline has its own, and the model's `difference` from them."""
-    found = figures(scored) | curves.agreement(scored)
-    thresholds = curves.thresholds(scored) if (scored.kind == BINARY) else []
-    grid = np.linspace(0, min(1.2 * max(thresholds, default=0.5), 0.96), 49).round(6)
-
-    def drawn(model: Scored) -> dict[str, Any]:
-        if model.kind != BINARY:
-            return {"errors": curves.error_curve(model)} if model.support >= MIN_PATIENTS_FOR_VALUES else {}
-        return curves.ranking_curves(model) | {"net_benefit": curves.net_benefit(model, grid).round(6)}
-
-    found["curves"] = drawn(scored) | {"calibration": curves.calibration_groups(scored)}
-    if scored.kind == BINARY:
-        everyone = curves.net_benefit(replace(scored, prediction=np.ones(len(scored.labels))), grid)
-        found["curves"] |= {"thresholds": grid, "net_benefit_of_all": everyone.round(6)}
-        found["thresholds"] = [curves.at_threshold(scored, threshold) for threshold in thresholds]
-    found["baselines"] = {
-        name: figures(other)
-        | {"difference": {metric: scored.difference(other, metric) for metric in scored.draws}}
-        | {"curves": drawn(other)}
-        for name, other in baselines.items()
-    }
-    return found
+    evidence = evidence_for(scored.kind)
+    curves, *baseline_curves = evidence.curves([scored, *baselines.values()])
+    compared = {}
+    for (name, baseline), its_curves in zip(baselines.items(), baseline_curves, strict=True):
+        difference = {metric: scored.difference(baseline, metric) for metric in scored.draws}
+        compared[name] = evidence.figures(baseline) | {"difference": difference, "curves": its_curves}
+    curves["calibration"] = calibration_groups(scored)
+    return evidence.figures(scored) | evidence.agreement(scored) | {"curves": curves, "baselines": compared}
 
 
-def coverage(scored: Scored, predictions: Predictions, outcome: int) -> dict[str, Any]:
-    """How often a numeric outcome lies in its 90% interval, and how wide that is."""
-    low, high = (end[scored.example, outcome] for end in (predictions.low, predictions.high))
-    return {
-        "coverage": scored.share((low <= scored.labels) & (scored.labels <= high), ~np.isnan(low)),
-        "interval_width": positive_estimate(scored.mean(high - low), scored.support),
-    }
+def calibration_groups(scored: Scored) -> list[dict[str, Any]]:
+    """The mean prediction and the mean label in up to ten groups of similar predictions."""
+    evidence = evidence_for(scored.kind)
+    count = int(np.clip(scored.support // evidence.per_calibration_group, 3, 10))
+    weight = evidence.calibration_weight(scored) + 1e-300
+    edges = np.quantile(scored.prediction, np.arange(1, count) / count, weights=weight, method="inverted_cdf")
+    group = np.searchsorted(edges, scored.prediction)
+    parts = (scored.where(np.flatnonzero(group == number)) for number in range(count))
+    return [
+        {"patients": part.patients(), **evidence.agreement(part)}
+        for part in parts
+        if part.patients() >= MIN_PATIENTS_FOR_VALUES / 2
+    ]
 
 
-def over_time(scored: Scored, cohort: Cohort, outcome: int, every_hour: bool) -> dict[str, Any]:
-    """Nothing where there is one prediction time."""
-    if np.ptp(cohort.examples.time[scored.example]) == 0:
-        return {}
-    found: dict[str, Any] = {"by_hour": hours.by_hour(scored, cohort)}
-    if every_hour and (scored.kind == BINARY):
-        found["alerts"] = [hours.alerts(scored, cohort, outcome, one) for one in curves.thresholds(scored)]
-    return found
+def by_hour(scored: Scored, cohort: Cohort) -> list[dict[str, Any]]:
+    """The headline metric in bands of prediction times that hold similar numbers of examples."""
+    time = cohort.examples.time[scored.example]
+    edges = np.unique(time)
+    if len(edges) > BANDS:
+        edges = np.unique(np.quantile(time, np.arange(1, BANDS + 1) / BANDS, method="inverted_cdf"))
+        edges = np.unique(np.ceil(edges / cohort.step - 1e-9) * cohort.step + 1e-9)
+    rows = []
+    for after, until in pairwise([-np.inf, *edges]):
+        inside = np.flatnonzero((time > after) & (time <= until))
+        band = scored.where(inside)
+        if band.support >= MIN_PATIENTS:
+            first, middle, last = np.percentile(time[inside], [0, 50, 100]).round(1).tolist()
+            row = {"first": first, "middle": middle, "last": last, "patients": band.patients()}
+            rows.append(row | {band.headline: band.metric(band.headline)} | evidence_for(band.kind).agreement(band))
+    return rows
 
 
 def subgroups(scored: Scored, facts: list[Fact]) -> list[dict[str, Any]]:
-    """A group with too few patients of either class has no figures."""
-    found = []
+    """A row for each group of each static fact. A group with too few patients of either class has no figures."""
+    evidence = evidence_for(scored.kind)
+    rows = []
     for variable, _, names, group in facts:
         parts = [scored.where(np.flatnonzero(group[scored.example] == place)) for place in range(len(names))]
         present = [(name, part) for name, part in zip(names, parts, strict=True) if len(part.labels)]
@@ -84,11 +75,9 @@ def subgroups(scored: Scored, facts: list[Fact]) -> list[dict[str, Any]]:
         for name, part in present:
             patients = part.patients() if part.patients() >= MIN_PATIENTS else None
             row: dict[str, Any] = {"variable": variable.name, "group": name, "patients": patients}
-            if part.support >= (ESTIMABLE if (scored.kind == BINARY) else MIN_PATIENTS_FOR_VALUES):
+            if part.support >= evidence.min_for_metric:
                 row[part.headline] = part.metric(part.headline)
-            if part.support >= (MIN_PATIENTS if (scored.kind == BINARY) else MIN_PATIENTS_FOR_VALUES) and shown.get(
-                name, True
-            ):
-                row |= curves.agreement(part)
-            found.append(row)
-    return found
+            if part.support >= evidence.min_for_means and shown.get(name, True):
+                row |= evidence.agreement(part)
+            rows.append(row)
+    return rows

@@ -40,7 +40,8 @@ def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
     work = [(stack, curve)]
     if stack.pretraining.encoders:
         work.append((replace(stack, pretraining=replace(stack.pretraining, encoders=0)), [_Refit(False, 1.0)]))
-    runs, numbers = _Runs(folds, [plan for _, plans in work for plan in plans]), range(folds.count)
+    runs = _Runs(folds, [plan for _, plans in work for plan in plans])
+    numbers = range(folds.count)
     with progress("learning curve", len(work)) as advance:
         for readout, plans in work:
             if folds.shares_pretraining:
@@ -48,7 +49,7 @@ def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
             else:
                 parallel_map(partial(runs.refit, readout, plans), ([number] for number in numbers))
             advance()
-    return [runs.findings(outcome) for outcome in range(len(folds.cohort.outcomes))]
+    return [runs.figures(outcome) for outcome in range(len(folds.cohort.outcomes))]
 
 
 class _Runs:
@@ -57,16 +58,19 @@ class _Runs:
     def __init__(self, folds: Folds, plans: list[_Refit]) -> None:
         limited = with_budget(folds.cohort, MAX_PATIENTS, folds.seed)
         kept = limited.examples.labelled
-        self.folds, self.labelled, self.fold = folds, limited.subset(kept), folds.fold[kept]
+        self.folds = folds
+        self.labelled = limited.subset(kept)
+        self.fold = folds.fold[kept]
         self.example, weight = subsample(self.labelled, MAX_EXAMPLES, folds.seed)
         self.thinned = replace(self.labelled, examples=replace(self.labelled.examples[self.example], weight=weight))
         self.predictions = {plan: np.full(self.thinned.examples.labels.shape, np.nan) for plan in plans}
         self.patients = {plan: np.zeros((folds.count, len(limited.outcomes))) for plan in plans}
 
     def refit(self, stack: Stack, plans: list[_Refit], numbers: Sequence[int]) -> None:
-        """In folds that share a pretraining, so that the columns are worked out once."""
+        """Refit in the folds `numbers`. They must share a pretraining, as their columns are worked out once."""
         features = self.folds.pretrained(stack.pretraining, numbers[0]).features
-        outcomes, prior = labelled_rows(self.thinned, features, self.folds.seed), stack.prior(features)
+        outcomes = labelled_rows(self.thinned, features, self.folds.seed)
+        prior = stack.prior(features)
 
         def one(job: tuple[_Refit, int]) -> None:
             plan, number = job
@@ -74,26 +78,28 @@ class _Runs:
             self.patients[plan][number] = class_counts(self.labelled.subset(allowed)).sum(axis=1)
             for index, rows in enumerate(outcomes):
                 example = self.example[rows.example]
-                training, testing = rows.where(allowed[example]), rows.where(self.fold[example] == number)
+                training = rows.where(allowed[example])
+                testing = rows.where(self.fold[example] == number)
                 self.predictions[plan][testing.example, index] = _predicted(training, testing, prior)
 
         parallel_map(one, product(plans, numbers))
 
-    def findings(self, outcome: int) -> dict[str, Any]:
+    def figures(self, outcome: int) -> dict[str, Any]:
         full = Scored.of_outcome(self.thinned, outcome, self.predictions[_Refit(True, 1.0)], self.fold[self.example])
+        name = full.headline
         sampled = bool(len(self.fold) < self.folds.cohort.examples.labelled.sum())
-        found: dict[str, Any] = {"learning_curve": [], "refits_sampled": sampled}
+        figures: dict[str, Any] = {"learning_curve": [], "refits_sampled": sampled}
         for plan, predicted in self.predictions.items():
-            other, name = full.instead(predicted[:, outcome]), full.headline
+            other = full.instead(predicted[:, outcome])
             if not len(full.labels) or np.isnan(other.prediction).any():
                 continue
             difference = {"difference": full.difference(other, name)}
             if plan.pretrained:
                 patients = round(self.patients[plan][:, outcome].mean())
-                found["learning_curve"].append({"patients": patients, name: other.metric(name)} | difference)
+                figures["learning_curve"].append({"patients": patients, name: other.metric(name)} | difference)
             else:
-                found["pretraining"] = {"with": full.metric(name), "without": other.metric(name)} | difference
-        return found
+                figures["pretraining"] = {"with": full.metric(name), "without": other.metric(name)} | difference
+        return figures
 
     def _allowed(self, share: float, number: int) -> np.ndarray:
         """The examples of a share of one fold's training patients."""
@@ -106,7 +112,8 @@ class _Runs:
 
 def _predicted(training: LabelledRows, testing: LabelledRows, prior: Prior) -> np.ndarray | float:
     """Logits or values; NaN where the labels are too few to learn from."""
-    labels, kind = training.labels, training.kind
+    labels = training.labels
+    kind = training.kind
     classes = kind.by_class(labels)
     if min(len(np.unique(training.patient[own])) for own in classes) < MIN_EVENTS:
         return np.nan

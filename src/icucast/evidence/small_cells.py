@@ -1,4 +1,4 @@
-"""What is too few patients to show. Reports travel, so no figure may rest on a handful of people."""
+"""Small-cell suppression. Reports are shared, so no figure may rest on a handful of people."""
 
 import numpy as np
 
@@ -18,12 +18,12 @@ def publishable(counts: np.ndarray) -> np.ndarray:
     return shown
 
 
-def described(values: np.ndarray, patient: np.ndarray) -> dict[str, float | list[float]]:
-    """Quartiles to three digits, and the mean and spread with the outer twentieths pulled in."""
+def distribution(values: np.ndarray, patient: np.ndarray) -> dict[str, float | list[float]]:
+    """Quartiles to three digits, and the mean and spread after winsorising at the 5th and 95th percentiles."""
     known = ~np.isnan(values)
     if len(np.unique(patient[known])) < MIN_PATIENTS_FOR_VALUES:
         return {"quartiles": [np.nan] * 3, "mean": np.nan, "spread": np.nan}
     low, *quartiles, high = np.percentile(values[known], [5, 25, 50, 75, 95])
-    tamed = values[known].astype(np.float64).clip(*((low, high) if low < high else (None, None)))
+    winsorised = values[known].astype(np.float64).clip(*((low, high) if low < high else (None, None)))
     rounded = [float(f"{value:.3g}") for value in quartiles]
-    return {"quartiles": rounded, "mean": float(tamed.mean()), "spread": float(tamed.std())}
+    return {"quartiles": rounded, "mean": float(winsorised.mean()), "spread": float(winsorised.std())}

@@ -22,7 +22,7 @@ class Axis:
     log: bool = False
 
     def around(self, *values: ArrayLike | None, most: int = 5) -> Self:
-        """With both ends and at most about `most` steps between ticks."""
+        """Return an axis that covers the values, with round ticks that divide it into at most about `most` steps."""
         seen = np.concatenate([np.ravel(np.asarray(part, float)) for part in (*values, self.low, self.high)])
         seen = seen[np.isfinite(seen)] if np.isfinite(seen).any() else np.array([0.0, 1.0])
         low = seen.min() if self.low is None else self.low
@@ -31,7 +31,9 @@ class Axis:
             return replace(self, low=low / 1.15, high=high * 1.15, ticks=self.ticks or (low, high))
         if high - low <= 1e-6 * abs(high):
             margin = abs(high) / 10 or 1.0
-            low, high = low - margin * (self.low is None), high + margin
+            high += margin
+            if self.low is None:
+                low -= margin
         steps = 10 ** np.floor(np.log10((high - low) / most)) * np.array([1, 2, 5, 10])
         step = steps[np.argmax(steps * most >= (high - low) * 0.999)]
         low = np.floor(low / step + 1e-9) * step if self.low is None else low
@@ -41,8 +43,8 @@ class Axis:
 
     def place(self, values: ArrayLike | None) -> np.ndarray:
         """Percent of the way along. Values past an end lie beyond 0 to 100, and unknown ones are NaN."""
-        bend = np.log if self.log else np.positive
-        low, high, along = (bend(np.asarray(part, float)) for part in (self.low, self.high, values))
+        scale = np.log if self.log else np.positive
+        low, high, along = (scale(np.asarray(part, float)) for part in (self.low, self.high, values))
         return (100 * (along - low) / (high - low)).round(2)
 
     @property

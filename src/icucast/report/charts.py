@@ -14,6 +14,7 @@ from icucast.report.wording import Format, number
 
 COLOURS = 8
 GREY = -1
+INK = 7  # the darkest colour, for what was observed
 MAX_HEADINGS = 12  # of a heat map's columns; with more, some are skipped and the cells hold no text
 ANY = Axis()
 
@@ -31,7 +32,7 @@ class Line(NamedTuple):
 
 
 class Row(NamedTuple):
-    """Of `dots` or `bars`. A row with no value shows only its texts."""
+    """A row of `dots` or `bars`. One with no value shows only its texts."""
 
     name: str
     value: float
@@ -89,9 +90,11 @@ def _rows(kind: str, rows: Sequence[Row], axis: Axis, headings: Sequence[str], r
         start = int(np.argmin(np.abs(axis.ticks))) % 2
         axis = replace(axis, ticks=axis.ticks[start::2])
     placed = [(row, _colour(row.colour), *axis.place(row[1:4]).clip(0, 100).tolist()) for row in rows]
-    origin, texts = float(axis.place(reference)), max((len(row.texts) for row in rows), default=0)
-    context = {"kind": kind, "axis": axis, "origin": origin, "headings": headings, "texts": texts}
-    return render("charts/rows.html", placed=placed, **context)
+    origin = float(axis.place(reference))
+    texts = max((len(row.texts) for row in rows), default=0)
+    return render(
+        "charts/rows.html", placed=placed, kind=kind, axis=axis, origin=origin, headings=headings, texts=texts
+    )
 
 
 def _drawn(line: Line, place: int, x: Axis, y: Axis) -> dict[str, Any]:

@@ -5,52 +5,49 @@ from pathlib import Path
 import numpy as np
 from markupsafe import Markup
 
-from icucast.evidence.hours import QUIET_HOURS
+from icucast.evidence.alerts import QUIET_HOURS
 from icucast.evidence.measurements import LARGE_SHIFT
 from icucast.evidence.small_cells import MIN_PATIENTS
 from icucast.outputs import write_json
-from icucast.report import findings, outcome_charts
+from icucast.report import outcome_charts, verdicts
 from icucast.report.axes import Axis
+from icucast.report.cautions import general_cautions, outcome_cautions
 from icucast.report.charts import Line, Row, bars, heat, lines
-from icucast.report.doubts import general_doubts, outcome_doubts
-from icucast.report.findings import Found
+from icucast.report.kinds import VIEWS, Metrics, view_of
 from icucast.report.page import render, stacked
 from icucast.report.wording import UNKNOWN, count, known, number, percent, signed
 from icucast.stats.resampling import DRAWS
 
-METRICS, REPORT = "metrics.json", "report.html"
+METRICS = "metrics.json"
+REPORT = "report.html"
 MAX_ROWS = 60  # of variables
+_OPTIONAL = dict.fromkeys(("overlap", "shift", "reference", "recalibration", "transfer")) | {"training": []}
 
 
-def write_evidence(found: Found, folder: Path) -> None:
-    write_json(folder / METRICS, found)
-    doubts = {name: outcome_doubts(name, outcome) for name, outcome in found["outcomes"].items()}
+def write_evidence(metrics: Metrics, folder: Path) -> None:
+    write_json(folder / METRICS, metrics)
+    cautions = {name: outcome_cautions(name, outcome) for name, outcome in metrics["outcomes"].items()}
+    views = {name: view_of(outcome) for name, outcome in metrics["outcomes"].items()}
     drawers = (flow, measured, shifted, losses, weights_over_time, transfer, typical)
     page = render(
         "run/report.html",
-        **{
-            "overlap": None,
-            "shift": None,
-            "reference": None,
-            "recalibration": None,
-            "training": [],
-            "transfer": None,
-            **found,
-        },
-        doubts=doubts,
-        general_doubts=general_doubts(found),
-        words=findings,
+        **(_OPTIONAL | metrics),
+        views=views,
+        kinds=[kind for kind in VIEWS if any(view.kind == kind for view in views.values())],
+        cautions=cautions,
+        general_cautions=general_cautions(metrics),
+        verdicts=verdicts,
         charts=outcome_charts,
         draw={drawer.__name__: drawer for drawer in drawers},
-        most_rows=MAX_ROWS,
+        max_rows=MAX_ROWS,
         quiet_hours=QUIET_HOURS,
-        fewest=MIN_PATIENTS,
+        min_patients=MIN_PATIENTS,
         draws=DRAWS,
     )
     (folder / REPORT).write_text(page, encoding="utf-8")
 
 
-def flow(cohort: Found) -> list[tuple[str, str, str]]:
+def flow(cohort: Metrics) -> list[tuple[str, str, str]]:
     """Each rule, the stays that it removed, and those left."""
     steps = cohort["flow"] or [("read", cohort["stays"])]
     before = [steps[0][1], *(stays for _, stays in steps[:-1])]
@@ -60,7 +57,7 @@ def flow(cohort: Found) -> list[tuple[str, str, str]]:
     ]
 
 
-def typical(cell: Found) -> Markup | str:
+def typical(cell: Metrics) -> Markup | str:
     """A median with its quartiles, or a level's share."""
     if "quartiles" not in cell:
         return percent(cell["mean"])
@@ -68,7 +65,7 @@ def typical(cell: Found) -> Markup | str:
     return stacked({"value": median, "low": low, "high": high}, number) if known(median) else UNKNOWN
 
 
-def measured(rows: list[Found], step: float) -> Markup:
+def measured(rows: list[Metrics], step: float) -> Markup:
     shown = [
         Row(
             _named(row["variable"], row["unit"]),
@@ -81,10 +78,11 @@ def measured(rows: list[Found], step: float) -> Markup:
     return bars(shown, Axis("Stays with a measurement", 0, 1, percent, (0, 0.5, 1)), headings=headings)
 
 
-def shifted(shift: list[Found]) -> Markup:
+def shifted(shift: list[Metrics]) -> Markup:
     rows = []
     for row in shift[: MAX_ROWS // 4]:
-        before, now = row["before"], row["now"]
+        before = row["before"]
+        now = row["now"]
         name = f"{row['variable']}: {row['level']}" if row["level"] else _named(row["variable"], now["unit"])
         shares = f"{percent(before['measured'])} \N{RIGHTWARDS ARROW} {percent(now['measured'])}"
         texts = (signed(row["difference"], 2), typical(before), typical(now), shares)
@@ -94,7 +92,7 @@ def shifted(shift: list[Found]) -> Markup:
     return bars(rows, axis, headings=("Variable", "Shift", "In training", "Here", "Stays measured"))
 
 
-def losses(curve: Found) -> Markup:
+def losses(curve: Metrics) -> Markup:
     names = {"loss": "Training", "validation": "Held-out labels", "outcome loss": "Outcome"}
     drawn = [Line(curve["steps"], curve[key], name) for key, name in names.items() if key in curve]
     drawn = drawn if len(drawn) > 1 else [line._replace(name="") for line in drawn]
@@ -102,12 +100,12 @@ def losses(curve: Found) -> Markup:
     return lines(drawn, Axis("Steps", low=0), Axis("Loss"), height=150, rules=kept)
 
 
-def weights_over_time(curve: Found) -> Markup:
+def weights_over_time(curve: Metrics) -> Markup:
     drawn = [Line(curve["steps"], weights, name) for name, weights in curve["weights"].items()]
     return lines(drawn, Axis("Steps", low=0), Axis("Weight", low=0, form=percent), height=150)
 
 
-def transfer(weights: np.ndarray, outcomes: Found) -> Markup:
+def transfer(weights: np.ndarray, outcomes: Metrics) -> Markup:
     return heat(weights, list(outcomes), list(outcomes), corner="From \N{DOWNWARDS ARROW}  to \N{RIGHTWARDS ARROW}")
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 from markupsafe import Markup
-from scipy.special import expit
 
 from icucast.cohort.cohort import Outcome
 from icucast.evidence.explanation import Explanation
@@ -14,9 +13,10 @@ from icucast.model import Model
 from icucast.recipes.attribution import ERROR
 from icucast.recipes.features.columns import SEVERITY
 from icucast.report.axes import Axis
-from icucast.report.charts import GREY, Line, Row, bars, lines
+from icucast.report.charts import GREY, INK, Line, Row, bars, lines
+from icucast.report.kinds import VIEWS
 from icucast.report.page import render
-from icucast.report.wording import Format, counted, number, percent, signed
+from icucast.report.wording import counted, number, signed
 
 BARS = 10  # variables that get a bar of their own; a table holds them all
 CHARTS = 60  # variables that are drawn
@@ -27,21 +27,21 @@ HOURS = "Hours since admission"
 class Panel(NamedTuple):
     title: str
     chart: Markup
-    caption: str = ""
 
 
-def stay_page(model: Model, found: Explanation) -> str:
-    stay, time = found.predictions.select("stay_id", "time").row(0)
-    latest = _latest(found.measurements)
-    timed = found.measurements.drop_nulls("time")
+def stay_page(model: Model, explanation: Explanation) -> str:
+    stay, time = explanation.predictions.select("stay_id", "time").row(0)
+    latest = _latest(explanation.measurements)
+    timed = explanation.measurements.drop_nulls("time")
     strength = (
-        found.contributions.filter(kind="variable")
+        explanation.contributions.filter(kind="variable")
         .select("term", share=pl.col("contribution").abs() / pl.col("contribution").abs().sum().over("outcome"))
         .group_by("term", maintain_order=True)
         .max()
         .sort("share", descending=True, maintain_order=True)
     )
     charted = [name for name in strength["term"] if name in set(timed.drop_nulls("value")["variable"])]
+    uncharted = set(timed["variable"]) - set(charted[:CHARTS])
     return render(
         "stay.html",
         stay=stay,
@@ -49,41 +49,39 @@ def stay_page(model: Model, found: Explanation) -> str:
         model=model,
         events=timed.height,
         last_event=timed["time"].max(),
-        outcomes=[_outcome(outcome, found, latest) for outcome in model.outcomes],
-        facts=_latest(found.measurements.filter(pl.col("time").is_null())),
-        panels=[_measured(name, found, time) for name in charted[:CHARTS]],
-        undrawn={name: latest[name] for name in strength["term"] if name not in charted[:CHARTS]
-                 and name in set(timed["variable"])},
+        outcomes=[_outcome(outcome, explanation, latest) for outcome in model.outcomes],
+        facts=_latest(explanation.measurements.filter(pl.col("time").is_null())),
+        panels=[_measured(name, explanation, time) for name in charted[:CHARTS]],
+        undrawn={name: latest[name] for name in strength["term"] if name in uncharted},
         missing=[name for name in strength["term"].sort() if name not in latest],
-        scoring=found.severity["variable"].head(4).to_list(),
-        forecasts=found.forecasts.height > 0,
-        transfer=_transfer(found.transfer) if found.transfer else [],
-    )  # fmt: skip
+        scoring=explanation.severity["variable"].head(4).to_list(),
+        forecasts=explanation.forecasts.height > 0,
+        transfer=_transfer(explanation.transfer) if explanation.transfer else [],
+    )
 
 
 def _latest(measurements: pl.DataFrame) -> dict[str, str]:
     """Each variable's last value, such as "2.1 mmol/L at 46.5 h"."""
-    found = {}
+    latest = {}
     for time, name, value, text, unit in measurements.iter_rows():
         parts = (
             text or number(value),
             unit != name and unit,
             None if time is None else f"at {number(round(time, 1))}\xa0h",
         )
-        found[name] = " ".join(filter(None, parts))
-    return found
+        latest[name] = " ".join(filter(None, parts))
+    return latest
 
 
-def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> dict[str, Any]:
-    form: Format = percent if outcome.binary else number
-    parts = found.contributions.filter(outcome=outcome.name).sort(
+def _outcome(outcome: Outcome, explanation: Explanation, latest: dict[str, str]) -> dict[str, Any]:
+    view = VIEWS[outcome.kind]
+    parts = explanation.contributions.filter(outcome=outcome.name).sort(
         pl.col("contribution").abs(), descending=True, maintain_order=True
     )
     own, shared = (parts.filter(kind=kind).select("term", "contribution").rows() for kind in ("variable", "remainder"))
     start, baseline = parts.filter(kind="baseline").select("term", "contribution").row(0)
 
-    largest = max(abs(own[0][1]), 1e-6)
-    digits = 2 if outcome.binary else max(1 - int(np.floor(np.log10(largest))), 0)
+    axis, digits = view.contribution_scale(outcome.name, largest=max(abs(own[0][1]), 1e-6))
 
     def amount(part: float) -> str:
         return signed(part, digits)
@@ -100,29 +98,29 @@ def _outcome(outcome: Outcome, found: Explanation, latest: dict[str, str]) -> di
     total = parts["contribution"].sum()
     return {
         "name": outcome.name,
-        "binary": outcome.binary,
+        "view": view,
         "recognition": outcome.recognition,
-        "form": form,
+        "form": view.prediction_form,
         "amount": amount,
         "integrated": ERROR in dict(shared),
         "start": start,
-        "baseline": expit(baseline) if outcome.binary else baseline,
+        "baseline": outcome.kind.prediction(baseline),
         "moved": total - baseline,
         "raising": [name for name, part in notable if part > 0][:3],
         "lowering": [name for name, part in notable if part < 0][:3],
-        "bars": bars(rows, Axis("log-odds" if outcome.binary else outcome.name), headings=("", "Effect", "Last value")),
+        "bars": bars(rows, axis, headings=("", "Effect", "Last value")),
         "all": [(name, amount(part), latest.get(name, "not recorded")) for name, part in own] if rest else [],
-        "trajectory": None if found.trajectory is None else _trajectory(outcome, found.trajectory, form),
-        **found.predictions.filter(outcome=outcome.name).select("prediction", "low", "high").row(0, named=True),
+        "trajectory": None if explanation.trajectory is None else _trajectory(outcome, explanation.trajectory),
+        **explanation.predictions.filter(outcome=outcome.name).select("prediction", "low", "high").row(0, named=True),
     }
 
 
-def _trajectory(outcome: Outcome, trajectory: pl.DataFrame, form: Format) -> Markup:
+def _trajectory(outcome: Outcome, trajectory: pl.DataFrame) -> Markup:
     time, middle, low, high = (
         trajectory.filter(outcome=outcome.name).select("time", "prediction", "low", "high").to_numpy().T
     )
     line = Line(time, middle, "", low, high, "marked" if len(time) < 13 else "line")
-    heights = Axis("Risk", 0, form=form) if outcome.binary else Axis(outcome.name)
+    heights = VIEWS[outcome.kind].prediction_axis(outcome.name)
     return lines([line], _hours(time[-1], HOURS), heights, height=190)
 
 
@@ -133,10 +131,10 @@ def _hours(last: float, label: str = "") -> Axis:
     return Axis(label, 0, last, ticks=np.arange(0, last + 1, gap).tolist())
 
 
-def _measured(name: str, found: Explanation, now: float) -> Panel:
-    own = found.measurements.filter(variable=name).drop_nulls(["time", "value"])
-    series = [Line(own["time"], own["value"], style="dots", colour=7)]
-    made = found.forecasts.filter(variable=name)
+def _measured(name: str, explanation: Explanation, now: float) -> Panel:
+    own = explanation.measurements.filter(variable=name).drop_nulls(["time", "value"])
+    series = [Line(own["time"], own["value"], style="dots", colour=INK)]
+    made = explanation.forecasts.filter(variable=name)
     if made.height:
         nearest = made.group_by("made_at", maintain_order=True).first().filter(pl.col("made_at") < now)
         ahead = made.filter(pl.col("made_at") == pl.col("made_at").max())
@@ -145,7 +143,7 @@ def _measured(name: str, found: Explanation, now: float) -> Panel:
             Line(ahead.select("start", "end").to_numpy().ravel(), ahead["value"].to_numpy().repeat(2), colour=0),
             Line(nearest.select(middle).to_series(), nearest["value"], style="thin", colour=0),
         ]
-    last = found.forecasts["end"].to_numpy().max(initial=now)
+    last = explanation.forecasts["end"].to_numpy().max(initial=now)
     unit = own["unit"][0]
     return Panel(
         f"{name} ({unit})" if unit and unit != name else name, lines(series, _hours(last), height=100, rules=[now])
@@ -162,7 +160,7 @@ def _transfer(tables: TransferTables) -> list[Panel]:
         kinds = [
             Line(own["hour"], own[kind], label, style=style, colour=colour)  # type: ignore[arg-type]
             for kind, label, style, colour in (
-                ("uncertainty", "total", "line", 7),
+                ("uncertainty", "total", "line", INK),
                 ("epistemic", "from few labels", "dashed", GREY),
                 ("aleatoric", "from the data", "thin", GREY),
             )

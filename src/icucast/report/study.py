@@ -8,11 +8,13 @@ from markupsafe import Markup
 from icucast.cohort.cohort import Cohort
 from icucast.report.axes import Axis
 from icucast.report.charts import COLOURS, GREY, Line, Row, dots, lines
+from icucast.report.kinds import VIEWS
 from icucast.report.page import render
 from icucast.report.study_text import Cell, by_row, heading, repeated_failures
 from icucast.report.wording import count, signed, span
 
-_NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "mae": "mean absolute error"}
+_NAMES = {metric: name for view in VIEWS.values() for metric, name in view.study_metrics.items()}
+_HIGHER_IS_BETTER = {metric: view.higher_is_better for view in VIEWS.values() for metric in view.study_metrics}
 
 
 def study_page(summary: dict[str, Any], cohort: Cohort) -> str:
@@ -22,30 +24,29 @@ def study_page(summary: dict[str, Any], cohort: Cohort) -> str:
             "heading": heading(table, summary["tables"]),
             "rows": by_row(table),
             "name": _NAMES[table["metric"]],
+            "higher_is_better": _HIGHER_IS_BETTER[table["metric"]],
+            "repeats": max((cell["repeats"] for cell in table["cells"]), default=0),
+            "curves": _curves(table),
+            "differences": _differences(table),
         }
-        | {"repeats": max((cell["repeats"] for cell in table["cells"]), default=0)}
-        | {"curves": _curves(table), "differences": _differences(table)}
         for table in summary["tables"]
     ]
-    about = {
-        "stays": len(cohort.latest().examples),
-        "patients": len(set(cohort.patients)),
-        "flow": cohort.audit.flow,
-    }
-    failures = repeated_failures(summary["failures"])
     return render(
         "study.html",
         title=summary["title"],
         notes=summary["notes"],
         tables=tables,
-        failures=failures,
-        **about,
+        failures=repeated_failures(summary["failures"]),
+        stays=len(cohort.latest().examples),
+        patients=len(set(cohort.patients)),
+        flow=cohort.audit.flow,
     )
 
 
 def _curves(table: dict[str, Any]) -> dict[str, Markup]:
-    """By outcome, where there are several budgets."""
-    methods, charts = list(dict.fromkeys(cell["method"] for cell in table["cells"])), {}
+    """A label-efficiency chart for each outcome that has several budgets."""
+    methods = list(dict.fromkeys(cell["method"] for cell in table["cells"]))
+    charts = {}
     for outcome in table["outcomes"]:
         cells = sorted((cell for cell in table["cells"] if cell["outcome"] == outcome), key=lambda cell: cell["labels"])
         if len(labels := {cell["budget"]: cell["labels"] for cell in cells}) < 2:
@@ -67,7 +68,8 @@ def _differences(table: dict[str, Any]) -> dict[str, Markup]:
     several = len({cell["budget"] for cell in table["cells"]}) > 1
 
     def row(cell: Cell) -> Row:
-        gap, name = cell["difference"], cell["method"] + f", {cell['budget']}" * several
+        gap = cell["difference"]
+        name = f"{cell['method']}, {cell['budget']}" if several else cell["method"]
         clear = gap["low"] > 0 or gap["high"] < 0
         texts = (signed(gap["value"]), span(gap, signed))
         return Row(name, gap["value"], gap["low"], gap["high"], texts, 0 if clear else GREY)
@@ -76,5 +78,5 @@ def _differences(table: dict[str, Any]) -> dict[str, Markup]:
         outcome: [row(cell) for cell in table["cells"] if cell["outcome"] == outcome and cell["difference"]]
         for outcome in table["outcomes"]
     }
-    headings = ("method" + ", budget" * several, "difference", "95%")
+    headings = ("method, budget" if several else "method", "difference", "95%")
     return {outcome: dots(own, headings=headings, reference=0) for outcome, own in rows.items() if own}

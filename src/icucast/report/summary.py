@@ -1,35 +1,37 @@
 """The evidence in a few lines of plain text, for the terminal."""
 
-from icucast.report.doubts import general_doubts, outcome_doubts
-from icucast.report.findings import Found, Headline, comparisons
+from icucast.report.cautions import general_cautions, outcome_cautions
+from icucast.report.kinds import Metrics, view_of
+from icucast.report.verdicts import PRETRAINING, comparisons
 from icucast.report.wording import counted, fixed, interval
 
 
-def summary(found: Found) -> str:
-    cohort, design = found["cohort"], found["design"]
+def summary(metrics: Metrics) -> str:
+    cohort = metrics["cohort"]
+    design = metrics["design"]
     how = f", {design['folds']}-fold cross-validation" if design.get("folds") else ""
     lines = [
-        f"{found['method']['name']} at {design['times']}: {counted(cohort['stays'], 'stay')}, "
+        f"{metrics['method']['name']} at {design['times']}: {counted(cohort['stays'], 'stay')}, "
         f"{cohort['labelled_stays']:,} labelled{how}",
         *(f"Note: {note}" for note in cohort["notes"]),
     ]
-    if not found["outcomes"]:
+    if not metrics["outcomes"]:
         lines.append("There were no labels, so this run predicts nothing. Start from it with `train --from`.")
-    for name, outcome in found["outcomes"].items():
-        events = f", {outcome['events']:,} with the outcome" if outcome["binary"] else ""
-        lines += ["", f"{name}: {counted(outcome['patients'], 'patient')}{events}"]
+    for name, outcome in metrics["outcomes"].items():
+        counts = [counted(outcome["patients"], "patient"), view_of(outcome).events]
+        lines += ["", f"{name}: {', '.join(filter(None, counts))}"]
         lines += [f"  {title:<31}{text}" for title, text in _figures(outcome).items()]
-        lines += [f"  ! {doubt}" for doubt in outcome_doubts(name, outcome)]
-    lines += [f"\n! {doubt}" for doubt in general_doubts(found)]
+        lines += [f"  ! {caution}" for caution in outcome_cautions(name, outcome)]
+    lines += [f"\n! {caution}" for caution in general_cautions(metrics)]
     return "\n".join(lines).replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
 
 
-def _figures(outcome: Found) -> dict[str, str]:
-    headline = Headline.of(outcome)
-    titles = {headline.key: headline.title, "auprc": "AUPRC", "calibration_slope": "Calibration slope"}
-    forms = {headline.key: headline.form}
+def _figures(outcome: Metrics) -> dict[str, str]:
+    view = view_of(outcome)
+    titles = {view.key: view.title, "auprc": "AUPRC", "calibration_slope": "Calibration slope"}
+    forms = {view.key: view.form}
     rows = {titles[key]: interval(outcome[key], forms.get(key, fixed)) for key in titles if key in outcome}
     for one in comparisons(outcome):
-        title = "Gain from pretraining" if one.key == "pretraining" else f"Gain over {one.name}"
-        rows[title] = f"{interval(one.gain, headline.signed)}, {one.result.replace('unclear', 'no clear difference')}"
+        title = "Gain from pretraining" if one.key == PRETRAINING else f"Gain over {one.name}"
+        rows[title] = f"{interval(one.gain, view.signed)}, {one.result.replace('unclear', 'no clear difference')}"
     return rows

@@ -41,12 +41,16 @@ def percent(share: float | None, digits: int = 0) -> str:
     return fixed(100 * share, max(digits, int(rounds_away))) + "%"
 
 
+def fine_percent(share: float) -> str:
+    return number(100 * share) + "%"
+
+
 def count(value: float | None) -> str:
     return fixed(value, 0)
 
 
 def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'s' * (value != 1)}"
+    return f"1 {noun}" if value == 1 else f"{value:,} {noun}s"
 
 
 def span(estimate: Mapping[str, Any], form: Format = fixed) -> str:

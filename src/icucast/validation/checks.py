@@ -1,4 +1,4 @@
-"""What is refused before training: too few labels, and a variable that gives the label away."""
+"""What is refused before training: too few labels, and a variable that leaks the label."""
 
 from collections.abc import Collection
 from math import ceil
@@ -8,14 +8,14 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import blocks
-from icucast.cohort.splits import class_counts, subsample
+from icucast.cohort.splits import patient_index, subsample
 from icucast.cohort.times import PredictionTimes
 from icucast.errors import InputError
 from icucast.recipes.features.summaries import BASIC, PHASES, table, table_owners
 
 MIN_EVENTS = 4  # patients of each class; one for each inner fold
-GIVEAWAY = 0.98
-SAMPLE = 2000
+LEAK = 0.98  # a single variable as strong as this is refused
+SAMPLE = 2000  # examples on which variables are checked
 TIME = "prediction time"
 
 
@@ -24,27 +24,21 @@ def require_labels(cohort: Cohort, folds: int) -> None:
     needed = max(folds, ceil(MIN_EVENTS * folds / (folds - 1))) if folds > 1 else MIN_EVENTS
     _require_same_times(cohort)
     remedy = "Label more patients" + (", or use fewer --folds." if folds else ".")
-    for outcome, labels, (negative, positive) in zip(
-        cohort.outcomes, cohort.examples.labels.T, class_counts(cohort), strict=True
-    ):
-        if outcome.binary:
-            negative = len(set(cohort.patients[labels == 0])) if negative < needed else negative
-            if min(negative, positive) < needed:
-                raise InputError(
-                    f"{outcome.name} has {positive} positive and {negative} negative patients, and training with "
-                    f"{folds} folds needs at least {needed} of each. {remedy}"
-                )
-        elif positive < 2 * needed:
-            raise InputError(f"{outcome.name} has {positive} labelled patients, and needs {2 * needed}. {remedy}")
-        elif np.nanmin(labels) == np.nanmax(labels):
+    patient = patient_index(cohort)[1]
+    for outcome, labels in zip(cohort.outcomes, cohort.examples.labels.T, strict=True):
+        if shortage := outcome.kind.shortage(labels, patient, needed, folds):
+            raise InputError(f"{outcome.name} {shortage}. {remedy}")
+        if np.nanmin(labels) == np.nanmax(labels):
+            labelled = len(np.unique(patient[~np.isnan(labels)]))
             raise InputError(
-                f"{outcome.name} is {np.nanmin(labels):g} in all {positive} labelled patients. Check that column."
+                f"{outcome.name} is {np.nanmin(labels):g} in all {labelled} labelled patients. Check that column."
             )
 
 
 def _require_same_times(cohort: Cohort) -> None:
     """A model gives every outcome at each of its times, so each must have been labelled at them all."""
-    known, time = ~np.isnan(cohort.examples.labels.T), cohort.examples.time
+    known = ~np.isnan(cohort.examples.labels.T)
+    time = cohort.examples.time
     if not known.any():
         return
     everyone = PredictionTimes.of(time[cohort.examples.labelled], cohort.step)
@@ -62,7 +56,7 @@ class Strongest(NamedTuple):
 
     outcome: str
     variable: str
-    strength: float  # AUROC, or for a numeric outcome the size of Spearman's correlation
+    strength: float  # as the outcome's kind measures it: AUROC, or the size of Spearman's correlation
     beyond_chance: bool
 
 
@@ -77,7 +71,7 @@ def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
     ]
     owners = table_owners(len(cohort.channels), len(cohort.facts), len(BASIC))[: -len(PHASES)]
     names = [TIME, *(names[owner] for owner in owners)]
-    found: list[Strongest] = []
+    strongest: list[Strongest] = []
     for index, outcome in enumerate(cohort.outcomes):
         own = cohort.with_outcomes([index])
         own = own.subset(subsample(own, SAMPLE, 0)[0])
@@ -86,26 +80,29 @@ def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
             strict=True,
         )
         scored = own.examples[np.concatenate(examples)]
-        labels, ranks = scored.labels[:, 0], _centred_ranks(np.column_stack([scored.time, np.concatenate(tables)]))
-        truth = labels - labels.mean() if outcome.binary else _centred_ranks(labels[:, None])[:, 0]
-        link = np.abs(truth @ ranks)
-        correlation = link / np.maximum(np.linalg.norm(ranks, axis=0) * np.linalg.norm(truth), 1e-30)
-        strength = 0.5 + link / max(labels.sum() * (1 - labels).sum(), 1) if outcome.binary else correlation
+        labels = scored.labels[:, 0]
+        ranks = _centred_ranks(np.column_stack([scored.time, np.concatenate(tables)]))
+        label_ranks = _centred_ranks(scored.labels)[:, 0]
+        norms = np.linalg.norm(ranks, axis=0) * np.linalg.norm(label_ranks)
+        correlation = np.abs(label_ranks @ ranks) / np.maximum(norms, 1e-30)
+        strength = outcome.kind.strength(labels, ranks, correlation)
         best = dict[str, Strongest]()
         for column in np.argsort(-strength, kind="stable"):
             if best and strength[column] < above:
                 break
-            name, certain = names[column], correlation[column] * np.sqrt(len(labels)) > 3.5
-            best.setdefault(name, Strongest(outcome.name, name, float(strength[column]), bool(certain)))
-        found += best.values()
-    return found
+            name = names[column]
+            beyond_chance = bool(correlation[column] * np.sqrt(len(labels)) > 3.5)
+            best.setdefault(name, Strongest(outcome.name, name, float(strength[column]), beyond_chance))
+        strongest += best.values()
+    return strongest
 
 
 def refuse_leaks(strongest: list[Strongest], allowed: Collection[str]) -> None:
+    """Refuse a variable that alone predicts an outcome almost perfectly, unless it is `allowed`."""
     permitted = {name.strip().casefold() for name in allowed}
     # The time goes first, since it is also what makes counts of measurements give the label away.
     for outcome, variable, strength, beyond_chance in sorted(strongest, key=lambda one: one.variable != TIME):
-        if strength >= GIVEAWAY and beyond_chance and variable.casefold() not in permitted:
+        if strength >= LEAK and beyond_chance and variable.casefold() not in permitted:
             if variable == TIME:
                 raise InputError(
                     f"The labels' time alone predicts {outcome} almost perfectly ({strength:.3f}). It must be when the "

@@ -1,0 +1,89 @@
+"""The reasons for caution about a result, as sentences."""
+
+from icucast.errors import listing
+from icucast.report.kinds import Metrics, view_of
+from icucast.report.verdicts import PRETRAINING, comparisons
+from icucast.report.wording import counted, percent
+from icucast.stats.resampling import Estimate
+
+ENOUGH_EVENTS = 100
+SUSPECT = 0.9  # the strength of a single variable
+
+
+def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
+    """Those that concern one outcome, the gravest first."""
+    view = view_of(outcome)
+    cautions = [
+        f"{one['variable']} alone tells {name} very well ({view.strength} {one['strength']:.2f}). Check that it is "
+        "not recorded because of the outcome."
+        for one in outcome.get("strongest", [])[:3]
+        if one["strength"] >= SUSPECT and one["beyond_chance"]
+    ]
+    if outcome["recognition"]:
+        cautions.append(
+            f"{name} may already have happened within the hours that the model reads. These figures measure "
+            "recognition, not prediction."
+        )
+    metric, by_chance = view.chance
+    if metric in outcome and outcome[metric]["low"] <= by_chance:
+        cautions.append("The interval includes a model that knows nothing: it may be no better than chance.")
+    cautions += [
+        f"{one.name.capitalize()} did better on the same patients. Consider --method {one.key}."
+        for one in comparisons(outcome)
+        if one.key != PRETRAINING and one.result == "worse"
+    ]
+    cautions += _calibration_cautions(outcome)
+    fewest, who = view.scarcest()
+    if fewest < ENOUGH_EVENTS:
+        cautions.append(
+            f"Only {counted(fewest, 'patient')} {who}. With fewer than {ENOUGH_EVENTS}, the figures are rough: "
+            "read the intervals, not the values."
+        )
+    return cautions
+
+
+def _calibration_cautions(outcome: Metrics) -> list[str]:
+    cautions = []
+    if (level := outcome.get("calibration_intercept")) and _clearly_off(level, 0, -0.2, 0.2):
+        cautions.append(
+            f"Risks run too {'low' if level['value'] > 0 else 'high'}: {percent(outcome['predicted'], 1)} on "
+            f"average, where {percent(outcome['observed']['value'], 1)} was observed."
+        )
+    if (slope := outcome.get("calibration_slope")) and _clearly_off(slope, 1, 0.8, 1.25):
+        fault = "too extreme" if slope["value"] < 1 else "too close to the average"
+        cautions.append(f"Risks are {fault}: the calibration slope is {slope['value']:.2f}, where 1 is ideal.")
+    if (covered := outcome.get("coverage")) and _clearly_off(covered, 0.9, 0.87, 1):
+        cautions.append(f"The 90% intervals held only {percent(covered['value'])} of the true values.")
+    return cautions
+
+
+def _clearly_off(figure: Estimate, ideal: float, least: float, most: float) -> bool:
+    """Whether the interval excludes the ideal, and the value also lies outside `least` to `most`."""
+    too_low = figure["high"] < ideal and figure["value"] < least
+    return too_low or (figure["low"] > ideal and figure["value"] > most)
+
+
+def general_cautions(metrics: Metrics) -> list[str]:
+    """Those that concern every outcome."""
+    cautions = []
+    overlap = metrics.get("overlap")
+    if metrics["kind"] == "training" and metrics["outcomes"] and not metrics["design"]["folds"]:
+        cautions.append("The model was not cross-validated. Test it on other patients with icucast evaluate.")
+    if overlap and not overlap["checked"]:
+        cautions.append(
+            "Overlap with the training patients could not be checked, because the run came without its "
+            "private fingerprints. If any of them are here, the figures are too good."
+        )
+    elif overlap:
+        reasons = {
+            "labelled": "of patients whose labels were in the training data",
+            "seen_later": "whose later hours were in the training data",
+        }
+        cautions += [
+            f"The figures leave out {counted(overlap[key], 'stay')} {reason}."
+            for key, reason in reasons.items()
+            if overlap[key]
+        ]
+    if moved := dict.fromkeys(row["variable"] for row in metrics.get("shift") or [] if row["large"]):
+        cautions.append(f"Unlike the training data, in values or in how often measured: {listing(moved, 5)}.")
+    return cautions
