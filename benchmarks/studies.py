@@ -28,8 +28,8 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.scaling import Scaling
 from icucast.recipes.pretraining import Pretraining
 from icucast.studies.executors import Failure, Local, Task
-from icucast.studies.jobs import TEST, Split
 from icucast.training.batches import Windows
+from icucast.validation.budgets import TEST, Split
 from icucast.workers import cores
 
 FOLDS, RATES = 10, np.geomspace(5e-3, 5e-4, 12).tolist()

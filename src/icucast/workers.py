@@ -1,11 +1,13 @@
-"""Independent pieces of one job, a thread to a core. JAX, NumPy and LightGBM release the GIL."""
+"""Sharing the cores among threads, which works as JAX, NumPy and LightGBM release the GIL, or among processes."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from multiprocessing.connection import Connection
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -18,6 +20,24 @@ _one_core: ContextVar[bool] = ContextVar("one_core", default=False)
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def become_worker(lifeline: Connection, number: int, count: int) -> None:
+    """Confine this process to its share of the cores, and end it when its parent's end of `lifeline` closes.
+
+    Libraries count the cores when they load, so this module imports none that computes.
+    """
+    if hasattr(os, "sched_setaffinity"):
+        allowed = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, allowed[number % len(allowed) :: count])
+
+    def exit_with_parent() -> None:
+        try:
+            lifeline.recv()
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
 @contextmanager
@@ -39,7 +59,8 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
         with one_core():
             return work(item)
 
-    pool, futures = ThreadPoolExecutor(cores()), list[Future[Result]]()
+    pool = ThreadPoolExecutor(cores())
+    futures: list[Future[Result]] = []
     try:
         with _blas().limit(limits=1):
             pending = set[Future[Result]]()

@@ -96,13 +96,18 @@ def test_the_page_opens_offline_on_a_phone(first, open_page):  # noqa: F811
     assert open_page(first.folder / "report.html", 390).locator("figure").count() == 3 * 2
 
 
+def test_a_study_shows_itself(first):
+    assert repr(first) == "<Study: Comparing logistic, boosting>"
+    assert f"{first.tables[0]['cells'][0]['value']:.3f}" in first._repr_html_()
+
+
 def test_label_free_work_is_done_once_for_each_fold(first):
     assert first.ran == JOBS + 3
 
 
 def test_resuming_runs_only_what_is_missing_or_damaged(first, out):
     assert icucast.compare(small_ward(), out, **STUDY).ran == 0
-    fits = [path for path in sorted(out.glob("jobs/*.json")) if "Tested" in path.read_text()]
+    fits = [path for path in sorted(out.glob("jobs/*.json")) if '"tested"' in path.read_text()]
     fits[0].unlink()
     fits[1].write_text("{")
     fits[2].with_suffix(".safetensors").write_bytes(b"cut short")
@@ -201,14 +206,14 @@ def test_mistakes_are_refused_before_anything_is_written(options, message, tmp_p
 
 def test_on_a_gpu_like_tasks_form_batches_that_fit():
     executor = Local(small_ward())
-    executor.on_cpu, executor.room, executor.most = False, 8, 2
+    executor.on_cpu, executor.capacity, executor.workers = False, 8, 2
     batches = executor._batches([Task(len, place % 2 if place < 4 else 0) for place in range(8)])
     assert [list(batch) for batch in batches] == [[0, 2, 4], [5, 6, 7], [1, 3]]
 
 
 def test_a_batch_reports_each_task():
     executor, found = Local(small_ward(), 1), {}
-    executor.on_cpu, executor.room = False, 8
+    executor.on_cpu, executor.capacity = False, 8
     executor.run([Task(lambda cohort: len(cohort.examples), 0), Task(lambda _: 1 / 0, 0)], found.__setitem__)
     assert found == {0: len(small_ward().examples), 1: Failure("ZeroDivisionError: division by zero")}
 

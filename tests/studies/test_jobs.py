@@ -7,11 +7,13 @@ import pytest
 from wards import quick, small_ward
 
 from icucast.errors import InputError
-from icucast.studies.jobs import TEST, TRAINING, VALIDATION, Accounting, Job, Split, budget_of
+from icucast.model import Model
+from icucast.studies.jobs import Job
+from icucast.validation.budgets import TEST, TRAINING, VALIDATION, Accounting, Split, budget_of
 
 
-def job(budget="all", cut=Split(5, 0, 0), accounting=Accounting(), method="logistic", **more):  # noqa: B008
-    return Job(method, quick(method), budget, cut, 0, (0,), accounting, **more)
+def job(budget="all", split=Split(5, 0, 0), accounting=Accounting(), method="logistic", **more):  # noqa: B008
+    return Job(method, quick(method), budget, split, 0, (0,), accounting, **more)
 
 
 def paired_ward():
@@ -29,11 +31,24 @@ def labelled(cohort):
 def test_each_patient_is_tested_once_and_never_trains_in_that_fold():
     ward, tested = paired_ward(), []
     for fold in range(5):
-        training, testing, _ = job(cut=Split(5, fold, 0)).sides(ward)
+        own = job(split=Split(5, fold, 0)).fold(ward)
+        training, testing = own.training, own.testing
         assert not set(training.patients) & set(testing.patients)
-        assert not testing.outcomes
         tested += set(testing.patients)
     assert sorted(tested) == sorted(set(ward.patients))
+
+
+def test_the_model_is_given_no_held_out_label(monkeypatch):
+    given, score = [], Model.score
+    monkeypatch.setattr(Model, "score", lambda model, cohort: given.append(cohort) or score(model, cohort))
+    job()(job().pretraining(small_ward()), small_ward())
+    assert not given[-1].outcomes
+
+
+def test_jobs_for_different_outcomes_test_the_same_patients():
+    first, second = (replace(job(), outcomes=(index,)).fold(small_ward()).trains for index in (0, 1))
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_array_equal(first, job().split.roles(small_ward()) != TEST)
 
 
 def test_a_fixed_split_in_order_follows_the_ids():
@@ -44,7 +59,7 @@ def test_a_fixed_split_in_order_follows_the_ids():
 
 @pytest.mark.parametrize(("budget", "patients"), [("60", 60), ("25%", 40), ("all", 160)])
 def test_a_budget_counts_patients_and_hides_only_labels(budget, patients):
-    training, _, _ = job(budget).sides(paired_ward())
+    training = job(budget).fold(paired_ward()).training
     assert len(labelled(training)) == patients
     assert len(set(training.patients)) == 160
 
@@ -54,8 +69,8 @@ def test_the_papers_validation_labels_come_on_top_and_are_the_ones_held_out():
         small_ward(),
         job("60", accounting=Accounting("paper", free_validation=True), method="supervised"),
     )
-    training, _, _ = paper.sides(ward)
-    validating = set(ward.patients[paper.cut.roles(ward) == VALIDATION])
+    training = paper.fold(ward).training
+    validating = set(ward.patients[paper.split.roles(ward) == VALIDATION])
     assert len(labelled(training) - validating) == 60 and validating <= labelled(training)
     scaling = paper.pretraining(ward).scaling
     assert set(training.patients[paper.method.split(training, scaling, 0).held]) == validating
@@ -63,9 +78,10 @@ def test_the_papers_validation_labels_come_on_top_and_are_the_ones_held_out():
 
 def test_tuning_divides_the_budgets_own_patients():
     ward = paired_ward()
-    budget, inner_tested = labelled(job("60").sides(ward)[0]), []
+    budget, inner_tested = labelled(job("60").fold(ward).training), []
     for inner in range(3):
-        training, testing, _ = job("60", inner=inner).sides(ward)
+        own = job("60", inner=inner).fold(ward)
+        training, testing = own.training, own.testing
         assert labelled(training) == budget - set(testing.patients)
         assert not set(training.patients) & set(testing.patients)
         inner_tested += set(testing.patients)
@@ -84,7 +100,7 @@ def test_unknown_labels_count_as_positive_only_in_the_papers_accounting():
 def test_held_out_patients_touch_neither_pretraining_nor_training():
     """Half of them get wild values, and all get the opposite label. The other half's risks do not move."""
     ward, one = small_ward(), job("100", Split(1, 0, 0, (7, 1, 2)), method="stack")
-    tested = np.flatnonzero(one.cut.roles(ward) == TEST)
+    tested = np.flatnonzero(one.split.roles(ward) == TEST)
     owner = np.repeat(np.arange(len(ward.stays.id)), np.diff(ward.events.offsets))
     textual = np.array([bool(variable.levels) for variable in ward.variables])[ward.events.variable]
     wild = np.isin(owner, ward.examples.stay[tested[::2]]) & ~textual

@@ -13,9 +13,9 @@ from icucast.cohort.cohort import Outcome
 from icucast.cohort.kinds import NUMERIC
 from icucast.errors import InputError
 from icucast.ingest.tasks import load_tasks
-from icucast.studies.jobs import TEST
-from icucast.studies.named import Named, _best_recorded, study_names
+from icucast.studies.named import NamedStudy, _best_recorded, study_names
 from icucast.studies.plan import AVERAGE
+from icucast.validation.budgets import TEST
 
 slow = pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
 TINY = {"workers": 1, "seeds": 1, "steps": 2}
@@ -23,14 +23,14 @@ TINY = {"workers": 1, "seeds": 1, "steps": 2}
 
 @pytest.mark.parametrize("name", study_names())
 def test_a_study_names_only_methods_and_outcomes_that_exist(name):
-    named = Named(name)
+    named = NamedStudy(name)
     tasks = load_tasks(named.content["reading"]["tasks"])
     outcomes = {rule.name for rule in tasks.outcomes}
     assert tasks.hours == named.content["hours"]
     for table in named.tables(()):
         assert table.reference in table.rows and set(table.columns) <= {*outcomes, AVERAGE}
         for method, row in table.rows.items():
-            assert {named.entrant(method, published).guide for published in (True, False)} <= {
+            assert {named.candidate(method, published).guide for published in (True, False)} <= {
                 *outcomes,
                 None,
             }
@@ -40,7 +40,7 @@ def test_a_study_names_only_methods_and_outcomes_that_exist(name):
 @pytest.mark.parametrize("name", [name for name in study_names() if name.startswith("tp-amtl")])
 def test_the_papers_averages_agree_with_its_figures(name):
     """A slip in copying would break this. The paper's average for MTL-LSTM on heart failure is off."""
-    for table in Named(name).tables(()):
+    for table in NamedStudy(name).tables(()):
         for method, row in table.rows.items():
             *figures, average = (float(figures[0].split()[0]) for figures in row.values())
             slip = 0.0078 * ((name, method) == ("tp-amtl-heart-failure", "mtl-lstm"))
@@ -48,7 +48,7 @@ def test_the_papers_averages_agree_with_its_figures(name):
 
 
 def test_the_physionet_study_renames_the_papers_outcomes_and_budgets():
-    table = Named("autoselect-physionet").tables(["2"])[0]
+    table = NamedStudy("autoselect-physionet").tables(["2"])[0]
     assert table.budgets == ("100", "300", "all")
     assert table.rows["autoselect"]["low_blood_pressure"] == [
         "0.838 (0.022)",
@@ -123,7 +123,7 @@ def test_autoselects_study_runs_on_simulated_mimic(mimic):
 
 def test_tp_amtls_physionet_cohort_is_the_papers(real_data):
     """Its counts: 554, 111, 874 and 1,068 positives in set A, of which the last 800 records are tested."""
-    named, folder = Named("tp-amtl-physionet"), real_data("physionet2012")
+    named, folder = NamedStudy("tp-amtl-physionet"), real_data("physionet2012")
     cohort = named.fitted_to(icucast.prepare(folder, **named.content["reading"]), ["mortality"])
     paper, ours = (np.nansum(one.relabelled(cohort).examples.labels, axis=0) for one in named.accountings(None))
     assert (paper.tolist(), ours.tolist()) == ([554, 111, 874, 1068], [554, 51, 874, 1068])

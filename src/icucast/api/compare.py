@@ -9,10 +9,13 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import without_test_split
 from icucast.errors import InputError, listing
 from icucast.recipes.registry import configured
-from icucast.studies.jobs import budget_of
-from icucast.studies.plan import Entrant, Plan, ResultTable, fold_repeats, listed, with_settings
-from icucast.studies.study import Study, carry_out
+from icucast.studies.plan import Plan, ResultTable, fold_repeats, listed, with_settings
+from icucast.studies.study import Study, run_study
+from icucast.validation.budgets import budget_of
 from icucast.validation.checks import require_labels
+from icucast.validation.folds import Candidate
+
+_TABLE_TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "mae": "Mean absolute error"}
 
 
 def compare(
@@ -34,13 +37,49 @@ def compare(
     overwrite: bool = False,
     **reading: Any,
 ) -> Study:
-    """Cross-validate each method at each budget on the same folds and labels, and write the study to `out`.
+    """Cross-validate several methods at several label budgets, on the same folds and the same labels.
 
-    Paired differences are from the first method. A budget is a number of labelled patients, a percentage or
-    "all". `seeds` repeats the cross-validation; `apart` gives each outcome its own model; `trials` tunes
-    every model. The same call resumes a study that was cut short. `reading` is as for `prepare`.
+    Parameters
+    ----------
+    data : path, data frame or Cohort
+        The stays' events, in any form that `prepare` reads, or a prepared cohort.
+    out : path, optional
+        The study's folder. The same call resumes a study in it. By default nothing is kept.
+    methods : str or iterable of str
+        The methods' names, such as "stack,boosting". Paired differences are from the first.
+    budgets : str, int or iterable of them, default "all"
+        Each is a number of labelled patients, a percentage of the training patients such as "10%", or "all".
+    folds : int, default 5
+        The number of folds of patients.
+    seeds : int, default 1
+        Repeat the cross-validation with this many seeds, each with new folds.
+    seed : int, default 0
+        The first seed.
+    apart : bool, default False
+        Give each outcome a model of its own. Otherwise one model learns them all.
+    preset : str, optional
+        A named group of settings, such as "paper", for the methods that have it.
+    trials : int, default 0
+        Tune each model in this many trials, within its own labels.
+    settings : dict, optional
+        Settings to change: `{"steps": 500}` in every method that has it, `{"tp-amtl:width": 16}` in one.
+    allow : collection of str, optional
+        Variables to keep although they predict a label almost perfectly.
+    workers : int, optional
+        The number of processes on this machine. By default, one to a core.
+    cluster : str, optional
+        The address of a Dask scheduler, whose workers then run the jobs.
+    overwrite : bool, default False
+        Replace another study in `out`. The jobs that the two have in common are kept.
+    **reading
+        How to read `data`, such as `labels`, `hours` and `outcome`. `prepare` describes each option.
+
+    Returns
+    -------
+    Study
+        The tables, every fold's metrics, and any jobs that failed.
     """
-    entrants = with_settings(_entrants(listed(methods), preset), settings or {})
+    candidates = with_settings(_candidates(listed(methods), preset), settings or {})
     sizes = tuple(dict.fromkeys(map(budget_of, listed(budgets) or [""])))
     if not (2 <= folds <= 100 and 1 <= seeds <= 100 and 0 <= seed < 2**31):
         raise InputError("--folds must be from 2 to 100, --seeds from 1 to 100, and --seed from 0 to 2147483647.")
@@ -48,36 +87,33 @@ def compare(
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
     require_labels(cohort, folds)
-    notes = [f"{folds} folds by patient" + f", dealt anew for each of {seeds} seeds" * (seeds > 1) + "."]
-    notes += [f"The preset {preset} applies to the methods that have it."] * bool(preset)
+    repeated = f", dealt anew for each of {seeds} seeds" if seeds > 1 else ""
+    notes = [f"{folds} folds by patient{repeated}."]
+    if preset:
+        notes.append(f"The preset {preset} applies to the methods that have it.")
     notes += [f"Set: {name}={value}." for name, value in (settings or {}).items()]
-    repeats, tables = fold_repeats(folds, range(seed, seed + seeds)), _tables(cohort, list(entrants), sizes)
     plan = Plan(
-        f"Comparing {listing(entrants, 4)}",
-        entrants,
-        tables,
-        repeats,
+        title=f"Comparing {listing(candidates, 4)}",
+        candidates=candidates,
+        tables=_tables(cohort, list(candidates), sizes),
+        repeats=fold_repeats(folds, range(seed, seed + seeds)),
         apart=apart,
         trials=trials,
-        notes=(*notes,),
+        notes=tuple(notes),
     )
-    return carry_out(plan, cohort, out, overwrite, allow, workers, cluster)
+    return run_study(plan, cohort, out, overwrite, allow, workers, cluster)
 
 
-def _entrants(names: list[str], preset: str | None) -> dict[str, Entrant]:
+def _candidates(names: list[str], preset: str | None) -> dict[str, Candidate]:
     if not names:
         raise InputError("Name the methods to compare, such as --methods stack,boosting.")
     having = [name for name in names if preset in configured(name).presets] or names  # if none has, all refuse
-    return {name: Entrant(configured(name, preset if name in having else None)) for name in names}
+    return {name: Candidate(name, configured(name, preset if name in having else None)) for name in names}
 
 
 def _tables(cohort: Cohort, methods: list[str], budgets: tuple[str, ...]) -> tuple[ResultTable, ...]:
     tables = []
-    for title, metric, binary in (
-        ("AUROC", "auroc", True),
-        ("AUPRC", "auprc", True),
-        ("Mean absolute error", "mae", False),
-    ):
-        if row := {outcome.name: list[str]() for outcome in cohort.outcomes if outcome.binary == binary}:
+    for metric, title in _TABLE_TITLES.items():
+        if row := {outcome.name: list[str]() for outcome in cohort.outcomes if metric in outcome.kind.metrics}:
             tables.append(ResultTable(title, metric, budgets, dict.fromkeys(methods, row), methods[0]))
     return tuple(tables)

@@ -7,10 +7,10 @@ from typing import Any
 from icucast.api.prepare import is_prepared, prepare
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
-from icucast.studies.jobs import budget_of
-from icucast.studies.named import Named, within_steps
+from icucast.studies.named import NamedStudy, within_steps
 from icucast.studies.plan import AVERAGE, Plan, ResultTable, listed, with_settings
-from icucast.studies.study import Study, carry_out
+from icucast.studies.study import Study, run_study
+from icucast.validation.budgets import budget_of
 
 
 def reproduce(
@@ -34,38 +34,88 @@ def reproduce(
     overwrite: bool = False,
     **reading: Any,
 ) -> Study:
-    """Run a named study with its paper's cohort, splits and settings, and write it to `out`.
+    """Run a paper's study with its cohort, splits and settings, and set our figures beside its own.
 
-    `accounting` is "ours", "paper" or "both"; `defaults` swaps the paper's settings for icucast's. `tables`,
-    `methods`, `budgets`, `folds`, `seeds` and `steps` reduce the study, and its notes say so. The same call
-    resumes a study that was cut short. `reading` is as for `prepare`.
+    The study's notes name every option that departs from the paper.
+
+    Parameters
+    ----------
+    study : str
+        "autoselect-mimic", "autoselect-physionet", "tp-amtl-physionet", "tp-amtl-infection" or
+        "tp-amtl-heart-failure".
+    data : path, data frame or Cohort
+        The stays' events, in any form that `prepare` reads, or a prepared cohort.
+    out : path, optional
+        The study's folder. The same call resumes a study in it. By default nothing is kept.
+    tables : str or iterable, optional
+        Only these of the paper's tables, such as "2,3".
+    methods : str or iterable of str, optional
+        Only these rows of the tables.
+    budgets : str, int or iterable of them, optional
+        Label budgets in place of the paper's, written as for `compare`.
+    accounting : {"ours", "paper", "both"}, optional
+        How labels are counted. Ours counts every label used, and leaves unknown ones out. Each study has a default.
+    defaults : bool, default False
+        Use icucast's default settings in place of the paper's.
+    folds, seeds : int, optional
+        In place of the study's own numbers of folds and of seeds.
+    steps : int, optional
+        The most steps in each stage of training.
+    trials : int, default 0
+        Tune each model in this many trials, within its own labels.
+    settings : dict, optional
+        Settings to change: `{"steps": 500}` in every method that has it, `{"tp-amtl:width": 16}` in one.
+    allow : collection of str, optional
+        Variables to keep although they predict a label almost perfectly.
+    workers : int, optional
+        The number of processes on this machine. By default, one to a core.
+    cluster : str, optional
+        The address of a Dask scheduler, whose workers then run the jobs.
+    overwrite : bool, default False
+        Replace another study in `out`. The jobs that the two have in common are kept.
+    **reading
+        How to read `data`, such as `labels`, `hours` and `outcome`. `prepare` describes each option.
+
+    Returns
+    -------
+    Study
+        The tables, every fold's metrics, and any jobs that failed.
     """
-    named = Named(study)
+    named = NamedStudy(study)
     shown, notes = _narrowed(named.tables(listed(tables)), listed(methods), listed(budgets))
     repeats, reductions = named.repeats(folds, seeds)
-    entrants = {name: named.entrant(name, not defaults) for table in shown for name in table.rows}
+    candidates = {name: named.candidate(name, not defaults) for table in shown for name in table.rows}
     if steps is not None:
-        entrants = {name: within_steps(entrant, steps) for name, entrant in entrants.items()}
+        candidates = {name: within_steps(candidate, steps) for name, candidate in candidates.items()}
         reductions.append(f"Reduced: at most {steps:,} steps in each stage of training.")
     notes += [f"Set: {name}={value}." for name, value in (settings or {}).items()]
     given = {name: value for name, value in reading.items() if value is not None}
     if changed := ReadOptions.of(**given).given("tasks", "labels", "variables", "drop", "split", "step", "min_age"):
         notes.append(f"Changed: the cohort was read with your own {listing(changed)}.")
     chosen = "icucast's default settings" if defaults else "the paper's settings"
-    notes = [*named.notes, f"The methods have {chosen}.", *reductions, *notes]
-    entrants, accountings = with_settings(entrants, settings or {}), named.accountings(accounting)
-    plan = Plan(named.title, entrants, tuple(shown), repeats, accountings, named.apart, trials, tuple(notes))
+    notes = [*named.content["notes"], f"The methods have {chosen}.", *reductions, *notes]
+    plan = Plan(
+        title=named.content["title"],
+        candidates=with_settings(candidates, settings or {}),
+        tables=tuple(shown),
+        repeats=repeats,
+        accountings=named.accountings(accounting),
+        apart=named.content["apart"],
+        trials=trials,
+        notes=tuple(notes),
+    )
 
     labelled = {"tasks": None} if is_prepared(data) else {}  # a prepared cohort has its labels already
     cohort = prepare(data, **named.content["reading"] | labelled | given)
     outcomes = [column for table in shown for column in table.columns if column != AVERAGE]
-    outcomes += [entrant.guide for entrant in entrants.values() if entrant.guide]
-    return carry_out(plan, named.fitted_to(cohort, outcomes), out, overwrite, allow, workers, cluster)
+    outcomes += [candidate.guide for candidate in candidates.values() if candidate.guide]
+    return run_study(plan, named.fitted_to(cohort, outcomes), out, overwrite, allow, workers, cluster)
 
 
 def _narrowed(tables: list[ResultTable], methods: list[str], budgets: list[str]) -> tuple[list[ResultTable], list[str]]:
-    """Other budgets than the paper's have none of its figures beside them."""
-    notes, known = [], dict.fromkeys(name for table in tables for name in table.rows)
+    """The tables with only these methods and at these budgets, and notes that say so."""
+    notes = []
+    known = dict.fromkeys(name for table in tables for name in table.rows)
     if unknown := [name for name in methods if name not in known]:
         raise InputError(f"These tables have no method {listing(unknown)}. Choose from {listing(known, 20)}.")
     if methods:

@@ -1,6 +1,7 @@
 """Commands that run many trainings."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -100,11 +101,10 @@ def reproduce(
 
 def _show(study: "Study") -> None:
     """Failed jobs give status 1, once all the others' results are written."""
-    from icucast.report.study_text import heading, repeated_failures, table_lines
+    from icucast.report.study_text import repeated_failures
 
-    for table in study.tables:
-        print(heading(table, study.tables), *table_lines(table), "", sep="\n")
-    print(*study.notes, f"Ran {study.ran:,} jobs. The results are in {study.folder}.", sep="\n")
+    print(replace(study, failures=[]))  # those go to stderr
+    print(f"Ran {study.ran:,} jobs. The results are in {study.folder}.")
     for failure in repeated_failures(study.failures):
         print(f"icucast: failed: {failure}", file=sys.stderr)
     if study.failures:

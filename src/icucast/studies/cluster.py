@@ -1,14 +1,18 @@
 """The executor for a Dask cluster."""
 
+import pickle
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+
+import jax
 
 from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
 from icucast.studies.executors import Executor, Failure, Finished, Task, attempt
 from icucast.studies.store import code_version
+from icucast.studies.user_code import pickled
 from icucast.workers import one_core
 
 try:
@@ -17,11 +21,14 @@ except ImportError:
     raise InputError("--cluster needs Dask. In icucast's checkout: pip install '.[cluster]'") from None
 
 
-class _Held(distributed.WorkerPlugin):
+class _CohortPlugin(distributed.WorkerPlugin):
     """The cohort. As a plugin it reaches each worker once, late ones too, and is never spilled to disk."""
 
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
+
+    def setup(self, worker: Any) -> None:
+        jax.clear_caches()  # an earlier study may have compiled a user's network before it was edited
 
 
 class Cluster(Executor):
@@ -35,19 +42,19 @@ class Cluster(Executor):
             raise InputError(
                 f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints."
             ) from error
-        self._client.register_plugin(_Held(cohort), name=self._name)
+        self._client.register_plugin(_CohortPlugin(cohort), name=self._name)
 
     def run(self, tasks: Sequence[Task], finished: Finished) -> None:
-        places = {
-            self._client.submit(_perform, task.work, self._name, code_version(), pure=False): place
-            for place, task in enumerate(tasks)
+        indices = {
+            self._client.submit(_run_in_worker, pickled(task.work), self._name, code_version(), pure=False): index
+            for index, task in enumerate(tasks)
         }
-        for future in distributed.as_completed(list(places), loop=self._client.loop):
+        for future in distributed.as_completed(list(indices), loop=self._client.loop):
             try:
                 result = future.result()
             except Exception as error:  # such as a job that killed one worker after another
                 result = Failure.of(error)
-            finished(places.pop(future), result)
+            finished(indices.pop(future), result)
             future.release()
 
     def close(self) -> None:
@@ -55,9 +62,9 @@ class Cluster(Executor):
             self._client.unregister_worker_plugin(self._name)
 
 
-def _perform(work: Callable[[Cohort], Any], plugin: str, version: str) -> Any:
+def _run_in_worker(work: bytes, plugin: str, version: str) -> Any:
     if version != code_version():
         return Failure("A Dask worker has another version of icucast. Install the same one on every machine.")
     held: Any = distributed.get_worker().plugins[plugin]
     with one_core():
-        return attempt(work, held.cohort)
+        return attempt(pickle.loads(work), held.cohort)

@@ -2,31 +2,33 @@
 
 import os
 import pickle
-import sys
-import tempfile
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from subprocess import PIPE, Popen
 from typing import Any, NamedTuple
 
+import loky
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import step_of
 from icucast.errors import InputError
+from icucast.studies.user_code import pickled
 from icucast.training.batches import padded_hours
 from icucast.training.together import LARGEST_GROUP, device_memory, together
-from icucast.workers import cores
+from icucast.workers import become_worker, cores
 
-GOOD_GROUP = 32  # a GPU is shared by no more processes than can each train this many models at once
+MIN_GROUP = 32  # a GPU is shared by no more processes than can each train this many models at once
+
+Work = Callable[[Cohort], Any]
+Batch = dict[int, Work]  # by the task's index
+Finished = Callable[[int, Any], None]  # takes a task's index and its result or `Failure`, from any thread
 
 
 class Task(NamedTuple):
-    work: Callable[[Cohort], Any]
+    work: Work
     kind: Hashable  # tasks of one kind are likely to train models of one shape
 
 
@@ -36,11 +38,11 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        return cls(str(error), True) if isinstance(error, InputError) else cls(f"{type(error).__name__}: {error}")
-
-
-Finished = Callable[[int, Any], None]  # takes a task's place and its result or `Failure`, from any thread
-Batch = dict[int, Callable[[Cohort], Any]]
+        if isinstance(error, InputError):
+            return cls(str(error), certain=True)
+        if isinstance(error, loky.process_executor.TerminatedWorkerError):
+            return cls("Its process ended, perhaps for lack of memory.")
+        return cls(f"{type(error).__name__}: {error}")
 
 
 class Executor(ABC):
@@ -49,124 +51,126 @@ class Executor(ABC):
         """Do every task, and hand over each result as soon as it is there."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the workers."""
 
 
-def attempt(work: Callable[[Cohort], Any], cohort: Cohort) -> Any:
+def attempt(work: Work, cohort: Cohort) -> Any:
     try:
         return work(cohort)
     except Exception as error:
         return Failure.of(error)
 
 
-def perform(batch: Batch, cohort: Cohort, finished: Finished) -> None:
-    """Do a batch in this process."""
-
-    def do(place: int) -> None:
-        finished(place, attempt(batch[place], cohort))
-
-    if len(batch) == 1:
-        do(*batch)
-        return
-    for error in filter(None, together([partial(do, place) for place in batch])):
-        raise error
-
-
 class Local(Executor):
-    """On a CPU a batch is one task. On a GPU it is many, trained under `vmap`, and several processes share
-    the device so that one's compiling and host work overlap another's training."""
+    """Runs batches of tasks in this process, or in worker processes.
+
+    On a CPU a batch is one task. On a GPU it is many, trained under `vmap`, and several processes share the
+    device so that one's compiling and host work overlap another's training.
+
+    Each worker is a loky pool of one process, because a process that dies fails every task in its pool.
+    """
 
     def __init__(self, cohort: Cohort, workers: int | None = None) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        self.cohort, self._workers = cohort, list[_Worker]()
-        self.room = device_memory() / _job_bytes(cohort)  # how many jobs the accelerator holds, if there is one
-        self.on_cpu = np.isinf(self.room)
-        self.most = workers or (cores() if self.on_cpu else int(max(min(self.room / GOOD_GROUP, cores() / 2), 1)))
+        self.cohort = cohort
+        self.capacity = device_memory() / _job_bytes(cohort)  # the jobs that the accelerator holds, if there is one
+        self.on_cpu = np.isinf(self.capacity)
+        default = cores() if self.on_cpu else int(max(min(self.capacity / MIN_GROUP, cores() / 2), 1))
+        self.workers = workers or default
+        self._pools: dict[int, loky.ProcessPoolExecutor] = {}  # by the worker's number
+        self._lifeline = loky.backend.get_context().Pipe(duplex=False)
 
     def run(self, tasks: Sequence[Task], finished: Finished) -> None:
-        batches = self._batches(tasks)
-        if self.most == 1:
-            for batch in batches:
-                perform(batch, self.cohort, finished)
+        waiting = deque(self._batches(tasks))
+        if self.workers == 1:
+            for batch in waiting:
+                _run_batch(batch, self.cohort, finished)
             return
-        while len(self._workers) < min(self.most, len(batches)):
-            self._workers.append(_Worker(self.cohort, len(self._workers), self.most, self.on_cpu))
-
-        def feed(worker: _Worker) -> None:
-            while batch := next(waiting, None):
-                worker.perform(batch, finished)
-
-        pool, waiting = ThreadPoolExecutor(self.most), iter(batches)
-        try:
-            for fed in as_completed([pool.submit(feed, worker) for worker in self._workers]):
-                fed.result()
-        finally:
-            batches.clear()
-            pool.shutdown(wait=False)
+        idle = deque(range(self.workers))
+        running: dict[Future[Any], tuple[int, Batch]] = {}
+        while waiting or running:
+            while waiting and idle:
+                worker = idle.popleft()
+                batch = waiting.popleft()
+                running[self._submit(worker, batch)] = (worker, batch)
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                worker, batch = running.pop(future)
+                if error := future.exception():
+                    self._stop(worker)
+                    results = dict.fromkeys(batch, Failure.of(error))
+                else:
+                    results = future.result()
+                for index, result in results.items():
+                    finished(index, result)
+                idle.append(worker)
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.stop()
+        for worker in list(self._pools):
+            self._stop(worker)
+        for end in self._lifeline:
+            end.close()
+
+    def _submit(self, worker: int, batch: Batch) -> Future[Any]:
+        if worker not in self._pools:
+            self._start(worker)
+        try:
+            return self._pools[worker].submit(_run_in_worker, pickled(batch))
+        except loky.BrokenProcessPool:  # it died while it was idle
+            self._stop(worker)
+            self._start(worker)
+            return self._pools[worker].submit(_run_in_worker, pickled(batch))
+
+    def _start(self, worker: int) -> None:
+        # loky would take a cohort and compiled code for a leak, and replace the process that holds them.
+        environment = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18", "PYTHONSAFEPATH": "1"}
+        if not self.on_cpu:
+            environment["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(0.85 / self.workers)
+        share = (worker, self.workers) if self.on_cpu else (0, 1)
+        self._pools[worker] = loky.ProcessPoolExecutor(
+            max_workers=1, initializer=become_worker, initargs=(self._lifeline[0], *share), env=environment
+        )
+        # As an argument of the initializer, the cohort would load NumPy before the cores were shared out.
+        self._pools[worker].submit(_keep_cohort, self.cohort)
+
+    def _stop(self, worker: int) -> None:
+        self._pools.pop(worker).shutdown(kill_workers=True)
 
     def _batches(self, tasks: Sequence[Task]) -> list[Batch]:
-        size = 1 if self.on_cpu else int(np.clip(self.room / self.most, 1, LARGEST_GROUP))
+        size = 1 if self.on_cpu else int(np.clip(self.capacity / self.workers, 1, LARGEST_GROUP))
         kinds: dict[Hashable, list[int]] = defaultdict(list)
-        for place, task in enumerate(tasks):
-            kinds[task.kind].append(place)
-        parts = [part for places in kinds.values() for part in np.array_split(places, -(-len(places) // size))]
-        return [{place: tasks[place].work for place in part.tolist()} for part in parts]
+        for index, task in enumerate(tasks):
+            kinds[task.kind].append(index)
+        parts = [part for indices in kinds.values() for part in np.array_split(indices, -(-len(indices) // size))]
+        return [{index: tasks[index].work for index in part.tolist()} for part in parts]
 
 
 def _job_bytes(cohort: Cohort) -> int:
-    """On the device: the inputs once for forecasts and once for labels, and a stacked copy of each."""
+    """A job's memory on the device: the inputs once for forecasts and once for labels, and a stacked copy of each."""
     latest = cohort.latest().examples
     hours = padded_hours(int(step_of(latest.time.mean(), cohort.step)))
     return 4 * 4 * len(latest) * hours * (3 * len(cohort.channels) + len(cohort.facts) + 1)
 
 
-class _Worker:
-    """A process that is sent the cohort once. If it dies, only its batch fails, and the next starts another.
+def _run_batch(batch: Batch, cohort: Cohort, finished: Finished) -> None:
+    def run_task(index: int) -> None:
+        finished(index, attempt(batch[index], cohort))
 
-    Unlike `multiprocessing`'s workers it does not import the user's script, which so needs no main guard.
-    """
+    if len(batch) == 1:
+        run_task(*batch)
+    elif errors := list(filter(None, together([partial(run_task, index) for index in batch]))):
+        raise errors[0]
 
-    def __init__(self, cohort: Cohort, number: int, count: int, on_cpu: bool) -> None:
-        self._cohort = cohort
-        self._process: Any = None
-        self._command = [sys.executable, "-P", "-m", "icucast.studies.worker"]
-        self._environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        if on_cpu:
-            self._command += [str(number), str(count)]
-        else:
-            self._environment["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(0.85 / count)
 
-    def perform(self, batch: Batch, finished: Finished) -> None:
-        messages: list[Any] = [batch]
-        if self._process is None:
-            self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the process)
-            self._process = Popen(self._command, stdin=PIPE, stdout=PIPE, stderr=self._log, env=self._environment)
-            messages.insert(0, self._cohort)
-        process, left = self._process, set(batch)
-        with suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
-            for message in messages:
-                pickle.dump(message, process.stdin, pickle.HIGHEST_PROTOCOL)
-                process.stdin.flush()
-            while left:
-                place, result = pickle.load(process.stdout)
-                finished(place, result)
-                left.remove(place)
-        if left:
-            failure = Failure(f"Its process ended, perhaps for lack of memory. {self.stop()}".strip())
-            for place in left:
-                finished(place, failure)
+_cohort: Cohort  # in a worker process
 
-    def stop(self) -> str:
-        """Returns the last line that the process printed."""
-        process, self._process = self._process, None
-        if process is None:
-            return ""
-        with suppress(BrokenPipeError), self._log as log, process:
-            process.kill()
-            log.seek(0)
-            last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return last
+
+def _keep_cohort(cohort: Cohort) -> None:
+    global _cohort
+    _cohort = cohort
+
+
+def _run_in_worker(batch: bytes) -> dict[int, Any]:
+    results: dict[int, Any] = {}
+    _run_batch(pickle.loads(batch), _cohort, results.__setitem__)
+    return results

@@ -11,8 +11,9 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import shuffle_keys
 from icucast.errors import InputError, listing
 from icucast.recipes.registry import configured
-from icucast.studies.jobs import Accounting, Split
-from icucast.studies.plan import Entrant, ResultTable, fold_repeats
+from icucast.studies.plan import ResultTable, fold_repeats
+from icucast.validation.budgets import Accounting, Split
+from icucast.validation.folds import Candidate
 
 FILES = Path(__file__).with_name("named")
 
@@ -21,7 +22,7 @@ def study_names() -> list[str]:
     return sorted(path.stem for path in FILES.glob("*.toml"))
 
 
-class Named:
+class NamedStudy:
     """One study. A file may start from another with `extends`, under the words that `renames` gives."""
 
     def __init__(self, name: str) -> None:
@@ -29,14 +30,12 @@ class Named:
             raise InputError(f"There is no study {name!r}. Choose from {listing(study_names())}.")
         content = tomllib.loads((FILES / f"{name}.toml").read_text(encoding="utf-8"))
         if "extends" in content:
-            base, renames = (
-                (FILES / f"{content['extends']}.toml").read_text(encoding="utf-8"),
-                content["renames"],
-            )
+            base = (FILES / f"{content['extends']}.toml").read_text(encoding="utf-8")
+            renames = content["renames"]
             words = rf"(?<!\w)({'|'.join(map(re.escape, renames))})(?!\w)"
             content = tomllib.loads(re.sub(words, lambda word: renames[word[0]], base)) | content
-        self.name, self.content = name, content
-        self.title, self.notes, self.apart = content["title"], content["notes"], content["apart"]
+        self.name = name
+        self.content = content
 
     def tables(self, chosen: Sequence[str]) -> list[ResultTable]:
         shown = self.content.get("shown", list(self.content["tables"]))
@@ -45,24 +44,28 @@ class Named:
         tables = [self.content["tables"][name] for name in dict.fromkeys(chosen or shown)]
         return [ResultTable(**table | {"budgets": tuple(table["budgets"])}) for table in tables]
 
-    def entrant(self, name: str, as_published: bool) -> Entrant:
+    def candidate(self, name: str, as_published: bool) -> Candidate:
         """With the paper's settings, or with icucast's defaults."""
-        own = self.content.get("entrants", {}).get(name, {})
-        method, settings = own.get("method", name), own.get("settings", {})
+        own = self.content.get("candidates", {}).get(name, {})
+        method = own.get("method", name)
+        settings = own.get("settings", {})
         preset = "paper" if as_published and "paper" in configured(method).presets else None
         published = own.get("paper_settings", {}) if as_published else {}
-        return Entrant(configured(method, preset, published | settings), own.get("guide"), tuple(settings))
+        return Candidate(name, configured(method, preset, published | settings), own.get("guide"), tuple(settings))
 
     def accountings(self, chosen: str | None) -> tuple[Accounting, ...]:
         rules = self.content.get("paper_accounting", {})
         paper = Accounting("paper", rules.get("free_validation", False), tuple(rules.get("unknown_positive", ())))
-        choices = {"ours": (Accounting(),)} | ({"paper": (paper,), "both": (paper, Accounting())} if rules else {})
-        if (chosen := chosen or self.content.get("accounting", "ours")) not in choices:
+        choices: dict[str, tuple[Accounting, ...]] = {"ours": (Accounting(),)}
+        if rules:
+            choices |= {"paper": (paper,), "both": (paper, Accounting())}
+        chosen = chosen or self.content.get("accounting", "ours")
+        if chosen not in choices:
             raise InputError(f"--accounting is {chosen!r}. For {self.name}, choose from {listing(choices)}.")
         return choices[chosen]
 
     def repeats(self, folds: int | None, seeds: int | None) -> tuple[tuple[tuple[Split, int], ...], list[str]]:
-        """The cuts and seeds, and a note for each count that is not the study's own."""
+        """The splits and seeds, and a note for each count that is not the study's own."""
         own = {"folds": self.content.get("folds"), "seeds": self.content.get("seeds", 1)}
         if folds is not None and not own["folds"]:
             raise InputError(f"{self.name} has one fixed split, so --folds does not apply. Use --seeds.")
@@ -75,12 +78,12 @@ class Named:
         ]
         if own["folds"]:
             return fold_repeats(folds or own["folds"], range(seeds or own["seeds"])), notes
-        cut = Split(1, 0, 0, tuple(self.content["split"]), self.content.get("in_order", False))
-        return tuple((cut, seed) for seed in range(seeds or own["seeds"])), notes
+        split = Split(sizes=tuple(self.content["split"]), in_order=self.content.get("in_order", False))
+        return tuple((split, seed) for seed in range(seeds or own["seeds"])), notes
 
     def fitted_to(self, cohort: Cohort, outcomes: Sequence[str]) -> Cohort:
         """The paper's cohort. A prepared cohort must have been made by the study's rules."""
-        names, reading = [outcome.name for outcome in cohort.outcomes], self.content["reading"]
+        names = [outcome.name for outcome in cohort.outcomes]
         inputs = {variable.name.casefold() for variable in cohort.variables}
         faults = [f"it lacks the outcome {name}" for name in dict.fromkeys(outcomes) if name not in names]
         faults += [
@@ -89,17 +92,17 @@ class Named:
         if (cohort.examples.time != self.content["hours"]).any():
             faults.append(f"its prediction time is not hour {self.content['hours']}")
         if faults:
-            options = " ".join(f"--{option} {value}" for option, value in reading.items())
+            options = " ".join(f"--{option} {value}" for option, value in self.content["reading"].items())
             raise InputError(
                 f"This cohort does not suit {self.name}: {listing(faults)}. "
                 f"Give the raw data, or prepare it with {options}."
             )
         rows = [row for table in self.content["tables"].values() for row in table["rows"].values()]
         cohort = cohort.with_outcomes([at for at, name in enumerate(names) if any(name in row for row in rows)])
-        if (split := self.content.get("source_split")) and (
-            own := cohort.stays.split[cohort.examples.stay] == split
-        ).any():
-            cohort = cohort if own.all() else cohort.subset(own).after(f"in the split {split}")
+        if split := self.content.get("source_split"):
+            in_split = cohort.stays.split[cohort.examples.stay] == split
+            if in_split.any() and not in_split.all():
+                cohort = cohort.subset(in_split).after(f"in the split {split}")
         return _best_recorded(cohort, self.content.get("best_recorded", len(cohort.examples)))
 
 
@@ -108,13 +111,14 @@ def _best_recorded(cohort: Cohort, most: int) -> Cohort:
     if len(cohort.examples) <= most:
         return cohort
     seen = np.append(0, np.cumsum(cohort.events.time <= cohort.examples.time[0]))
-    events, stays = np.diff(seen[cohort.events.offsets]), cohort.examples.stay
+    events = np.diff(seen[cohort.events.offsets])
+    stays = cohort.examples.stay
     kept = np.lexsort((shuffle_keys(cohort.stays.id[stays], 0), -events[stays]))[:most]
     return cohort.subset(np.sort(kept)).after(f"among the {most:,} with the most events")
 
 
-def within_steps(entrant: Entrant, most: int) -> Entrant:
+def within_steps(candidate: Candidate, most: int) -> Candidate:
     """No stage of training takes more than `most` steps."""
-    stages = ("steps", "pretraining.steps") if entrant.method.pretraining.encoders else ("steps",)
-    fewer = {name: min(value, most) for name, value in entrant.method.settings().items() if name in stages}
-    return entrant._replace(method=entrant.method.changed(fewer))
+    stages = ("steps", "pretraining.steps") if candidate.method.pretraining.encoders else ("steps",)
+    fewer = {name: min(value, most) for name, value in candidate.method.settings().items() if name in stages}
+    return candidate._replace(method=candidate.method.changed(fewer))

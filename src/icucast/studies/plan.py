@@ -6,25 +6,20 @@ from typing import Any, NamedTuple
 
 from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError, listing
-from icucast.recipes.method import Method
-from icucast.studies.jobs import INNER_FOLDS, Accounting, Job, Split
+from icucast.studies.jobs import Job
+from icucast.validation.budgets import INNER_FOLDS, Accounting, Split
+from icucast.validation.folds import Candidate
 
 MAX_JOBS = 200_000
 AVERAGE = "(average)"
-
-
-class Entrant(NamedTuple):
-    method: Method
-    guide: str | None = None  # the outcome that chooses its forecasts, where that is not the one tested
-    fixed: tuple[str, ...] = ()  # the settings that were asked for, which tuning leaves alone
 
 
 class ResultTable(NamedTuple):
     title: str
     metric: str
     budgets: tuple[str, ...]
-    rows: dict[str, dict[str, list[str]]]  # entrant -> outcome -> a paper's figure for each budget, or none
-    reference: str  # the entrant that the others' paired differences are taken from
+    rows: dict[str, dict[str, list[str]]]  # candidate -> outcome -> a paper's figure for each budget, or none
+    reference: str  # the candidate that the others' paired differences are taken from
 
     @property
     def columns(self) -> list[str]:
@@ -32,6 +27,8 @@ class ResultTable(NamedTuple):
         return list(dict.fromkeys(outcome for row in self.rows.values() for outcome in row))
 
     def at(self, budgets: tuple[str, ...]) -> "ResultTable":
+        """The table at other budgets. It keeps the paper's figures for those that the paper has."""
+
         def moved(figures: list[str]) -> list[str]:
             return [dict(zip(self.budgets, figures, strict=False)).get(budget, "") for budget in budgets]
 
@@ -42,7 +39,7 @@ class ResultTable(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     title: str
-    entrants: dict[str, Entrant]
+    candidates: dict[str, Candidate]
     tables: tuple[ResultTable, ...]
     repeats: tuple[tuple[Split, int], ...]  # each with its jobs' seed
     accountings: tuple[Accounting, ...] = (Accounting(),)
@@ -60,8 +57,9 @@ class Plan:
         return notes + [accounting.meaning for accounting in self.accountings]
 
     def jobs(self, cohort: Cohort) -> list[Job]:
-        """Each once, however many tables show it."""
-        names, cells = [outcome.name for outcome in cohort.outcomes], dict[tuple[Any, ...], None]()
+        """The jobs, each once, however many tables show it."""
+        names = [outcome.name for outcome in cohort.outcomes]
+        cells: dict[tuple[Any, ...], None] = {}  # a set that keeps its order
         for table in self.tables:
             for (name, row), budget in product(table.rows.items(), table.budgets):
                 for outcomes in [[one] for one in row] if self.apart else [names]:
@@ -72,11 +70,12 @@ class Plan:
                 f"{count} models with {self.trials} trials each are past the limit of {MAX_JOBS:,} in one "
                 "study. Use fewer methods, budgets, folds, seeds or trials."
             )
-        guides = {name: names.index(guide) if guide else None for name, (_, guide, _) in self.entrants.items()}
-        return [
-            Job(name, self.entrants[name].method, budget, cut, seed, outcomes, accounting, guides[name])
-            for (name, budget, outcomes), accounting, (cut, seed) in product(cells, self.accountings, self.repeats)
-        ]
+        jobs = []
+        for (name, budget, outcomes), accounting, (split, seed) in product(cells, self.accountings, self.repeats):
+            candidate = self.candidates[name]
+            guide = names.index(candidate.guide) if candidate.guide else None
+            jobs.append(Job(name, candidate.method, budget, split, seed, outcomes, accounting, guide))
+        return jobs
 
 
 def fold_repeats(folds: int, seeds: range) -> tuple[tuple[Split, int], ...]:
@@ -84,13 +83,14 @@ def fold_repeats(folds: int, seeds: range) -> tuple[tuple[Split, int], ...]:
     return tuple((Split(folds, fold, seed), (seed * folds + fold) % 2**31) for seed in seeds for fold in range(folds))
 
 
-def with_settings(entrants: dict[str, Entrant], settings: dict[str, Any]) -> dict[str, Entrant]:
-    """A setting changes every entrant that has it; one written `entrant:setting` changes that one."""
-    changed, used = {}, set()
-    for name, entrant in entrants.items():
-        spellings = {prefix + key: key for prefix in ("", f"{name}:") for key in entrant.method.settings()}
+def with_settings(candidates: dict[str, Candidate], settings: dict[str, Any]) -> dict[str, Candidate]:
+    """A setting changes every candidate that has it; one written `method:setting` changes that one."""
+    changed = {}
+    used = set()
+    for name, candidate in candidates.items():
+        spellings = {prefix + key: key for prefix in ("", f"{name}:") for key in candidate.method.settings()}
         own = {key: settings[spelling] for spelling, key in spellings.items() if spelling in settings}
-        changed[name] = entrant._replace(method=entrant.method.changed(own), fixed=(*entrant.fixed, *own))
+        changed[name] = candidate._replace(method=candidate.method.changed(own), fixed=(*candidate.fixed, *own))
         used |= set(spellings)
     if unknown := [key for key in settings if key not in used]:
         raise InputError(f"None of these methods has the setting {listing(unknown)}. `icucast methods` lists them.")
@@ -98,6 +98,6 @@ def with_settings(entrants: dict[str, Entrant], settings: dict[str, Any]) -> dic
 
 
 def listed(given: Any) -> list[str]:
-    """From one value, several, or text with commas."""
+    """A list of names, from one value, several, or text with commas."""
     several = [given] if isinstance(given, str | int | float) else given
     return [part.strip() for item in several for part in str(item).split(",") if part.strip()]

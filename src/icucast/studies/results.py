@@ -9,27 +9,28 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import patient_index
 from icucast.stats.metrics import ratio
-from icucast.stats.resampling import Estimate, estimate, positive_estimate, share_estimate
-from icucast.stats.scored import Scored
+from icucast.stats.resampling import estimate
+from icucast.stats.scored import METRICS, Scored
 from icucast.studies.jobs import Job, Tested
 from icucast.studies.plan import AVERAGE, Plan, ResultTable
 
-METRICS = ("auroc", "auprc", "brier", "mae", "rmse", "r2")
-COLUMNS = ("method", "budget", "fold", "outcome", *METRICS, "seed", "labels", "tested", "accounting", "tuned")
+REPORTED = ("auroc", "auprc", "brier", "mae", "rmse", "r2")
+COLUMNS = ("method", "budget", "fold", "outcome", *REPORTED, "seed", "labels", "tested", "accounting", "tuned")
 Draws = dict[int, np.ndarray]  # by repeat: a figure, and its value in each resample of the patients
 
 
-class Evidence:
+class StudyResults:
     """Every job's metrics under one resampling of the patients, so that any two are paired."""
 
     def __init__(self, plan: Plan, cohort: Cohort, tested: dict[Job, Tested], tuned: dict[Job, str]) -> None:
-        self.plan, self.rows = plan, list[dict[str, Any]]()
+        self.plan = plan
+        self.rows: list[dict[str, Any]] = []
         self._draws: dict[tuple[str, ...], Draws] = defaultdict(dict)
         self._labels: dict[tuple[str, ...], list[int]] = defaultdict(list)
         self._support: dict[tuple[str, str], int] = {}
         held = np.full(len(cohort.examples), -1)
         for job, result in tested.items():
-            held[result.example] = job.cut.fold
+            held[result.example] = job.split.fold
         blank = np.zeros(len(held))
         everyone = Scored.of(blank, blank, cohort.examples.weight, patient_index(cohort)[1], held)
         everyone = replace(everyone, fold=np.zeros_like(held))
@@ -37,27 +38,23 @@ class Evidence:
         for job, result in tested.items():
             own = everyone.where(result.example)
             for index, prediction in zip(job.outcomes, result.prediction.T, strict=True):
-                outcome, truth = cohort.outcomes[index], labels[job.accounting][:, index]
+                outcome = cohort.outcomes[index]
+                truth = labels[job.accounting][:, index]
                 if (job.accounting.name, outcome.name) not in self._support:
                     among = replace(everyone, labels=truth, kind=outcome.kind).where((held >= 0) & ~np.isnan(truth))
                     self._support[job.accounting.name, outcome.name] = among.support
                 scored = replace(own, labels=truth[result.example], prediction=prediction, kind=outcome.kind)
-                self._add(
-                    job,
-                    outcome.name,
-                    scored.where(~np.isnan(scored.labels)),
-                    result.labels,
-                    tuned.get(job, ""),
-                )
+                self._add(job, outcome.name, scored.where(~np.isnan(scored.labels)), result.labels, tuned[job])
 
     def _add(self, job: Job, outcome: str, scored: Scored, labels: int, tuned: str) -> None:
-        cell, draws = (job.accounting.name, job.name, job.budget, outcome), scored.draws
-        figures = {name: draws[name] for name in METRICS if name in draws and np.isfinite(draws[name][0])}
+        cell = (job.accounting.name, job.name, job.budget, outcome)
+        draws = scored.draws
+        figures = {name: draws[name] for name in REPORTED if name in draws and np.isfinite(draws[name][0])}
         for name, figure in figures.items():
             self._draws[*cell, name][job.seed] = figure
         self._labels[cell].append(labels)
-        row = {"method": job.name, "budget": job.budget, "fold": job.cut.fold, "outcome": outcome}
-        row |= {name: round(float(figures[name][0]), 6) if name in figures else None for name in METRICS}
+        row = {"method": job.name, "budget": job.budget, "fold": job.split.fold, "outcome": outcome}
+        row |= {name: round(float(figures[name][0]), 6) if name in figures else None for name in REPORTED}
         row |= {"seed": job.repeat_seed, "labels": labels, "tested": scored.patients()}
         self.rows.append(row | {"accounting": job.accounting.name, "tuned": tuned})
 
@@ -76,21 +73,23 @@ class Evidence:
         for place, budget in enumerate(table.budgets):
             for name, row in table.rows.items():
                 for column, among in columns.items():
-                    own, other = draws(name, budget, column), draws(table.reference, budget, column)
+                    own = draws(name, budget, column)
+                    other = draws(table.reference, budget, column)
                     if not own or column not in row:
                         continue
                     support = min(self._support[accounting, one] for one in among)
                     gaps = [own[seed] - other[seed] for seed in _common([own, other]) if name != table.reference]
-                    shape = positive_estimate if table.metric == "mae" else share_estimate
-                    cells.append(
-                        {"method": name, "budget": budget, "outcome": column, "repeats": len(own)}
-                        | {"labels": round(np.mean(self._labels[accounting, name, budget, among[0]]))}
-                        | {**shape(*over_repeats(list(own.values()), support))}
-                        | {
-                            "difference": _difference(gaps, support),
-                            "paper": row[column][place] if row[column] else None,
-                        }
-                    )
+                    cell = {
+                        "method": name,
+                        "budget": budget,
+                        "outcome": column,
+                        "repeats": len(own),
+                        "labels": round(np.mean(self._labels[accounting, name, budget, among[0]])),
+                        **METRICS[table.metric].interval(*over_repeats(list(own.values()), support)),
+                        "difference": estimate(*over_repeats(gaps, support)) if gaps else None,
+                        "paper": row[column][place] if row[column] else None,
+                    }
+                    cells.append(cell)
         about = {"title": table.title, "metric": table.metric, "accounting": accounting}
         return about | {"reference": table.reference, "outcomes": list(columns), "cells": cells}
 
@@ -102,21 +101,18 @@ def over_repeats(repeats: list[np.ndarray], patients: int) -> tuple[np.ndarray, 
     of the labels and of the training, and widens the draws.
     """
     figures = np.array([draws[0] for draws in repeats])
-    moves = np.array(repeats)[:, 1:] - figures[:, None]
-    known = np.isfinite(moves)
-    mean_move = ratio(np.nansum(moves, axis=0), known.sum(axis=0))
-    usable, count = mean_move[np.isfinite(mean_move)], len(repeats)
-    if count > 1 and len(usable) and (testing := usable.var()) > 0:
-        explained = np.nansum((moves - mean_move) ** 2) / max((known.sum(axis=0) - 1).clip(0).sum(), 1)
-        training = max(figures.var(ddof=1) - explained, 0) / count
-        mean_move = mean_move * np.sqrt(1 + training / testing)
-        doubt = testing**2 / max(patients - 1, 1) + training**2 / (count - 1)
-        patients = 1 + max(round((testing + training) ** 2 / doubt), 1)  # Satterthwaite
-    return figures.mean() + np.append(0, mean_move), patients
-
-
-def _difference(gaps: list[np.ndarray], patients: int) -> Estimate | None:
-    return estimate(*over_repeats(gaps, patients)) if gaps else None
+    deviations = np.array(repeats)[:, 1:] - figures[:, None]
+    known = np.isfinite(deviations)
+    mean_deviation = ratio(np.nansum(deviations, axis=0), known.sum(axis=0))
+    usable = mean_deviation[np.isfinite(mean_deviation)]
+    count = len(repeats)
+    if count > 1 and len(usable) and (test_variance := usable.var()) > 0:
+        explained = np.nansum((deviations - mean_deviation) ** 2) / max((known.sum(axis=0) - 1).clip(0).sum(), 1)
+        training_variance = max(figures.var(ddof=1) - explained, 0) / count
+        mean_deviation = mean_deviation * np.sqrt(1 + training_variance / test_variance)
+        denominator = test_variance**2 / max(patients - 1, 1) + training_variance**2 / (count - 1)
+        patients = 1 + max(round((test_variance + training_variance) ** 2 / denominator), 1)  # Satterthwaite
+    return figures.mean() + np.append(0, mean_deviation), patients
 
 
 def _common(parts: list[Draws]) -> list[int]:

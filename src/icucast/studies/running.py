@@ -6,30 +6,27 @@ from typing import Any, TypeVar
 
 from icucast.progress import progress
 from icucast.studies.executors import Executor, Failure, Task
-from icucast.studies.jobs import Job, Tested
+from icucast.studies.jobs import Job, PretrainingJob, Tested
 from icucast.studies.store import Store
 
-AnyJob = TypeVar("AnyJob")
-Results = dict[Job, Tested | Failure]
+AnyJob = TypeVar("AnyJob", Job, PretrainingJob)
+Results = dict[Job, PretrainingJob, Tested | Failure]
 
 
 class Runner:
     def __init__(self, store: Store, executor: Executor) -> None:
-        self.store, self.executor = store, executor
+        self.store = store
+        self.executor = executor
         self.ran = 0  # jobs that were not in the store
 
     def __call__(self, jobs: Sequence[Job], stage: str = "training") -> Results:
-        """The pretrainings that unfinished jobs need, each once, and then those jobs."""
+        """Run the pretrainings that unfinished jobs need, each once, and then those jobs."""
         results = {job: self.store.get(job) for job in jobs}
         for job in jobs:
             self.store.keep(job.pretraining)
         needed = dict.fromkeys(job.pretraining for job in jobs if results[job] is None)
         pretrained = {job: self.store.get(job) for job in needed}
-        self._complete(
-            pretrained,
-            lambda job: Task(job, job.pretraining.encoders),
-            "pretraining",
-        )
+        self._complete(pretrained, lambda job: Task(job, job.method.encoders), "pretraining")
         for job in jobs:
             if results[job] is None and isinstance(pretrained[job.pretraining], Failure):
                 results[job] = pretrained[job.pretraining]
@@ -44,11 +41,11 @@ class Runner:
     def _complete(self, results: dict[AnyJob, Any], task: Callable[[AnyJob], Task], stage: str) -> None:
         jobs = [job for job, result in results.items() if result is None]
 
-        def finished(place: int, result: Any) -> None:
+        def finished(index: int, result: Any) -> None:
             if not isinstance(result, Failure):
-                self.store.put(jobs[place], result)
-                result = self.store.get(jobs[place])  # so that a resumed study sees exactly what this one does
-            results[jobs[place]] = result
+                self.store.put(jobs[index], result)
+                result = self.store.get(jobs[index])  # so that a resumed study sees exactly what this one does
+            results[jobs[index]] = result
             advance()
 
         if jobs:

@@ -1,6 +1,7 @@
 """Finished jobs on disk, each under a hash of the data, its settings and the code that ran it."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,11 +17,13 @@ from icucast import stored
 from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
 from icucast.outputs import MANIFEST, check_folder, new_file, new_folder
+from icucast.studies.jobs import Job, PretrainingJob
+from icucast.studies.user_code import method_version
 
 JOBS = "jobs"
 # What a job's result depends on. Changing how pages look, or how files are read, loses no finished job.
 _CODE = ("networks/*", "training/*", "recipes/**/*", "stats/*", "cohort/*", "model", "reuse", "validation/folds",
-         "studies/jobs")  # fmt: skip
+         "validation/budgets", "studies/jobs")  # fmt: skip
 
 
 @cache
@@ -44,8 +47,12 @@ class Store:
 
     def __init__(self, out: Path, cohort: Cohort, study: object, overwrite: bool) -> None:
         """Resumes the same study. Another needs `overwrite`, and still reuses the jobs that they share."""
-        self.out, self._data, self._used = out, data_version(cohort), set[str]()
-        self._mark, name = out / JOBS / "study.txt", _hashed(self._data, study)
+        self.out = out
+        self._data = data_version(cohort)
+        self._used: set[str] = set()
+        self._method_version = cache(method_version)  # for this study only, as a notebook's code may change
+        self._mark = out / JOBS / "study.txt"
+        name = _hashed(self._data, study)
         if self._mark.is_file() and self._mark.read_text(encoding="utf-8") == name:
             overwrite = True
         elif self._mark.is_file() and not overwrite:
@@ -64,19 +71,19 @@ class Store:
         with new_file(self._mark) as draft:
             draft.write_text(name, encoding="utf-8")
 
-    def get(self, job: object) -> Any:
+    def get(self, job: Job | PretrainingJob) -> Any:
         """The job's result, or None where it is missing or damaged, and so must be run."""
         try:
             return stored.read(*self._files(job), "job")
         except InputError:
             return None
 
-    def put(self, job: object, result: Any) -> None:
+    def put(self, job: Job | PretrainingJob, result: Any) -> None:
         outline, arrays = self._files(job)
         with new_file(outline) as outline_draft, new_file(arrays) as arrays_draft:  # the outline lands last
             stored.write(result, outline_draft, arrays_draft, "job")
 
-    def keep(self, job: object) -> None:
+    def keep(self, job: Job | PretrainingJob) -> None:
         """Count the job as this study's, without reading it."""
         self._files(job)
 
@@ -90,11 +97,12 @@ class Store:
                 if path.stem in self._used or path == self._mark:
                     shutil.copy(path, draft / JOBS)
 
-    def _files(self, job: object) -> tuple[Path, Path]:
-        key = _hashed(self._data, job, code_version())
+    def _files(self, job: Job | PretrainingJob) -> tuple[Path, Path]:
+        key = _hashed(self._data, job, code_version(), self._method_version(job.method))
         self._used.add(key)
         return self.out / JOBS / f"{key}.json", self.out / JOBS / f"{key}.safetensors"
 
 
 def _hashed(*parts: object) -> str:
-    return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+    text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(parts))  # a function's address differs in each process
+    return blake2b(text.encode(), digest_size=16).hexdigest()

@@ -3,37 +3,71 @@
 import tempfile
 from collections.abc import Collection
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from icucast.cohort.cohort import Cohort
+from icucast.display import Displayed
 from icucast.errors import InputError
 from icucast.outputs import write_csv, write_json
 from icucast.report.study import study_page
+from icucast.report.study_text import heading, repeated_failures, table_lines
 from icucast.studies.executors import Executor, Failure, Local
 from icucast.studies.jobs import Job, Tested
 from icucast.studies.plan import Plan
-from icucast.studies.results import COLUMNS, Evidence
+from icucast.studies.results import COLUMNS, StudyResults
 from icucast.studies.running import Runner
 from icucast.studies.store import Store
 from icucast.validation.checks import refuse_leaks, strongest_variables
 from icucast.workers import cores
 
 
-@dataclass(frozen=True)
-class Study:
+@dataclass(frozen=True, repr=False)
+class Study(Displayed):
+    """What `compare` and `reproduce` return. Printed, or in a notebook, it shows its tables.
+
+    Attributes
+    ----------
+    title : str
+        What was compared.
+    notes : list of str
+        Sentences on the design, and on every way in which it departs from a paper's.
+    tables : list of dict
+        A table for each metric, as in summary.json. Each of its `cells` has a method, budget and outcome, the
+        mean `value`, its 95% interval from `low` to `high`, and the paired `difference` from the reference.
+    rows : list of dict
+        The metrics of each method, budget, fold, seed and outcome, as in results.csv.
+    failures : list of dict
+        The jobs that failed, each with its `error`. The same call tries them again.
+    ran : int
+        How many jobs this call ran. The others had been stored by an earlier one.
+    folder : Path or None
+        Where the study was written.
+    """
+
     title: str
-    notes: list[str]  # on the design, and on every reduction
-    tables: list[dict[str, Any]] = field(repr=False)  # means, intervals and paired differences
-    rows: list[dict[str, Any]] = field(repr=False)  # as in results.csv
+    notes: list[str]
+    tables: list[dict[str, Any]]
+    rows: list[dict[str, Any]]
     failures: list[dict[str, Any]]
-    ran: int  # the jobs run now; the others were in the store
+    ran: int
     folder: Path | None
 
+    @property
+    def summary(self) -> str:
+        """The title, tables, notes and failures, in plain text."""
+        lines = [self.title, ""]
+        for table in self.tables:
+            lines += [heading(table, self.tables), *table_lines(table), ""]
+        failures = [f"Failed: {failure}" for failure in repeated_failures(self.failures)]
+        return "\n".join([*lines, *self.notes, *failures])
 
-def carry_out(
+
+def run_study(
     plan: Plan,
     cohort: Cohort,
     out: str | PathLike[str] | None,
@@ -42,8 +76,11 @@ def carry_out(
     workers: int | None,
     cluster: str | None,
 ) -> Study:
+    """Run the plan's jobs that `out` does not hold yet, and write the results there."""
     jobs = plan.jobs(cohort)
     _check(plan, jobs, cohort, allow)
+    if any(not type(job.method).__module__.startswith("icucast.") for job in jobs):
+        jax.clear_caches()  # a user's network may have been compiled before a function that it calls was edited
     with ExitStack() as stack:
         if plan.trials:
             from icucast.studies.tuning import tuned
@@ -58,31 +95,33 @@ def carry_out(
             if not isinstance(own, Failure)
         }
         results = run(list(final.values()))
-        ends = {job: results[final[job]] if job in final else settings[job] for job in jobs}
+        by_job = {job: results[final[job]] if job in final else settings[job] for job in jobs}
 
-        tested = {job: end for job, end in ends.items() if isinstance(end, Tested)}
+        tested = {job: result for job, result in by_job.items() if isinstance(result, Tested)}
         chosen = {job: " ".join(f"{name}={value}" for name, value in settings[job].items()) for job in tested}
-        evidence = Evidence(plan, cohort, tested, chosen)
-        failures = [_failure(job, end, cohort) for job, end in ends.items() if isinstance(end, Failure)]
-        notes, tables = plan.described(), evidence.tables()
+        measured = StudyResults(plan, cohort, tested, chosen)
+        failures = [_failure(job, result, cohort) for job, result in by_job.items() if isinstance(result, Failure)]
+        notes = plan.described()
+        tables = measured.tables()
         summary = {"title": plan.title, "notes": notes, "tables": tables, "failures": failures}
         with store.results() as draft:
-            write_csv(draft / "results.csv", COLUMNS, ([row[name] for name in COLUMNS] for row in evidence.rows))
+            write_csv(draft / "results.csv", COLUMNS, ([row[name] for name in COLUMNS] for row in measured.rows))
             write_json(draft / "summary.json", summary)
             (draft / "report.html").write_text(study_page(summary, cohort), encoding="utf-8")
-    written = None if out is None else folder
-    return Study(plan.title, notes, tables, evidence.rows, failures, run.ran, written)
+    return Study(
+        plan.title, notes, tables, measured.rows, failures, ran=run.ran, folder=None if out is None else folder
+    )
 
 
 def _check(plan: Plan, jobs: list[Job], cohort: Cohort, allow: Collection[str]) -> None:
     """Refuse before any work what would fail, or mislead, in every fold."""
     if plan.trials < 0:
         raise InputError("--trials must be 0 or more.")
-    first = [job for job in jobs if (job.cut, job.seed) == plan.repeats[0]]
+    first = [job for job in jobs if (job.split, job.seed) == plan.repeats[0]]
     for job in {(job.name, job.outcomes): job for job in first}.values():
         job.method.check(cohort.with_outcomes(list(job.outcomes)))
     for job in {(job.budget, job.outcomes, job.accounting): job for job in first}.values():
-        job.sides(cohort)
+        job.fold(cohort)
     refuse_leaks(strongest_variables(cohort), [allow] if isinstance(allow, str) else allow)
 
 
@@ -98,5 +137,5 @@ def _executor(cohort: Cohort, workers: int | None, cluster: str | None) -> Execu
 
 def _failure(job: Job, failure: Failure, cohort: Cohort) -> dict[str, Any]:
     outcomes = [cohort.outcomes[index].name for index in job.outcomes]
-    where = {"method": job.name, "budget": job.budget, "fold": job.cut.fold, "seed": job.repeat_seed}
+    where = {"method": job.name, "budget": job.budget, "fold": job.split.fold, "seed": job.repeat_seed}
     return where | {"outcomes": outcomes, "accounting": job.accounting.name, "error": failure.message}

@@ -13,16 +13,18 @@ from icucast.recipes.method import Method
 from icucast.recipes.tp_amtl.baselines import MultiTask
 from icucast.stats.metrics import auroc
 from icucast.studies.executors import Failure
-from icucast.studies.jobs import INNER_FOLDS, Job, Tested
+from icucast.studies.jobs import Job, Tested
 from icucast.studies.plan import Plan
 from icucast.studies.running import Runner
+from icucast.validation.budgets import INNER_FOLDS
 
 try:
     import optuna
 except ImportError:
     raise InputError("--trials needs Optuna. In icucast's checkout: pip install '.[tune]'") from None
 
-_RATES, _WIDTHS = (0.0005, 0.001, 0.005, 0.01, 0.05), tuple(range(20, 101, 10))
+_RATES = (0.0005, 0.001, 0.005, 0.01, 0.05)
+_WIDTHS = tuple(range(20, 101, 10))
 # A method takes the first entry that it is an instance of, and of that the settings that it has.
 RANGES: dict[type, dict[str, tuple[float, ...]]] = {
     MultiTask: {  # TP-AMTL's appendix A.4
@@ -51,14 +53,15 @@ class _Search:
     def __init__(self, job: Job, fixed: Sequence[str]) -> None:
         given = job.method.settings()
         ranges = next(ranges for kind, ranges in RANGES.items() if isinstance(job.method, kind))
-        idle = () if job.method.pretraining.encoders else ("pretraining.rate", "pretraining.width")
+        unused = () if job.method.pretraining.encoders else ("pretraining.rate", "pretraining.width")
         self.ranges = {
             name: tuple(dict.fromkeys((given[name], *choices)))
             for name, choices in ranges.items()
-            if name in given and name not in (*fixed, *idle)
+            if name in given and name not in (*fixed, *unused)
         }
         sampler = optuna.samplers.TPESampler(seed=job.seed, n_startup_trials=5)
-        self.job, self.study = job, optuna.create_study(direction="maximize", sampler=sampler)
+        self.job = job
+        self.study = optuna.create_study(direction="maximize", sampler=sampler)
         self.study.enqueue_trial({name: given[name] for name in self.ranges})
         self.best: tuple[float, dict[str, Any]] = (-np.inf, {})
 
@@ -69,12 +72,14 @@ class _Search:
         return [replace(self.job, method=method, inner=inner) for inner in range(INNER_FOLDS)]
 
     def tell(self, results: list[Any], cohort: Cohort) -> None:
-        failed = any(isinstance(result, Failure) for result in results)
-        scores = [] if failed else [score for result in results for score in _scores(self.job, result, cohort)]
-        if not (scores := [score for score in scores if np.isfinite(score)]):
+        scores = []
+        if not any(isinstance(result, Failure) for result in results):
+            scores = [score for result in results for score in _scores(self.job, result, cohort) if np.isfinite(score)]
+        if not scores:
             self.study.tell(self.trial, state=optuna.trial.TrialState.FAIL)
             return
-        self.study.tell(self.trial, score := float(np.mean(scores)))
+        score = float(np.mean(scores))
+        self.study.tell(self.trial, score)
         if score > self.best[0]:
             self.best = (score, self.trial.params)
 
@@ -82,7 +87,7 @@ class _Search:
 def tuned(plan: Plan, jobs: Sequence[Job], cohort: Cohort, run: Runner) -> dict[Job, dict[str, Any] | Failure]:
     """Each job's best settings. The searches are seeded and their trials stored, so a resumed one replays."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    searches = {job: _Search(job, plan.entrants[job.name].fixed) for job in jobs}
+    searches = {job: _Search(job, plan.candidates[job.name].fixed) for job in jobs}
     broken: dict[Job, Failure] = {}
     for trial in range(plan.trials):
         asked = {job: search.ask() for job, search in searches.items() if job not in broken}
@@ -98,12 +103,14 @@ def tuned(plan: Plan, jobs: Sequence[Job], cohort: Cohort, run: Runner) -> dict[
 
 def _scores(job: Job, tested: Tested, cohort: Cohort) -> list[float]:
     """For each outcome, the AUROC; for a numeric one, the share of its variance explained."""
-    examples, scores = job.accounting.relabelled(cohort).examples[tested.example], []
+    examples = job.accounting.relabelled(cohort).examples[tested.example]
+    scores = []
     for index, prediction in zip(job.outcomes, tested.prediction.T, strict=True):
         known = ~np.isnan(examples.labels[:, index])
-        labels, prediction, weight = examples.labels[known, index], prediction[known], examples.weight[known]
-        if cohort.outcomes[index].binary:
-            scores.append(auroc(labels, prediction, weight))
+        labels = examples.labels[known, index]
+        weight = examples.weight[known]
+        if "auroc" in cohort.outcomes[index].kind.metrics:
+            scores.append(auroc(labels, prediction[known], weight))
         elif len(labels) and labels.var():
-            scores.append(1 - float(np.average((prediction - labels) ** 2, weights=weight) / labels.var()))
+            scores.append(1 - float(np.average((prediction[known] - labels) ** 2, weights=weight) / labels.var()))
     return scores

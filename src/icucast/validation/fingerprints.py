@@ -51,11 +51,13 @@ class Fingerprints:
 
     @classmethod
     def of(cls, cohort: Cohort) -> Self:
-        """Of the stays that have examples."""
-        patient, last = patient_index(cohort)[1], np.diff(cohort.examples.stay, append=-1) != 0
+        """The fingerprints of the stays that have examples."""
+        patient = patient_index(cohort)[1]
+        last = np.diff(cohort.examples.stay, append=-1) != 0
         labelled = np.bincount(patient, cohort.examples.labelled)[patient[last]] > 0
-        names, stays, worth = _names(cohort), cohort.examples.stay[last], _bits_per_value(cohort)
-        parts = [_kept(runs, worth) for runs in _runs(cohort, stays, names)]
+        names = _names(cohort)
+        worth = _bits_per_value(cohort)
+        parts = [_kept(runs, worth) for runs in _runs(cohort, cohort.examples.stay[last], names)]
         marks, owner, bits = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(marks)
         owners = np.unique(marks, return_counts=True)[1]
@@ -63,7 +65,7 @@ class Fingerprints:
         return cls(marks[order], owner[order], bits[order], labelled, cohort.examples.time[last], names)
 
     def joined(self, other: "Fingerprints") -> Self:
-        """Of both trainings, for a model that started from an earlier one."""
+        """The fingerprints of both trainings, for a model that started from an earlier one."""
         marks, owner, bits, labelled, until, variables = (
             np.concatenate([getattr(self, field.name), getattr(other, field.name)]) for field in fields(self)
         )
@@ -73,8 +75,10 @@ class Fingerprints:
 
     def recognise(self, cohort: Cohort) -> Seen:
         """Which of the cohort's stays belong to training patients."""
-        count, names = len(cohort.stays.id), _names(cohort)
-        labelled, until = np.zeros(count, bool), np.full(count, np.nan)
+        count = len(cohort.stays.id)
+        names = _names(cohort)
+        labelled = np.zeros(count, bool)
+        until = np.full(count, np.nan)
         for runs in _runs(cohort, np.arange(count), np.where(np.isin(names, self.variables), names, 0)):
             stay, trained = self._matches(runs)
             labelled[stay[self.labelled[trained]]] = True
@@ -85,7 +89,8 @@ class Fingerprints:
 
     def _matches(self, runs: "_Runs") -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a stay and a training stay that are the same."""
-        marks, stay = np.append(runs.mark, runs.whole), np.append(runs.stay, runs.stays)
+        marks = np.append(runs.mark, runs.whole)
+        stay = np.append(runs.stay, runs.stays)
         order = np.argsort(marks)  # a search in order stays in the cache
         first, stop = (np.searchsorted(self.marks, marks[order], side) for side in ("left", "right"))
         asked, found = _ranges(first, stop - first)
@@ -131,7 +136,8 @@ def _runs(cohort: Cohort, stays: np.ndarray, names: np.ndarray) -> Iterator[_Run
         order = np.argsort(events.variable[event], kind="stable")
         order = order[names[events.variable[event[order]]] != 0]
         stay, event = stay[order], event[order]
-        variable, time = events.variable[event], np.maximum(events.time[event], 0)
+        variable = events.variable[event]
+        time = np.maximum(events.time[event], 0)
         value = (events.value[event].view(np.uint32).astype(np.uint64) + 256) >> 9  # four digits or so
 
         begins = (np.diff(stay, prepend=-1) != 0) | (np.diff(variable, prepend=-1) != 0)
@@ -146,7 +152,8 @@ def _runs(cohort: Cohort, stays: np.ndarray, names: np.ndarray) -> Iterator[_Run
 
         whole = shuffle_keys(cohort.stays.id[block], "fingerprint").copy()
         np.add.at(whole, stay, hashed)
-        kept, filled = np.isin(length, LENGTHS), np.flatnonzero(np.bincount(stay))
+        kept = np.isin(length, LENGTHS)
+        filled = np.flatnonzero(np.bincount(stay))
         columns = (mark[kept], start + stay[kept], variable[kept], length[kept], changes[kept])
         yield _Runs(*columns, start + filled, whole[filled])
 
@@ -154,7 +161,8 @@ def _runs(cohort: Cohort, stays: np.ndarray, names: np.ndarray) -> Iterator[_Run
 def _kept(runs: _Runs, worth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The marks to store, their stays and their bits: of each stay's most telling variables, the longest run
     and a short one. The longest is worth only what it adds to the short one."""
-    bits, series = runs.changes * worth[runs.variable], np.cumsum(runs.length == 1) - 1
+    bits = runs.changes * worth[runs.variable]
+    series = np.cumsum(runs.length == 1) - 1
     longest = np.diff(series, append=-1) != 0
     order = np.lexsort((-bits[longest], runs.stay[longest]))
     in_order = runs.stay[longest][order]

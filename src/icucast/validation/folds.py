@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.splits import patient_index, with_budget
+from icucast.cohort.splits import patient_index
 from icucast.model import Model
 from icucast.progress import progress
 from icucast.recipes.method import Method, Predictions
@@ -17,33 +17,54 @@ from icucast.workers import parallel_map
 
 
 class Candidate(NamedTuple):
-    """A method, and how many patients' labels it may use."""
+    """A method to validate, under the name that its results go by."""
 
     name: str
     method: Method
-    budget: int | None = None
+    guide: str | None = None  # in a study: the outcome that chooses its forecasts, if not the one tested
+    fixed: tuple[str, ...] = ()  # in a study: the settings that were asked for, which tuning leaves alone
 
 
 def run_fold(
     candidate: Candidate, training: Cohort, testing: Cohort, pretrained: Pretrained, seed: int
 ) -> tuple[Model, Predictions]:
-    """Fit on `training`, within the contender's budget, and score `testing`."""
-    if candidate.budget is not None:
-        training = with_budget(training, candidate.budget, seed)
+    """Fit the candidate on `training`, and score `testing`, whose labels the model never sees."""
     model = Model.fit(candidate.name, candidate.method, training, pretrained, seed)
-    return model, model.score(testing)
+    return model, model.score(testing.with_outcomes([]))
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Who trains and who is tested, for `train` and for studies alike."""
+
+    training: Cohort
+    testing: Cohort  # the held-out examples that have labels
+    trains: np.ndarray  # [example] whether it is in `training`
+    tested: np.ndarray  # the indices of the examples in `testing`
+
+    @classmethod
+    def holding_out(cls, cohort: Cohort, held_out: np.ndarray, unused: np.ndarray | bool = False) -> Self:
+        """Test the `held_out` examples. Train on every patient who has none of them, and none that is `unused`."""
+        patient = patient_index(cohort)[1]
+        trains = ~np.isin(patient, patient[held_out | unused])
+        tested = np.flatnonzero(held_out & cohort.examples.labelled)
+        training = cohort if trains.all() else cohort.subset(trains)
+        return cls(training, cohort.subset(tested), trains, tested)
+
+    def run(self, candidate: Candidate, pretrained: Pretrained, seed: int) -> tuple[Model, Predictions]:
+        return run_fold(candidate, self.training, self.testing, pretrained, seed)
 
 
 @dataclass(frozen=True)
 class Validated:
-    """One contender's cross-validation."""
+    """One candidate's cross-validation."""
 
     predictions: Predictions  # for each example, from the fold that held it out; NaN where none did
     models: tuple[Model, ...]  # by fold
 
 
 class Folds:
-    """A cohort cut into folds, which remembers its pretrainings so that contenders share them.
+    """A cohort split into folds, which remembers its pretrainings so that candidates share them.
 
     Where each stay has one prediction time, one pretraining on all stays up to that time serves every fold.
     Otherwise a stay's later hours would reveal its earlier ones' outcomes, so each fold gets its own.
@@ -57,43 +78,42 @@ class Folds:
         pretrain: Callable[[Pretraining, Cohort, int], Pretrained] = Pretraining.run,
     ) -> None:
         """`fold` gives each example's fold; those at -1 are never held out."""
-        self.cohort, self.fold, self.seed, self._pretrain = cohort, fold, seed, pretrain
+        self.cohort = cohort
+        self.fold = fold
+        self.seed = seed
+        self._pretrain = pretrain
         self.count = int(fold.max(initial=-1)) + 1
         self.shares_pretraining = len(cohort.latest().examples) == len(cohort.examples)
         self._pretrained: dict[tuple[Pretraining, int | None], Pretrained] = {}
         self._locks: dict[tuple[Pretraining, int | None], Lock] = {}
-        self._patient = patient_index(cohort)[1]
 
-    def training(self, fold: int | None) -> Cohort:
-        """Everyone but the fold's patients; everyone, for the final model's fold `None`."""
-        if fold is None:
-            return self.cohort
-        return self.cohort.subset(~np.isin(self._patient, self._patient[self.fold == fold]))
+    def holding_out(self, number: int | None) -> Fold:
+        """The fold of that number. `None` is the final model's, which holds out nobody."""
+        return Fold.holding_out(self.cohort, self.fold == number)
 
     def pretrained(self, pretraining: Pretraining, fold: int | None) -> Pretrained:
         fold = None if self.shares_pretraining else fold
         with self._locks.setdefault((pretraining, fold), Lock()):
             if (pretraining, fold) not in self._pretrained:
-                self._pretrained[pretraining, fold] = self._pretrain(pretraining, self.training(fold), self.seed)
+                training = self.holding_out(fold).training
+                self._pretrained[pretraining, fold] = self._pretrain(pretraining, training, self.seed)
         return self._pretrained[pretraining, fold]
 
     def run(self, candidates: Sequence[Candidate], final: bool = False) -> tuple[list[Validated], Model | None]:
-        """Cross-validate each contender and, if `final`, fit the first on all labels as well."""
+        """Cross-validate each candidate and, if `final`, fit the first on all labels as well."""
         if self.shares_pretraining or not self.count:
             for candidate in candidates:  # here a pretraining has every core
                 self.pretrained(candidate.method.pretraining, None)
         predictions = [Predictions.empty(len(self.fold), len(self.cohort.outcomes)) for _ in candidates]
-        jobs: list[tuple[int, int | None]] = [(0, None)] * final
+        jobs: list[tuple[int, int | None]] = [(0, None)] if final else []
         jobs += [(index, fold) for index in range(len(candidates)) for fold in range(self.count)]
 
         def fit(job: tuple[int, int | None]) -> Model:
-            index, fold = job
-            held = np.flatnonzero((self.fold == fold) & self.cohort.examples.labelled)
-            pretrained = self.pretrained(candidates[index].method.pretraining, fold)
-            model, scored = run_fold(
-                candidates[index], self.training(fold), self.cohort.subset(held), pretrained, self.seed
-            )
-            predictions[index].put(held, scored)
+            index, number = job
+            pretrained = self.pretrained(candidates[index].method.pretraining, number)
+            fold = self.holding_out(number)
+            model, scored = fold.run(candidates[index], pretrained, self.seed)
+            predictions[index].put(fold.tested, scored)
             advance()
             return model
 

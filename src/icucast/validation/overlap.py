@@ -10,14 +10,16 @@ from icucast.validation.fingerprints import Fingerprints
 
 
 def unseen(cohort: Cohort, fingerprints: Fingerprints | None) -> tuple[Cohort, dict[str, Any]]:
-    """Without the stays that training could have learned the answer from, and the counts of them."""
+    """The cohort without the stays that training could have learned the answer from, and the counts of them."""
     if fingerprints is None:
         return cohort, {"checked": False}
-    seen, stay = fingerprints.recognise(cohort), cohort.examples.stay
+    seen = fingerprints.recognise(cohort)
+    stay = cohort.examples.stay
     here, later = np.zeros((2, len(seen.seen)), bool)
-    here[stay], later[stay[seen.until[stay] > cohort.examples.time + 1e-6]] = True, True
-    barred = seen.labelled | later
-    if barred[stay].all():
+    here[stay] = True
+    later[stay[seen.until[stay] > cohort.examples.time + 1e-6]] = True  # training saw past its prediction time
+    excluded = seen.labelled | later
+    if excluded[stay].all():
         raise InputError(
             f"All {here.sum():,} labelled stays overlap with the model's training data, so they cannot test "
             "it. Evaluate on other patients; the run's own report has its cross-validated figures."
@@ -25,8 +27,8 @@ def unseen(cohort: Cohort, fingerprints: Fingerprints | None) -> tuple[Cohort, d
     kinds = {
         "labelled": seen.labelled,
         "seen_later": later & ~seen.labelled,
-        "unlabelled": seen.seen & ~barred,
+        "unlabelled": seen.seen & ~excluded,
     }
-    if barred[stay].any():
-        cohort = cohort.subset(~barred[stay]).after("not part of the model's training")
+    if excluded[stay].any():
+        cohort = cohort.subset(~excluded[stay]).after("not part of the model's training")
     return cohort, {"checked": True} | {kind: int((stays & here).sum()) for kind, stays in kinds.items()}

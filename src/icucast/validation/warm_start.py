@@ -22,6 +22,8 @@ from icucast.validation.folds import Folds
 
 @dataclass(frozen=True)
 class WarmStart:
+    """An earlier run, whose encoder a new training starts from."""
+
     model: Model
     fingerprints: Fingerprints | None
 
@@ -76,24 +78,25 @@ class WarmStart:
     def fingerprints_with(self, cohort: Cohort) -> Fingerprints | None:
         """Of everyone behind the new model. None where some are unknown, so that no check passes wrongly."""
         if self.fingerprints is None:
-            return Fingerprints.of(cohort) if self._harmless(cohort) else None
+            return Fingerprints.of(cohort) if self._cannot_leak(cohort) else None
         return Fingerprints.of(cohort).joined(self.fingerprints)
 
-    def _harmless(self, cohort: Cohort) -> bool:
-        """Whoever it saw, it saw no label and no hour after this cohort's first prediction."""
+    def _cannot_leak(self, cohort: Cohort) -> bool:
+        """Whether the earlier run saw no label and no hour after this cohort's first prediction."""
         had_labels = self.model.outcomes or self.used_labels
         return not had_labels and self.model.times.last <= cohort.examples.time.min()
 
     def _known(self, cohort: Cohort) -> np.ndarray:
         """[example]: the patients whose outcomes the earlier run may have given to the encoder."""
-        if self._harmless(cohort):
+        if self._cannot_leak(cohort):
             return np.zeros(len(cohort.examples), bool)
         if self.fingerprints is None:
             raise InputError(
                 f"The earlier run came without {FILE}, so it cannot be checked whether it already saw the "
                 "patients that cross-validation would hold out. Restore that file, or use --folds 0."
             )
-        seen, examples = self.fingerprints.recognise(cohort), cohort.examples
+        seen = self.fingerprints.recognise(cohort)
+        examples = cohort.examples
         known = examples.labelled & (seen.until[examples.stay] > examples.time + 1e-6)
         known |= seen.labelled[examples.stay] & self.used_labels
         patient = splits.patient_index(cohort)[1]
