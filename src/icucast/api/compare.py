@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterable
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
 from icucast.api.prepare import prepare
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import without_test_split
 from icucast.errors import InputError, listing
 from icucast.recipes.registry import configured
+from icucast.settings import SEED, between, check
+from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.studies.plan import Plan, ResultTable, fold_repeats, listed, with_settings
 from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
@@ -18,6 +20,7 @@ from icucast.validation.folds import Candidate
 _TABLE_TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "mae": "Mean absolute error"}
 
 
+@documents_reading
 def compare(
     data: Any,
     out: str | PathLike[str] | None = None,
@@ -35,7 +38,7 @@ def compare(
     workers: int | None = None,
     cluster: str | None = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadKeywords],
 ) -> Study:
     """Cross-validate several methods at several label budgets, on the same folds and the same labels.
 
@@ -71,8 +74,6 @@ def compare(
         The address of a Dask scheduler, whose workers then run the jobs.
     overwrite : bool, default False
         Replace another study in `out`. The jobs that the two have in common are kept.
-    **reading
-        How to read `data`, such as `labels`, `hours` and `outcome`. `prepare` describes each option.
 
     Returns
     -------
@@ -81,8 +82,9 @@ def compare(
     """
     candidates = with_settings(_candidates(listed(methods), preset), settings or {})
     sizes = tuple(dict.fromkeys(map(budget_of, listed(budgets) or [""])))
-    if not (2 <= folds <= 100 and 1 <= seeds <= 100 and 0 <= seed < 2**31):
-        raise InputError("--folds must be from 2 to 100, --seeds from 1 to 100, and --seed from 0 to 2147483647.")
+    check("--folds", folds, between(2, 100))
+    check("--seeds", seeds, between(1, 100))
+    check("--seed", seed, SEED)
     cohort = without_test_split(prepare(data, **reading), bool(reading.get("split")))
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")

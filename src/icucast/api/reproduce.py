@@ -2,17 +2,18 @@
 
 from collections.abc import Collection, Iterable
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
 from icucast.api.prepare import is_prepared, prepare
 from icucast.errors import InputError, listing
-from icucast.sources.options import ReadOptions
+from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 from icucast.studies.named import NamedStudy, within_steps
 from icucast.studies.plan import AVERAGE, Plan, ResultTable, listed, with_settings
 from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
 
 
+@documents_reading
 def reproduce(
     study: str,
     data: Any,
@@ -32,7 +33,7 @@ def reproduce(
     workers: int | None = None,
     cluster: str | None = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadKeywords],
 ) -> Study:
     """Run a paper's study with its cohort, splits and settings, and set our figures beside its own.
 
@@ -57,8 +58,10 @@ def reproduce(
         How labels are counted. Ours counts every label used, and leaves unknown ones out. Each study has a default.
     defaults : bool, default False
         Use icucast's default settings in place of the paper's.
-    folds, seeds : int, optional
-        In place of the study's own numbers of folds and of seeds.
+    folds : int, optional
+        In place of the study's own number of folds.
+    seeds : int, optional
+        In place of the study's own number of seeds.
     steps : int, optional
         The most steps in each stage of training.
     trials : int, default 0
@@ -73,8 +76,6 @@ def reproduce(
         The address of a Dask scheduler, whose workers then run the jobs.
     overwrite : bool, default False
         Replace another study in `out`. The jobs that the two have in common are kept.
-    **reading
-        How to read `data`, such as `labels`, `hours` and `outcome`. `prepare` describes each option.
 
     Returns
     -------

@@ -11,6 +11,7 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import shuffle_keys
 from icucast.errors import InputError, listing
 from icucast.recipes.registry import configured
+from icucast.settings import between, check
 from icucast.studies.plan import ResultTable, fold_repeats
 from icucast.validation.budgets import Accounting, Split
 from icucast.validation.folds import Candidate
@@ -69,8 +70,10 @@ class NamedStudy:
         own = {"folds": self.content.get("folds"), "seeds": self.content.get("seeds", 1)}
         if folds is not None and not own["folds"]:
             raise InputError(f"{self.name} has one fixed split, so --folds does not apply. Use --seeds.")
-        if (folds is not None and not 3 <= folds <= 100) or (seeds is not None and not 1 <= seeds <= 100):
-            raise InputError("--folds must be from 3 to 100, and --seeds from 1 to 100.")
+        if folds is not None:
+            check("--folds", folds, between(3, 100))
+        if seeds is not None:
+            check("--seeds", seeds, between(1, 100))
         notes = [
             f"{'Reduced' if count < own[what] else 'Changed'}: {count} in place of {own[what]} {what}."
             for what, count in (("folds", folds), ("seeds", seeds))

@@ -10,7 +10,7 @@ from icucast.studies.jobs import Job, PretrainingJob, Tested
 from icucast.studies.store import Store
 
 AnyJob = TypeVar("AnyJob", Job, PretrainingJob)
-Results = dict[Job, PretrainingJob, Tested | Failure]
+Results = dict[Job, Tested | Failure]
 
 
 class Runner:
@@ -40,15 +40,16 @@ class Runner:
 
     def _complete(self, results: dict[AnyJob, Any], task: Callable[[AnyJob], Task], stage: str) -> None:
         jobs = [job for job, result in results.items() if result is None]
+        if not jobs:
+            return
+        with progress(stage, len(jobs)) as advance:
 
-        def finished(index: int, result: Any) -> None:
-            if not isinstance(result, Failure):
-                self.store.put(jobs[index], result)
-                result = self.store.get(jobs[index])  # so that a resumed study sees exactly what this one does
-            results[jobs[index]] = result
-            advance()
+            def finished(index: int, result: Any) -> None:
+                if not isinstance(result, Failure):
+                    self.store.put(jobs[index], result)
+                    result = self.store.get(jobs[index])  # so that a resumed study sees exactly what this one does
+                results[jobs[index]] = result
+                advance()
 
-        if jobs:
-            with progress(stage, len(jobs)) as advance:
-                self.executor.run([task(job) for job in jobs], finished)
+            self.executor.run([task(job) for job in jobs], finished)
         self.ran += len(jobs)

@@ -47,6 +47,8 @@ class Study(Displayed):
         How many jobs this call ran. The others had been stored by an earlier one.
     folder : Path or None
         Where the study was written.
+    summary : str
+        The title, tables, notes and failures, in plain text.
     """
 
     title: str
