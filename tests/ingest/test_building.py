@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -137,3 +140,20 @@ def test_sorting_equals_a_plain_sort(rows):
     events = sort_events(3, stay, time, variable.astype(np.int16), value.astype(np.float32))
     stays = np.repeat(np.arange(3), np.diff(events.offsets))
     assert list(zip(stays, events.time, events.variable, events.value, strict=True)) == sorted(rows)
+
+
+def test_a_prepared_cohort_is_read_again_without_a_table_library(tmp_path):
+    prepare(frame(ROWS), tmp_path / "cohort")
+    code = "import sys; sys.modules['polars'] = None; "
+    code += "from icucast import prepare; print(prepare(sys.argv[1], hours=2).hours)"
+    assert float(subprocess.check_output([sys.executable, "-c", code, tmp_path / "cohort"])) == 2
+
+
+def test_new_labels_leave_the_prepared_cohort_as_it_was():
+    cohort = prepare(frame(ROWS))
+    labels = pl.DataFrame({"stay_id": ["b", "a"], "patient_id": "p", "died": [1, 0]})
+    for labelled in (prepare(cohort, labels=labels), prepare(frame(ROWS[::-1]), labels=labels)):
+        assert labelled.examples.labels.tolist() == [[0], [1]]
+        assert labelled.stays.patient.tolist() == ["p", "p"]
+    assert cohort.stays.patient.tolist() == ["a", "b"]
+    assert "labels" not in cohort.audit.rows

@@ -125,13 +125,34 @@ def test_spellings_units_and_frames_are_read_as_in_files():
         assert_agree(every_hour().follow().add(events), expected)
 
 
-def test_a_variable_learned_without_a_unit_takes_only_one():
+@pytest.mark.parametrize(
+    ("learned_unit", "second", "refusal"),
+    [
+        (True, {"unit": "mg/dL"}, None),
+        (True, {"unit": "furlongs"}, "cannot be converted"),
+        (True, {"unit": "furlongs", "value": None}, None),
+        (False, {"unit": "mmol/l"}, None),
+        (False, {"unit": "n/a"}, None),
+        (False, {"unit": "mg/dL"}, "had no unit in training"),
+        (False, {"unit": "mg/dL", "value": None}, None),
+    ],
+)
+def test_units_are_refused_exactly_where_files_refuse_them(learned_unit, second, refusal):
     model = one_time()
-    bare = tuple(replace(variable, unit=None, concept=None) for variable in model.variables)
-    follower = replace(model, pretrained=replace(model.pretrained, variables=bare)).follow()
-    follower.add([LACTATE | {"unit": "mmol/L"}, LACTATE | {"unit": "mmol/l"}])
-    with pytest.raises(icucast.InputError, match="now has two"):
-        follower.add(LACTATE | {"unit": "mg/dL"})
+    if not learned_unit:
+        bare = tuple(replace(variable, unit=None, concept=None) for variable in model.variables)
+        model = replace(model, pretrained=replace(model.pretrained, variables=bare))
+    first = LACTATE | {"stay_id": "a", "unit": "mmol/L"}
+    rows = [first, first | second]
+    follower = model.follow()
+    follower.add(first)
+    if refusal is None:
+        assert_agree(follower.add(rows[1]), icucast.predict(model, pl.DataFrame(rows)))
+        return
+    with pytest.raises(icucast.InputError, match=refusal):
+        follower.add(rows[1])
+    with pytest.raises(icucast.InputError, match=refusal):
+        icucast.predict(model, pl.DataFrame(rows))
 
 
 @pytest.mark.parametrize(

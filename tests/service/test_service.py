@@ -263,3 +263,12 @@ def test_the_command_serves_quietly_until_interrupted(tmp_path):
         finally:
             process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=60)[0], process.returncode) == ("", 0)
+
+
+def test_a_mistyped_year_moves_the_start_no_more_than_in_a_file(client):
+    start = datetime(2031, 5, 17, 8)
+    rows = [row | {"time": row["time"] and (start + timedelta(hours=row["time"])).isoformat()} for row in one_stay()]
+    mistyped = [*rows, rows[-1] | {"time": "2013-05-17T09:00:00", "variable": "lactate", "value": 9.0}]
+    expected = icucast.predict(every_hour(), pl.DataFrame(rows))
+    assert_agree(predicted(client, mistyped), expected)
+    assert icucast.predict(every_hour(), pl.DataFrame(mistyped)).equals(expected)

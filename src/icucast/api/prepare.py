@@ -1,24 +1,40 @@
 """`prepare`: from any data to a cohort."""
 
+from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from icucast.catalogue.concepts import load_catalogue
 from icucast.cohort.cohort import Cohort
-from icucast.ingest.rebuild import rebuild_cohort
+from icucast.ingest.rebuild import check_options, rebuild_cohort
 from icucast.ingest.spec import CohortSpec, Template
 from icucast.outputs import check_folder, new_folder
 from icucast.sources.formats import read_records
-from icucast.sources.options import ReadOptions
+from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 
 
-def prepare(data: Any, out: str | PathLike | None = None, *, overwrite: bool = False, **reading: Any) -> Cohort:
+@documents_reading
+def prepare(
+    data: Any, out: str | PathLike | None = None, *, overwrite: bool = False, **reading: Unpack[ReadKeywords]
+) -> Cohort:
     """Read data into a cohort, and save it in the folder `out` if one is given.
 
-    `data` is a table or several (paths or pandas or Polars frames), a folder of tables, a PhysioNet, MIMIC
-    or MEDS folder, or a prepared cohort. `reading` holds the options of `ReadOptions`.
+    Parameters
+    ----------
+    data : path, frame, list of these, or Cohort
+        One or more tables of events (files, or pandas or Polars frames), a folder of tables, a PhysioNet,
+        MIMIC or MEDS folder, or a prepared cohort or its folder.
+    out : path, optional
+        The folder to save the cohort in. Without it, nothing is written.
+    overwrite : bool, default False
+        Whether to replace a cohort that is already in `out`.
+
+    Returns
+    -------
+    Cohort
+        The stays, their events and their labels. Its `audit` says what became of every row.
     """
     if out is not None:
         check_folder(Path(out), overwrite, cohort=True)
@@ -44,23 +60,42 @@ def is_prepared(data: Any) -> bool:
     return False
 
 
-def _cohort(data: Any, reading: ReadOptions, like: Template | None) -> Cohort:
-    spec = CohortSpec(reading, load_catalogue(reading.catalogue), like)
+def _cohort(data: Any, options: ReadOptions, like: Template | None) -> Cohort:
+    spec = CohortSpec(options, load_catalogue(options.catalogue), like)
     parts = _parts(data)
-    if is_prepared(data):
-        return rebuild_cohort(parts[0] if isinstance(parts[0], Cohort) else Cohort.load(parts[0]), spec)
+    if not is_prepared(data):
+        return _from_raw(parts, spec)
+    return _from_prepared(parts[0] if isinstance(parts[0], Cohort) else Cohort.load(parts[0]), spec)
 
+
+def _from_raw(parts: list[Any], spec: CohortSpec) -> Cohort:
     from icucast.ingest.build import build_cohort  # a prepared cohort needs no table library
     from icucast.ingest.tasks import load_tasks
 
-    if like:  # what a source may have to know of the model
-        facts = tuple(variable.name for variable in like.variables if variable.static)
-        outcomes = reading.outcome or tuple(outcome.name for outcome in like.outcomes)
-        reading = replace(reading, facts=facts, outcome=outcomes, hours=spec.hours(None))
-    if reading.tasks:
-        reading = replace(reading, default_min_age=load_tasks(reading.tasks).min_age)
-    source, records, labels = read_records(parts, reading)
-    return build_cohort(records, replace(spec, options=replace(spec.options, labels=labels)), source)
+    options = spec.options
+    learned = spec.like.outcomes if spec.like else None
+    if spec.like:  # what a source may have to know of the model
+        facts = tuple(variable.name for variable in spec.like.variables if variable.static)
+        outcomes = options.outcome or tuple(outcome.name for outcome in spec.like.outcomes)
+        options = replace(options, facts=facts, outcome=outcomes, hours=spec.hours(None))
+    if options.tasks:
+        options = replace(options, default_min_age=load_tasks(options.tasks).min_age)
+    source, records = read_records(parts, options, learned)
+    return build_cohort(records, spec, source)
+
+
+def _from_prepared(cohort: Cohort, spec: CohortSpec) -> Cohort:
+    check_options(spec.options)
+    cohort = replace(cohort, audit=deepcopy(cohort.audit))  # so that the caller's cohort does not change
+    if spec.options.labels is None:
+        return rebuild_cohort(cohort, spec, labels=None)
+
+    from icucast.sources.tables.labels import read_labels  # only a labels table needs a table library
+
+    cohort.audit.rows.pop("labels", None)
+    learned = spec.like.outcomes if spec.like else None
+    labels, stays = read_labels(spec.options, cohort.stays, learned, cohort.audit)
+    return rebuild_cohort(replace(cohort, stays=stays), spec, labels)
 
 
 def _parts(data: Any) -> list[Any]:

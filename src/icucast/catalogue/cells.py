@@ -8,27 +8,10 @@ from typing import NamedTuple
 
 # "None" is absent from these because it is a real answer, as for an oxygen device.
 MISSING = (
-    "",
-    "-",
-    "--",
-    ".",
-    "?",
-    "na",
-    "n/a",
-    "nan",
-    "nat",
-    "null",
-    "<na>",
-    "\\n",
-    "#n/a",
-    "#value!",
-    "#div/0!",
-    "#ref!",
-    "#num!",
-    "#name?",
-    "#null!",
-)
-LARGEST = 3.4e38  # that 32 bits hold
+    "", "-", "--", ".", "?", "na", "n/a", "nan", "nat", "null", "<na>", "\\n",
+    "#n/a", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!",
+)  # fmt: skip
+LARGEST = 3.4e38  # the largest number that 32 bits hold
 
 _NUMBER = re.compile(
     r"(?P<limit>[<>]=?|[≤≥])? ?(?P<number>[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf(?:inity)?)))"
@@ -53,7 +36,7 @@ def spelling(text: str) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def key(text: str) -> str:
-    """What the spellings of one name or category have in common."""
+    """The text in the form in which names and categories are compared: case and a final full stop are ignored."""
     return re.sub(r"(?<=[a-z])\.$", "", spelling(unicodedata.normalize("NFKC", text)).casefold())
 
 

@@ -126,21 +126,22 @@ def _load(*paths: Path) -> Catalogue:
 
 
 def _entry(name: str, table: dict[str, Any], where: str) -> Concept:
-    unit, others = table.get("unit"), table.get("items_in", {})
+    unit = table.get("unit")
+    others = table.get("items_in", {})
     low, high = table.get("range", (-math.inf, math.inf))
     items = dict.fromkeys(table.get("items", ()), unit)
     entry = Concept(
-        name,
-        unit,
-        table.get("summary", "mean"),
-        float(low),
-        float(high),
-        tuple(table.get("aliases", ())),
-        table.get("conversions", {}),
-        table.get("fallback_unit"),
-        items | {item: other for other, ids in others.items() for item in ids},
-        table.get("occurrence", False),
-        table.get("laboratory", False),
+        name=name,
+        unit=unit,
+        summary=table.get("summary", "mean"),
+        low=float(low),
+        high=float(high),
+        aliases=tuple(table.get("aliases", ())),
+        conversions=table.get("conversions", {}),
+        fallback_unit=table.get("fallback_unit"),
+        items=items | {item: other for other, ids in others.items() for item in ids},
+        occurrence=table.get("occurrence", False),
+        laboratory=table.get("laboratory", False),
     )
     if low >= high:
         raise InputError(f"{where}: range is [{low}, {high}]. Give [lowest, highest].")

@@ -1,7 +1,6 @@
 """From a source's records to a cohort."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +9,14 @@ import polars as pl
 from icucast import limits
 from icucast.catalogue.cells import key
 from icucast.cohort.audit import Audit
-from icucast.cohort.cohort import DEFAULT_HOURS, NO_START, Cohort, Events, Examples, Outcome, Stays, Variable
+from icucast.cohort.cohort import DEFAULT_HOURS, Cohort, Events, Examples, Outcome, Variable
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.ingest.coding import Coder, RowForm
 from icucast.ingest.examples import last_times, make_examples
 from icucast.ingest.gathering import BLOCK, Block, Gatherer
 from icucast.ingest.inference import AS_WRITTEN, Inference
-from icucast.ingest.spec import CohortSpec, some_stays
+from icucast.ingest.spec import CohortSpec, renumber, select_stays
 from icucast.ingest.tasks import TaskSet, apply_tasks, load_tasks
 from icucast.progress import progress
 from icucast.sources.options import DEFAULT_MAX_VARIABLES
@@ -27,7 +26,7 @@ HORIZON = 14 * 24.0  # events are stored up to here at least, so that later labe
 
 
 def build_cohort(records: Records, spec: CohortSpec, source: str) -> Cohort:
-    """The cohort that `plan` asks for. The records' events are used up."""
+    """The cohort that `spec` asks for. The records' events are used up."""
     return _Builder(records, spec).build(source)
 
 
@@ -42,43 +41,57 @@ class _Schedule(NamedTuple):
 
 class _Builder:
     def __init__(self, records: Records, spec: CohortSpec) -> None:
-        self.records, self.spec, self.audit, self.step = records, spec, records.audit, spec.step()
-        self.stays, self.places = _sorted_stays(records)  # places: by row of the records' stays; -1 once left out
+        self.records = records
+        self.spec = spec
+        self.audit = records.audit
+        self.step = spec.step()
         self.names = [name for name in records.events["variable"].unique() if name]
+        # `places` holds the cohort's index for each row of the records' stays, or -1 once the stay is left out.
+        self.stays, self.places = select_stays(records.stay_arrays(), records.stays["stay_id"].arg_sort().to_numpy())
 
     def build(self, source: str) -> Cohort:
-        records, spec, like, audit = self.records, self.spec, self.spec.like, self.audit
-        known = self.stays.id
-        if not audit.flow:
-            audit.flow.append(("read", len(known)))
-        self._keep_stays(spec.in_split(self.stays.split, audit))
+        records = self.records
+        spec = self.spec
+        if not self.audit.flow:
+            self.audit.flow.append(("read", len(self.stays.id)))
+        self._keep_stays(spec.in_split(self.stays.split, self.audit))
 
         tasks = load_tasks(spec.options.tasks) if spec.options.tasks else None
-        outcomes, examples, hours, own_times = self._by_rules(tasks) if tasks else self._by_labels(known)
+        outcomes, examples, hours, own_times = self._by_rules(tasks) if tasks else self._by_labels()
         if examples.time.max() > records.horizon:
             raise InputError(
                 f"These records stop at hour {records.horizon:g}, before the prediction time of "
                 f"{examples.time.max():g}. Give an earlier one."
             )
         until = last_times(examples, len(self.stays.id))
-        variables = like.variables if like else self._inputs(until, tasks)
+        variables = spec.like.variables if spec.like else self._inputs(until, tasks)
 
         horizon = min(max(HORIZON, examples.time.max()), records.horizon)
-        gatherer = Gatherer(Coder(variables, spec.catalogue), until, horizon, audit)
-        if like:
+        gatherer = Gatherer(Coder(variables, spec.catalogue), until, horizon, self.audit)
+        if spec.like:
             wanted = spec.wanted([*self.names, *(variable.name for variable in variables)])
             events = self._gather(gatherer, [name for name in self.names if not wanted(name)], last_use=True)
             gatherer.check_for_model(events, wanted)
         else:
             events = self._gather(gatherer, [], last_use=True)
-        horizon = horizon if gatherer.cut else records.horizon
         return Cohort(
-            variables, outcomes, self.stays, events, examples, self.step, hours, horizon, source, audit, own_times
+            variables=variables,
+            outcomes=outcomes,
+            stays=self.stays,
+            events=events,
+            examples=examples,
+            step=self.step,
+            hours=hours,
+            horizon=horizon if gatherer.cut else records.horizon,
+            source=source,
+            audit=self.audit,
+            own_times=own_times,
         )
 
     def _inputs(self, until: np.ndarray, tasks: TaskSet | None) -> tuple[Variable, ...]:
         options = self.spec.options
-        keep, drop = (tasks.variables, tasks.drop) if tasks else (None, ())
+        keep = tasks.variables if tasks else None
+        drop = tasks.drop if tasks else ()
         for name in options.category:
             if key(name) not in map(key, self.names):
                 raise InputError(f"--category {name} matches no variable. They are: {listing(sorted(self.names), 50)}.")
@@ -93,33 +106,31 @@ class _Builder:
             "the stays' start) and the choice of variables."
         )
 
-    def _by_labels(self, known: np.ndarray) -> _Schedule:
-        records, spec = self.records, self.spec
-        labels, self.stays = spec.labels(self._own_labels(), self.stays, known, self.audit)
-        whole = records.whole_stays and spec.options.labels is None
-        hours = spec.hours(None if whole else labels.own_hours(self.step))
-        if whole and hours is not None:
+    def _by_labels(self) -> _Schedule:
+        records = self.records
+        spec = self.spec
+        labels = spec.outcomes(renumber(records.labels, self.places))
+        hours = spec.hours(None if records.whole_stays else labels.own_hours(self.step))
+        if records.whole_stays and hours is not None:
             labels = labels.at(hours)
         last = np.zeros(len(self.stays.id) + 1)
         if hours is None:
             timed = records.events.lazy().filter(pl.col("time") <= limits.STEPS * self.step)
             latest = timed.group_by("stay").agg(pl.col("time").max()).collect(engine="streaming")
             last[self.places[latest["stay"].to_numpy()]] = latest["time"].to_numpy()
-        examples = make_examples(labels, self.stays, last, hours, self.step, spec.options.until_end, self.audit)
+        examples = make_examples(labels, self.stays, last, hours, self.step, self.audit, spec.options.until_end)
         return _Schedule(labels.outcomes, examples, hours, labels.timed)
 
     def _by_rules(self, tasks: TaskSet) -> _Schedule:
         """The rules read a cohort of their own, so what they see of later hours cannot shape the inputs."""
-        records, spec, catalogue = self.records, self.spec, self.spec.catalogue
-        if spec.options.labels is not None:
-            raise InputError("--tasks and --labels both give the outcomes. Choose one.")
+        records = self.records
+        spec = self.spec
+        catalogue = spec.catalogue
         learned = {outcome.name for outcome in spec.like.outcomes} if spec.like else set()
         tasks = tasks.only(spec.options.outcome or tuple(rule.name for rule in tasks.outcomes if rule.name in learned))
         hours = spec.options.hours or tasks.hours or spec.hours(DEFAULT_HOURS)
         count = len(self.stays.id)
-        examples = make_examples(
-            Labels.none(), self.stays, np.zeros(0), hours or DEFAULT_HOURS, self.step, False, records.audit
-        )
+        examples = make_examples(Labels.none(), self.stays, np.zeros(0), hours or DEFAULT_HOURS, self.step, self.audit)
         if examples.time[0] + tasks.reach > records.horizon and np.isfinite(tasks.reach):
             raise InputError(
                 f"These records stop at hour {records.horizon:g}, and the tasks read them up to hour "
@@ -133,34 +144,13 @@ class _Builder:
         ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, audit=self.audit)
         ruled = apply_tasks(tasks, ruled, records.findings, self.places, catalogue)
         places = self._keep_stays(np.isin(np.arange(count), ruled.examples.stay))
-        labels = spec.outcomes(Labels(replace(ruled.examples, stay=places[ruled.examples.stay]), ruled.outcomes))
+        labels = spec.outcomes(renumber(Labels(ruled.examples, ruled.outcomes), places))
         return _Schedule(labels.outcomes, labels.rows, hours, own_times=True)
 
     def _keep_stays(self, chosen: np.ndarray) -> np.ndarray:
-        self.stays, places = some_stays(self.stays, chosen)
+        self.stays, places = select_stays(self.stays, chosen)
         self.places = np.append(places, -1)[self.places]
         return places
-
-    def _own_labels(self) -> Labels:
-        table, outcomes = self.records.labels, self.records.outcomes
-        if table is None:
-            return Labels.none()
-
-        def columns(names: list[str], default: float = np.nan) -> np.ndarray:
-            found = np.full((len(table), len(names)), default)
-            for place, name in enumerate(names):
-                if name in table.columns:
-                    found[:, place] = table[name].cast(pl.Float64).fill_null(default).to_numpy()
-            return found
-
-        rows = Examples(
-            self.places[table["stay"].to_numpy()],
-            columns(["time"])[:, 0],
-            columns([outcome.name for outcome in outcomes]).astype(np.float32),
-            columns(["weight"], 1.0)[:, 0].astype(np.float32),
-            columns([f"{outcome.name}_onset" for outcome in outcomes]).astype(np.float32),
-        )
-        return Labels(rows[rows.stay >= 0], outcomes)
 
     def _infer(
         self, until: np.ndarray, wanted: Callable[[str], bool], most: int | None, audit: Audit
@@ -172,12 +162,11 @@ class _Builder:
     def _gather(self, gatherer: Gatherer, hidden: list[str], last_use: bool) -> Events:
         """The events of the gatherer's variables. Those named in `hidden` count as having no value."""
         events = self.records.events
-        total, slices = len(events), list(events.iter_slices(BLOCK))[::-1]
+        total = len(events)
+        slices = list(events.iter_slices(BLOCK))[::-1]
         variables = gatherer.coder.variables
-        coded, with_levels = (
-            {key(item.name) for item in variables},
-            {key(item.name) for item in variables if item.levels},
-        )
+        coded = {key(item.name) for item in variables}
+        with_levels = {key(item.name) for item in variables if item.levels}
         used = [name for name in self.names if key(name) in coded and name not in hidden]
         textual = [name for name in used if key(name) in with_levels]
         if last_use:  # so that each block's memory is free once it is coded
@@ -196,8 +185,9 @@ class _Builder:
         return gatherer.gather(blocks(), total)
 
     def _block(self, rows: pl.DataFrame, used: list[str], textual: list[str], hidden: list[str]) -> Block:
-        """Each distinct kind of row is listed once, so that the coder's rules run once for it."""
-        name, time = pl.col("variable"), pl.col("time")
+        """Each distinct form of row is listed once, so that the coder's rules run once for it."""
+        name = pl.col("variable")
+        time = pl.col("time")
         text: Any = pl.when(pl.col("value").is_null() & name.is_in(used)).then(pl.col("text").fill_null(""))
         if textual:
             written = rows["variable"].is_in(textual).arg_true()
@@ -206,25 +196,14 @@ class _Builder:
             )
             text = text.when(name.is_in(textual)).then("text")
         keys = rows.select(name, "unit", text=text, static=time.is_null(), at_admission=time.eq_missing(0))
-        distinct = keys.unique().with_row_index("kind")
-        kind = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["kind"]
-        kinds = [RowForm(*row[1:]) for row in distinct.iter_rows()]
-        kinds = [item._replace(text="") if item.name in hidden else item for item in kinds]
-        stay, hours = self.places[rows["stay"].to_numpy()], rows["time"].fill_null(-np.inf).to_numpy()
-        return Block(stay, hours, kinds, kind.to_numpy(), rows["value"].to_numpy())
-
-
-def _sorted_stays(records: Records) -> tuple[Stays, np.ndarray]:
-    """The stays in order of id, and the place there of each row of the records'."""
-    if not 0 < len(records.stays) <= limits.STAYS:
-        raise InputError(f"The data has {len(records.stays):,} stays. Give 1 to {limits.STAYS:,}.")
-    table = records.stays.with_row_index("row").sort("stay_id")
-    stays = Stays(
-        table["stay_id"].to_numpy(),
-        table["patient_id"].fill_null(table["stay_id"]).to_numpy(),
-        table["start"].dt.epoch("us").fill_null(NO_START).to_numpy(),
-        table["end"].to_numpy(),
-        table["split"].fill_null("").to_numpy(),
-        records.zoned,
-    )
-    return stays, np.argsort(table["row"].to_numpy())
+        distinct = keys.unique().with_row_index("form")
+        form = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["form"]
+        forms = [RowForm(*row[1:]) for row in distinct.iter_rows()]
+        forms = [item._replace(text="") if item.name in hidden else item for item in forms]
+        return Block(
+            stay=self.places[rows["stay"].to_numpy()],
+            time=rows["time"].fill_null(-np.inf).to_numpy(),
+            forms=forms,
+            form=form.to_numpy(),
+            number=rows["value"].to_numpy(),
+        )

@@ -12,38 +12,47 @@ import numpy as np
 
 from icucast.catalogue.cells import LARGEST, is_missing, key, read_number
 from icucast.catalogue.concepts import Catalogue, load_catalogue
-from icucast.catalogue.units import SAME, Conversion
+from icucast.catalogue.units import SAME, Conversion, convert
 from icucast.cohort.audit import KEPT
 from icucast.cohort.cohort import Events, Variable
 from icucast.errors import InputError, listing
 
-FATES = (
-    KEPT,
-    NO_NAME := "no variable name",
-    UNKNOWN := "variable not in use",
-    NO_TIME := "no time, in a timed variable",
-    NO_VALUE := "no value",
-    NOT_A_NUMBER := "text in a numeric variable",
-    NOT_FINITE := "not finite",
-    NO_UNIT := "no unit, in a variable that needs one",
-    RARE_LEVEL := "rare or unknown category",
-    IMPLAUSIBLE := "outside the plausible range",
-    OTHER_UNIT := "unit cannot be converted",
-)
-CHANGES = (
-    None,
-    CONVERTED := "converted from another unit",
-    AT_LIMIT := "read at their limit, as 60 for >60",
-    RESCUED := "converted from the only unit that makes them plausible",
-    CAPPED := "ages capped at 90",
-)
+# What became of an event. Arrays hold an index into `STATUSES`, which is 0 for an event that is kept.
+NO_NAME = "no variable name"
+UNKNOWN = "variable not in use"
+NO_TIME = "no time, in a timed variable"
+NO_VALUE = "no value"
+NOT_A_NUMBER = "text in a numeric variable"
+NOT_FINITE = "not finite"
+NO_UNIT = "no unit, in a variable that needs one"
+RARE_LEVEL = "rare or unknown category"
+IMPLAUSIBLE = "outside the plausible range"
+OTHER_UNIT = "unit cannot be converted"
+STATUSES = (KEPT, NO_NAME, UNKNOWN, NO_TIME, NO_VALUE, NOT_A_NUMBER, NOT_FINITE, NO_UNIT, RARE_LEVEL, IMPLAUSIBLE,
+         OTHER_UNIT)  # fmt: skip
+
+# How the value of a kept event was changed.
+CONVERTED = "converted from another unit"
+AT_LIMIT = "read at their limit, as 60 for >60"
+RESCUED = "converted from the only unit that makes them plausible"
+CAPPED = "ages capped at 90"
+CHANGES = (None, CONVERTED, AT_LIMIT, RESCUED, CAPPED)
+
 OLDEST = 90.0
 HIDDEN_AGE = 400.0  # de-identified databases write about 300 for an age over 89
 _POWERS = 10.0 ** np.arange(-46, 40)
 
 
+class UnitError(InputError):
+    """A unit that cannot be used. `unquoted` says so without quoting the input, which the service never does."""
+
+    def __init__(self, message: str, unquoted: str = "") -> None:
+        super().__init__(message)
+        self.unquoted = unquoted
+
+
 class RowForm(NamedTuple):
-    """All that decides how an event is coded, but for its number. A file has few distinct kinds."""
+    """All that decides how an event is coded, but for its number. A file has few distinct forms."""
 
     name: str | None
     unit: str | None
@@ -53,9 +62,9 @@ class RowForm(NamedTuple):
 
 
 class Route(NamedTuple):
-    """What becomes of the events of one kind."""
+    """How the events of one form are coded."""
 
-    fate: int = 0  # index into FATES
+    status: int = 0  # index into STATUSES
     variable: int = -1
     value: float = math.nan  # where the text settles it
     scale: float = 1.0
@@ -64,9 +73,11 @@ class Route(NamedTuple):
 
 
 class Coded(NamedTuple):
+    """Coded events, with an entry for each in every array."""
+
     variable: np.ndarray  # int16; -1 where it is none of the variables
     value: np.ndarray  # float32
-    fate: np.ndarray  # index into FATES: 0 where the event is kept
+    status: np.ndarray  # index into STATUSES: 0 where the event is kept
     change: np.ndarray  # index into CHANGES
 
 
@@ -80,56 +91,73 @@ class Coder:
         self.route = lru_cache(maxsize=1 << 16)(self._route)
 
     def code_rows(self, rows: Iterable[tuple[str | None, str | float | None, str | None, float | None]]) -> Coded:
-        """Events given as (name, value, unit, time). A unit that cannot be converted is an error."""
-        kinds, numbers = [], []
+        """Code events given as (name, value, unit, time)."""
+        forms = []
+        numbers = []
         for name, value, unit, time in rows:
-            kind, number = RowForm(name, unit, None, time is None, time == 0), math.nan
-            if isinstance(value, str | bool | None) or not abs(value) <= LARGEST or self._has_levels(kind):
-                kind = kind._replace(text="" if value is None else str(value))
+            form = RowForm(name, unit, text=None, static=time is None, at_admission=time == 0)
+            if isinstance(value, str | bool | None) or not abs(value) <= LARGEST or self._has_levels(form):
+                forms.append(form._replace(text="" if value is None else str(value)))
+                numbers.append(math.nan)
             else:
-                number = value
-            kinds.append(kind)
-            numbers.append(number)
-        coded = self.code_kinds(kinds, np.arange(len(kinds)), np.array(numbers, np.float32))
-        if (refused := np.flatnonzero(coded.fate == FATES.index(OTHER_UNIT))).size:
-            raise self.unit_error(kinds[refused[0]])
-        return coded
+                forms.append(form)
+                numbers.append(value)
+        return self.code_forms(forms, np.arange(len(forms)), np.array(numbers, np.float32))
 
-    def code_kinds(self, kinds: Sequence[RowForm], kind: np.ndarray, number: np.ndarray) -> Coded:
-        """Events given as an index into `kinds` and a float32, which counts where the kind has no text."""
-        routes = np.array([self.route(item) for item in kinds], np.float64).reshape(-1, len(Route._fields))
-        fates, places, settled, scales, offsets, changes = routes.T
-        variable, fate = places.astype(np.int16)[kind], fates.astype(np.int8)[kind]
-        change, value = changes.astype(np.int8)[kind], settled.astype(np.float32)[kind]
+    def code_forms(self, forms: Sequence[RowForm], form: np.ndarray, number: np.ndarray) -> Coded:
+        """Code events given as an index into `forms` and a float32 number, which is used if the form has no text."""
+        routes = np.array([self.route(item) for item in forms], np.float64).reshape(-1, len(Route._fields))
+        statuses, places, settled, scales, offsets, changes = routes.T
+        variable = places.astype(np.int16)[form]
+        status = statuses.astype(np.int8)[form]
+        change = changes.astype(np.int8)[form]
+        value = settled.astype(np.float32)[form]
         np.copyto(value, number, where=np.isnan(value))
-        if (rows := np.flatnonzero(((scales != 1) | (offsets != 0))[kind])).size:
-            value[rows] = _converted(value[rows], scales[kind[rows]], offsets[kind[rows]])
+        if (rows := np.flatnonzero(((scales != 1) | (offsets != 0))[form])).size:
+            value[rows] = _converted(value[rows], scales[form[rows]], offsets[form[rows]])
 
+        # A value outside its range may be an age to cap, or be in the variable's fallback unit.
         low, high, ages, other_scale, other_offset = self._bounds
         ceiling = np.where(ages, np.float32(OLDEST), high)
-        rows = np.flatnonzero(~((value >= low[variable]) & (value <= ceiling[variable])) & (fate == 0))
+        rows = np.flatnonzero(~((value >= low[variable]) & (value <= ceiling[variable])) & (status == 0))
         if rows.size:
-            own, given = variable[rows], value[rows]
+            own = variable[rows]
+            given = value[rows]
             capped = (ages[own] > 0) & (given > OLDEST) & (given <= HIDDEN_AGE)
             value[rows] = np.where(capped, OLDEST, _converted(given, other_scale[own], other_offset[own]))
             change[rows] = np.where(capped, CHANGES.index(CAPPED), CHANGES.index(RESCUED))
             plausible = (value[rows] >= low[own]) & (value[rows] <= high[own])
-            fate[rows[~plausible]] = FATES.index(IMPLAUSIBLE)
-        return Coded(variable, value + np.float32(0), fate, change)  # adding 0 turns -0 into 0
+            status[rows[~plausible]] = STATUSES.index(IMPLAUSIBLE)
+        return Coded(variable, value + np.float32(0), status, change)  # adding 0 turns -0 into 0
 
-    def place(self, kind: RowForm) -> int | None:
-        """The index of a kind's variable, if it has one."""
-        name = key(kind.name or "")
-        found = self._places.get((name, kind.static))
-        return self._places.get((name, True)) if found is None and kind.at_admission else found
+    def _place(self, form: RowForm) -> int | None:
+        """The index of a form's variable, if it has one."""
+        name = key(form.name or "")
+        found = self._places.get((name, form.static))
+        return self._places.get((name, True)) if found is None and form.at_admission else found
 
-    def unit_error(self, kind: RowForm) -> InputError:
-        variable = self.variables[self.route(kind).variable]
-        return InputError(
-            f"{variable.name} is given in {kind.unit}, which cannot be converted to "
-            f"{variable.unit}. Correct the unit, add the conversion with --catalogue, or leave "
-            "the variable out with --drop."
-        )
+    def check_unit(self, place: int, status: int, unit: str | None, first_units: dict[int, str]) -> None:
+        """Refuse the unit of a coded event if it cannot be converted, or if it is a variable's second.
+
+        A variable that was learned without a unit takes any one, but never two. `first_units` remembers it.
+        """
+        if unit is None or is_missing(unit) or STATUSES[status] not in (KEPT, OTHER_UNIT):
+            return
+        variable = self.variables[place]
+        if STATUSES[status] == OTHER_UNIT:
+            raise UnitError(
+                f"{variable.name} is given in {unit}, which cannot be converted to {variable.unit}. Correct the "
+                "unit, add the conversion with --catalogue, or leave the variable out with --drop.",
+                unquoted=f"It cannot be converted to {variable.unit}, the unit of {variable.name}. Give that.",
+            )
+        if variable.unit is None and not variable.levels:
+            first = first_units.setdefault(place, unit)
+            if convert(key(unit), key(first)) != SAME:
+                raise UnitError(
+                    f"{variable.name} is given in both {first} and {unit}, and had no unit in training. "
+                    "Convert it to the unit of the training data.",
+                    unquoted=f"{variable.name} had no unit in training, and now has two. Keep to one.",
+                )
 
     def check_coverage(self, found: Collection[int], unknown: Collection[str], ample: bool = False) -> None:
         """Refuse input that lacks most of the variables, given those `found` and the names of the others.
@@ -147,35 +175,42 @@ class Coder:
                 f"{listing(absent)}.{instead} Give them under the names used in training."
             )
 
-    def _has_levels(self, kind: RowForm) -> bool:
-        place = self.place(kind)
+    def _has_levels(self, form: RowForm) -> bool:
+        place = self._place(form)
         return place is not None and bool(self.variables[place].levels)
 
-    def _route(self, kind: RowForm) -> Route:
-        place, name = self.place(kind), key(kind.name or "")
+    def _route(self, form: RowForm) -> Route:
+        place = self._place(form)
         if place is None:
-            untimed = kind.static and (name, False) in self._places
-            return Route(FATES.index(NO_TIME if untimed else UNKNOWN if name else NO_NAME))
-        variable, unit = self.variables[place], None if is_missing(kind.unit) else kind.unit
-        value, limit = math.nan, False
-        if kind.text is not None:
-            if is_missing(kind.text):
-                return Route(FATES.index(NO_VALUE), place)
+            name = key(form.name or "")
+            if form.static and (name, False) in self._places:
+                return Route(STATUSES.index(NO_TIME))
+            return Route(STATUSES.index(UNKNOWN if name else NO_NAME))
+        variable = self.variables[place]
+        unit = None if is_missing(form.unit) else form.unit
+        value = math.nan
+        change = None
+        if form.text is not None:
+            if is_missing(form.text):
+                return Route(STATUSES.index(NO_VALUE), place)
             if variable.levels:
-                level = _level(variable, kind.text)
-                return Route(FATES.index(RARE_LEVEL), place) if level is None else Route(0, place, level)
-            number = read_number(kind.text)
+                level = _level(variable, form.text)
+                return Route(STATUSES.index(RARE_LEVEL), place) if level is None else Route(0, place, level)
+            number = read_number(form.text)
             if number is None or (number.unit and not self._conversion(variable, number.unit)):
-                return Route(FATES.index(NOT_A_NUMBER), place)
+                return Route(STATUSES.index(NOT_A_NUMBER), place)
             if math.isinf(number.value):
-                return Route(FATES.index(NOT_FINITE), place)
-            value, unit, limit = number.value, number.unit or unit, number.limit
+                return Route(STATUSES.index(NOT_FINITE), place)
+            value = number.value
+            unit = number.unit or unit
+            change = AT_LIMIT if number.limit else None
         if unit is None and variable.needs_unit:
-            return Route(FATES.index(NO_UNIT), place)
+            return Route(STATUSES.index(NO_UNIT), place)
         conversion = SAME if unit is None or variable.unit is None else self._conversion(variable, unit)
         if conversion is None:
-            return Route(FATES.index(OTHER_UNIT), place)
-        change = AT_LIMIT if limit else None if conversion == SAME else CONVERTED
+            return Route(STATUSES.index(OTHER_UNIT), place)
+        if change is None and conversion != SAME:
+            change = CONVERTED
         return Route(0, place, value, *conversion, CHANGES.index(change))
 
     def _conversion(self, variable: Variable, unit: str | None) -> Conversion | None:
@@ -185,7 +220,10 @@ class Coder:
 
     @cached_property
     def _bounds(self) -> tuple[np.ndarray, ...]:
-        """By variable, with a last row for none: its range, whether it is an age, and its other unit."""
+        """Each variable's low, high, whether it is an age, and the scale and offset from its fallback unit.
+
+        The last entry is for the index -1, which stands for no variable.
+        """
         rows = []
         for variable in (*self.variables, Variable("")):
             entry = self.catalogue.find(variable.concept) if variable.concept else None
@@ -198,9 +236,10 @@ class Coder:
 
 def sort_events(stays: int, stay: np.ndarray, time: np.ndarray, variable: np.ndarray, value: np.ndarray) -> Events:
     """Kept events, in any order, as `Events`. A static fact has the time -inf."""
-    time = time + 0.0
+    time = time + 0.0  # turns -0 into 0
     # One sort by a 64-bit key is several times quicker than one by four columns. The key holds the time in
     # 32 bits and no value, so the few moments that this leaves out of order are sorted again in full.
+    # From the top, its bits are the stay, 31 of the time and 11 of the variable.
     rough = (time.astype(np.float32).view(np.int32).astype(np.int64) + 1).clip(0)
     keys = (stay.astype(np.int64) << 31 | rough) << 11 | variable
     order = np.argsort(keys)
@@ -219,7 +258,7 @@ def sort_events(stays: int, stay: np.ndarray, time: np.ndarray, variable: np.nda
 
 
 def _level(variable: Variable, text: str) -> int | None:
-    """By spelling, or else by number, since a frame or JSON may hold the category "4" as 4.0."""
+    """The index of a category, by spelling or else by number: a frame or JSON may hold "4" as 4.0."""
     keys = [key(level) for level in variable.levels]
     if key(text) in keys:
         return keys.index(key(text))
@@ -231,7 +270,7 @@ def _level(variable: Variable, text: str) -> int | None:
 
 
 def _converted(value: np.ndarray, scale: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """In another unit, to six digits, so that 100.4 F equals 38 C exactly."""
+    """The values in another unit, to six digits, so that 100.4 F equals 38 C exactly."""
     exact = value.astype(np.float64) * scale + offset
     digit = _POWERS[np.searchsorted(_POWERS, np.abs(exact)).clip(6, len(_POWERS) - 1) - 6]
     with np.errstate(over="ignore"):

@@ -20,8 +20,8 @@ def make_examples(
     last: np.ndarray,
     hours: float | None,
     step: float,
-    until_end: bool,
     audit: Audit,
+    until_end: bool = False,
 ) -> Examples:
     """The labels' examples, and unlabelled ones for every other stay.
 
@@ -84,8 +84,10 @@ def _merged(rows: Examples, outcomes: Sequence[Outcome], stays: Stays) -> Exampl
     if len(first) == len(rows):
         return rows
     values = np.column_stack([rows.labels, rows.weight])
-    least, most = np.fmin.reduceat(values, first), np.fmax.reduceat(values, first)
-    for row, column in np.argwhere(least < most):
+    least = np.fmin.reduceat(values, first)
+    most = np.fmax.reduceat(values, first)
+    if (least < most).any():
+        row, column = np.argwhere(least < most)[0]
         name = [*(outcome.name for outcome in outcomes), "weight"][column]
         raise InputError(
             f"The labels give stay {stays.id[rows.stay[first[row]]]} two values of {name} at hour "

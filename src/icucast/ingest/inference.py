@@ -1,11 +1,12 @@
 """Which variables the events hold, and the type, unit, range and levels of each.
 
-Only events up to a stay's last prediction time have a say, and their order has none.
+Only events up to a stay's last prediction time are looked at, and their order makes no difference.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from icucast.catalogue.units import SAME, Conversion
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Variable
 from icucast.errors import InputError, listing
-from icucast.ingest.coding import FATES, IMPLAUSIBLE, Coder, RowForm
+from icucast.ingest.coding import IMPLAUSIBLE, STATUSES, Coder, RowForm
 from icucast.ingest.gathering import BLOCK
 
 FEW_LEVELS = 12  # up to this many, all are kept
@@ -26,7 +27,14 @@ LEVEL_STAYS = 5  # among more than a few, a rarer level may be a name or a note,
 CODE_SHARE = 0.05  # of cells with leading zeros, which makes a variable's numbers codes
 CONVERTED_SHARE = 0.1  # of numbers in other units, from which one without a unit may be in any
 
-Name = tuple[str, bool]  # a variable's key, and whether it is static
+
+class Name(NamedTuple):
+    """What tells one variable from another. A name may occur twice: once static, once timed."""
+
+    key: str
+    static: bool
+
+
 AS_WRITTEN = pl.col("text").fill_null(pl.col("value").cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical))
 
 
@@ -36,10 +44,10 @@ class Tally:
 
     spellings: Counter[str] = field(default_factory=Counter)
     units: Counter[str] = field(default_factory=Counter)  # of its numbers
-    units_in_cells: Counter[str] = field(default_factory=Counter)
+    units_in_cells: Counter[str] = field(default_factory=Counter)  # as in "88 bpm"
     numbers: int = 0
-    padded: int = 0
-    words: int = 0
+    padded: int = 0  # numbers with leading zeros
+    words: int = 0  # cells that are no number
 
     def add(self, name: str, unit: str | None, word: str | None, rows: int) -> None:
         self.spellings[name] += rows
@@ -50,7 +58,8 @@ class Tally:
             self.units_in_cells[number.unit] += rows
         else:
             self.numbers += rows
-            self.padded += rows * bool(number and number.padded)
+            if number and number.padded:
+                self.padded += rows
             if unit is not None and not is_missing(unit):
                 self.units[spelling(unit)] += rows
 
@@ -69,18 +78,21 @@ class Inference:
         tallies = {name: tally for name, tally in self._tallies().items() if wanted(_commonest(tally.spellings))}
         tallies = self._commonest_variables(self._without_lost_times(tallies), most)
         _check_channels(len(tallies))
-        textual = {name for name, tally in tallies.items() if name[0] in categories or self._is_text(tally)}
+        textual = {name for name, tally in tallies.items() if name.key in categories or self._is_text(tally)}
         found = self._textual({name: tallies[name] for name in textual})
-        numeric = {name: self._numeric(tallies[name], name[1]) for name in sorted(tallies.keys() - textual)}
+        numeric = {name: self._numeric(tallies[name], name.static) for name in sorted(tallies.keys() - textual)}
         found |= self._in_range(numeric, tallies)
         _check_channels(sum(len(variable.channels) for variable in found.values()))
         return tuple(found[name] for name in sorted(found))
 
     def _visible(self, tallies: Iterable[Tally] | None = None) -> Iterable[pl.LazyFrame]:
-        """Blocks of the events that have a say: all, or those of some variables."""
+        """Blocks of the events up to each stay's last prediction time: all, or those of some variables."""
         names = None if tallies is None else [name for tally in tallies for name in tally.spellings]
-        until, time = pl.lit(pl.Series(self.until).fill_nan(None)).gather(pl.col("stay")), pl.col("time")
-        for block in self.events.iter_slices(4 * BLOCK) if names != [] else ():
+        if names == []:
+            return
+        until = pl.lit(pl.Series(self.until).fill_nan(None)).gather(pl.col("stay"))
+        time = pl.col("time")
+        for block in self.events.iter_slices(4 * BLOCK):
             rows = block.lazy() if names is None else block.lazy().filter(pl.col("variable").is_in(names))
             yield rows.filter(time.fill_null(0).is_between(0, until)).with_columns(static=time.is_null())
 
@@ -89,10 +101,10 @@ class Inference:
         word = pl.when(pl.col("value").is_null()).then("text")
         for rows in self._visible():
             filled = rows.filter(pl.col("value").is_not_null() | pl.col("text").is_not_null())
-            kinds = filled.group_by("variable", "static", "unit", word).len().collect()
-            for name, static, unit, text, count in kinds.iter_rows():
+            forms = filled.group_by("variable", "static", "unit", word).len().collect()
+            for name, static, unit, text, count in forms.iter_rows():
                 if key(name or "") and (text is None or not is_missing(text)):
-                    tallies[key(name), static].add(name, unit, text, count)
+                    tallies[Name(key(name), static)].add(name, unit, text, count)
         return tallies
 
     def _stays_with(self, tallies: dict[Name, Tally], *by: pl.Expr) -> Counter[Name]:
@@ -102,20 +114,21 @@ class Inference:
         stays: Counter[Name] = Counter()
         if pairs:
             for name, static, count in pl.concat(pairs).unique().group_by("variable", "static").len().iter_rows():
-                stays[key(name), static] += count
+                stays[Name(key(name), static)] += count
         return stays
 
     def _without_lost_times(self, tallies: dict[Name, Tally]) -> dict[Name, Tally]:
-        """Rows of a timed variable that lost their time are no static fact: they may be from later.
+        """Leave out rows of a timed variable that lost their time. They look static, but may be from later.
 
         A real fact, such as the weight at admission, has one value in each stay, and most stays have it.
         """
-        both = {name: tally for name, tally in tallies.items() if (name[0], not name[1]) in tallies}
-        untimed = {name: tally for name, tally in both.items() if name[1]}
-        stays, values = self._stays_with(both), self._stays_with(untimed, AS_WRITTEN)
-        lost = {
-            name for name in untimed if 2 * stays[name] <= stays[name[0], False] or values[name] > 1.1 * stays[name]
-        }
+        both = {name: tally for name, tally in tallies.items() if Name(name.key, not name.static) in tallies}
+        untimed = {name: tally for name, tally in both.items() if name.static}
+        stays = self._stays_with(both)
+        values = self._stays_with(untimed, AS_WRITTEN)
+        rare = {name for name in untimed if 2 * stays[name] <= stays[Name(name.key, static=False)]}
+        varying = {name for name in untimed if values[name] > 1.1 * stays[name]}
+        lost = rare | varying
         return {name: tally for name, tally in tallies.items() if name not in lost}
 
     def _commonest_variables(self, tallies: dict[Name, Tally], most: int | None) -> dict[Name, Tally]:
@@ -141,11 +154,12 @@ class Inference:
 
     def _numeric(self, tally: Tally, static: bool) -> Variable:
         name = _commonest(tally.spellings)
-        entry, units = self.catalogue.find(name), tally.units
+        entry = self.catalogue.find(name)
+        units = tally.units
         if not units and tally.units_in_cells.total() > tally.numbers:
             units = Counter([_commonest(tally.units_in_cells)])
         if entry and entry.unit and all(self._conversion(entry, unit, entry.unit) for unit in units):
-            variable = Variable(name, entry.unit, static, entry.summary, (), entry.name, entry.low, entry.high)
+            variable = _as_concept(Variable(name, entry.unit, static), entry)
             # With a fallback unit, a bare number's size tells its unit.
             return variable if entry.fallback_unit else self._with_need_of_unit(variable, entry, tally)
         own = _commonest(units) if units else None
@@ -156,7 +170,7 @@ class Inference:
             )
         variable = self._with_need_of_unit(Variable(name, own, static), None, tally)
         if entry and not entry.unit:
-            return replace(variable, summary=entry.summary, concept=entry.name, low=entry.low, high=entry.high)
+            return _as_concept(variable, entry)
         if entry:
             self.audit.notes.append(
                 f"{name} is in {own}, which cannot be converted to the {entry.unit} of the catalogue's "
@@ -165,7 +179,7 @@ class Inference:
         return variable
 
     def _with_need_of_unit(self, variable: Variable, entry: Concept | None, tally: Tally) -> Variable:
-        """Among creatinines in umol/L, one whose unit was left empty must not pass for mg/dL."""
+        """Require a unit where many values are converted: among creatinines in umol/L, a bare one is not mg/dL."""
         own = variable.unit or ""
         converted = sum(count for unit, count in tally.units.items() if self._conversion(entry, unit, own) != SAME)
         bare = tally.numbers - tally.units.total()
@@ -181,17 +195,17 @@ class Inference:
         return self.catalogue.conversion(entry.name if entry else None, key(unit), key(target))
 
     def _in_range(self, variables: dict[Name, Variable], tallies: dict[Name, Tally]) -> dict[Name, Variable]:
-        """Where no unit is stated and most values are implausible, the catalogue's unit is not theirs."""
+        """Unlink from the catalogue each variable that has no stated unit and mostly implausible values."""
         unstated = [name for name, item in variables.items() if item.concept and not tallies[name].units]
         coder = Coder([variables[name] for name in unstated], self.catalogue)
         counts = np.zeros((len(unstated) + 1, 2), np.int64)
         for rows in self._visible(tallies[name] for name in unstated):
             seen = rows.drop_nulls("value").group_by("variable", "static", "value").len().collect()
-            names = seen.select("variable", "static").unique().with_row_index("kind")
+            names = seen.select("variable", "static").unique().with_row_index("form")
             seen = seen.join(names, on=["variable", "static"])
-            kinds = [RowForm(name, None, None, static) for _, name, static in names.iter_rows()]
-            coded = coder.code_kinds(kinds, seen["kind"].to_numpy(), seen["value"].to_numpy())
-            outside = (coded.fate == FATES.index(IMPLAUSIBLE)).astype(np.int8)
+            forms = [RowForm(name, None, None, static) for _, name, static in names.iter_rows()]
+            coded = coder.code_forms(forms, seen["form"].to_numpy(), seen["value"].to_numpy())
+            outside = (coded.status == STATUSES.index(IMPLAUSIBLE)).astype(np.int8)
             np.add.at(counts, (coded.variable, outside), seen["len"].to_numpy())
         result = dict(variables)
         for name, (inside, outside) in zip(unstated, counts, strict=False):
@@ -212,10 +226,10 @@ class Inference:
             counted = pl.concat(pairs).unique().group_by("variable", "static", "text").len()
             for name, static, text, stays in counted.iter_rows():
                 if (key(name), static) in spellings and not is_missing(text):
-                    spellings[key(name), static][key(text)][text] += stays
+                    spellings[Name(key(name), static)][key(text)][text] += stays
         found = {}
         for name, levels in sorted(spellings.items()):
-            variable = Variable(_commonest(tallies[name].spellings), static=name[1])
+            variable = Variable(_commonest(tallies[name].spellings), static=name.static)
             kept = sorted(levels, key=lambda level: (-levels[level].total(), level))
             if len(kept) > FEW_LEVELS:
                 kept = [level for level in kept[:MAX_LEVELS] if levels[level].total() >= LEVEL_STAYS]
@@ -233,6 +247,10 @@ class Inference:
                 concept=entry.name if entry and not entry.unit else None,
             )
         return found
+
+
+def _as_concept(variable: Variable, entry: Concept) -> Variable:
+    return replace(variable, summary=entry.summary, concept=entry.name, low=entry.low, high=entry.high)
 
 
 def _check_channels(count: int) -> None:

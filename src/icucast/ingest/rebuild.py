@@ -1,7 +1,6 @@
 """Options, or a model's variables, applied to a cohort that is already prepared."""
 
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from dataclasses import replace
 from itertools import compress
 
@@ -9,27 +8,31 @@ import numpy as np
 
 from icucast.catalogue.cells import key, read_number
 from icucast.cohort.audit import KEPT, Audit
-from icucast.cohort.cohort import Cohort, Events, Variable
+from icucast.cohort.cohort import Cohort, Variable
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.ingest.coding import Coder, RowForm
 from icucast.ingest.examples import NOT_ENDED, check_steps, last_times, make_examples
-from icucast.ingest.gathering import EXCLUDED, LATE, TABLE, Block, Gatherer, stay_blocks
-from icucast.ingest.spec import CohortSpec, some_stays
+from icucast.ingest.gathering import EXCLUDED, LATE, TABLE, Block, Gatherer, last_event_times, stay_blocks
+from icucast.ingest.spec import CohortSpec, renumber, select_stays
+from icucast.sources.options import ReadOptions
 
 RAW_ONLY = ("format", "stays", "static", "tasks", "category", "sheet", "max_variables", "min_age", "without")
 FOR_LABELS = ("columns", "time_unit", "date_order", "decimal", "encoding")
 
 
-def rebuild_cohort(cohort: Cohort, spec: CohortSpec) -> Cohort:
-    options, like = spec.options, spec.like
+def check_options(options: ReadOptions) -> None:
+    """Refuse the options that apply only to raw data."""
     if unusable := options.given(*RAW_ONLY, *(FOR_LABELS if options.labels is None else ())):
         raise InputError(f"{listing(unusable)} cannot apply to a prepared cohort. Give the raw data instead.")
-    audit = deepcopy(cohort.audit)
-    stays, places = some_stays(cohort.stays, spec.in_split(cohort.stays.split, audit))
-    result = _with_examples(
-        replace(cohort, stays=stays, step=spec.step(cohort.step), audit=audit), cohort, places, spec
-    )
+
+
+def rebuild_cohort(cohort: Cohort, spec: CohortSpec, labels: Labels | None) -> Cohort:
+    """The cohort that `spec` asks for, with `labels` in place of its own if given. Its audit is added to."""
+    like = spec.like
+    audit = cohort.audit
+    stays, places = select_stays(cohort.stays, spec.in_split(cohort.stays.split, audit))
+    result = _with_examples(replace(cohort, stays=stays, step=spec.step(cohort.step)), cohort, places, spec, labels)
     if (latest := result.examples.time.max()) > cohort.horizon:
         raise InputError(
             f"This cohort holds events up to hour {cohort.horizon:g}, before the prediction time of {latest:g}. "
@@ -38,7 +41,8 @@ def rebuild_cohort(cohort: Cohort, spec: CohortSpec) -> Cohort:
     if latest > (prepared := cohort.examples.time.max()):
         audit.notes.append(f"This cohort has only the variables and categories that occurred by hour {prepared:g}.")
 
-    before, until = last_times(cohort.examples, len(places)), last_times(result.examples, len(stays.id))
+    before = last_times(cohort.examples, len(places))
+    until = last_times(result.examples, len(stays.id))
     wanted = spec.wanted([variable.name for variable in (*cohort.variables, *(like.variables if like else ()))])
     everything = all(wanted(variable.name) for variable in cohort.variables)
     same_times = np.array_equal(before, until, equal_nan=True)
@@ -55,41 +59,33 @@ def rebuild_cohort(cohort: Cohort, spec: CohortSpec) -> Cohort:
     return replace(result, variables=variables, events=events)
 
 
-def _with_examples(result: Cohort, cohort: Cohort, places: np.ndarray, spec: CohortSpec) -> Cohort:
-    """`result`, which holds the stays chosen from `cohort`, with the examples and outcomes that the plan asks for."""
-    options, audit, step, hours = spec.options, result.audit, result.step, spec.hours(cohort.hours)
-    rows = replace(cohort.examples, stay=places[cohort.examples.stay])
-    own = Labels(rows[rows.stay >= 0], cohort.outcomes)
-    if options.labels is None and hours == cohort.hours and not options.until_end and len(own.rows):
-        labels = spec.outcomes(own)
-        check_steps(labels.rows.time.max(), step)
-        return replace(result, outcomes=labels.outcomes, examples=labels.rows)
+def _with_examples(
+    result: Cohort, cohort: Cohort, places: np.ndarray, spec: CohortSpec, given: Labels | None
+) -> Cohort:
+    """`result`, which holds the stays chosen from `cohort`, with the examples and outcomes that `spec` asks for."""
+    options = spec.options
+    audit = result.audit
+    hours = spec.hours(cohort.hours)
+    labels = renumber(given or Labels(cohort.examples, cohort.outcomes), places)
+    if given is None:
+        if hours == cohort.hours and not options.until_end and len(labels.rows):
+            labels = spec.outcomes(labels)
+            check_steps(labels.rows.time.max(), result.step)
+            return replace(result, outcomes=labels.outcomes, examples=labels.rows)
+        excluded_ends = np.delete(result.stays.end, labels.rows.stay)
+        labels = _moved(labels, cohort, hours, asked=options.hours is not None)
+        earliest = result.step if options.until_end else options.hours
+        if spec.like is None and earliest and cohort.hours and labels.rows.labelled.any() and not labels.timed:
+            _check_no_labels_lost(excluded_ends, earliest, cohort.hours)
+    elif given.timed:
+        hours = spec.hours(labels.own_hours(result.step))
 
-    if options.labels is None:
-        own = _moved(own, cohort, hours, options.hours is not None)
-        earliest = step if options.until_end else options.hours
-        if spec.like is None and earliest and cohort.hours and own.rows.labelled.any() and not own.timed:
-            _check_none_return(np.delete(result.stays.end, rows.stay[rows.stay >= 0]), earliest, cohort.hours)
-    else:
-        audit.rows.pop("labels", None)
     if audit.flow and audit.flow[-1][0] == NOT_ENDED:  # that rule is about to be applied afresh
         audit.flow.pop()
-    labels, stays = spec.labels(own, result.stays, cohort.stays.id, audit)
-    if options.labels is not None and labels.timed:
-        hours = spec.hours(labels.own_hours(step))
-    examples = make_examples(
-        labels, stays, _last_events(cohort.events)[places >= 0], hours, step, options.until_end, audit
-    )
-    return replace(
-        result, outcomes=labels.outcomes, stays=stays, examples=examples, hours=hours, own_times=labels.timed
-    )
-
-
-def _last_events(events: Events) -> np.ndarray:
-    """The hour of each stay's last event, or 0."""
-    last, recorded = np.zeros(len(events.offsets) - 1), np.diff(events.offsets) > 0
-    last[recorded] = events.time[events.offsets[1:][recorded] - 1].clip(0)
-    return last
+    labels = spec.outcomes(labels)
+    last = last_event_times(cohort.events)[places >= 0]
+    examples = make_examples(labels, result.stays, last, hours, result.step, audit, options.until_end)
+    return replace(result, outcomes=labels.outcomes, examples=examples, hours=hours, own_times=labels.timed)
 
 
 def _moved(own: Labels, cohort: Cohort, hours: float | None, asked: bool) -> Labels:
@@ -107,7 +103,7 @@ def _moved(own: Labels, cohort: Cohort, hours: float | None, asked: bool) -> Lab
     return labelled
 
 
-def _check_none_return(end: np.ndarray, hours: float, prepared: float) -> None:
+def _check_no_labels_lost(end: np.ndarray, hours: float, prepared: float) -> None:
     """Stays that ended early have no stored labels. Without them, a model would learn only from those who stayed."""
     if returning := int(((end >= hours) & (end < prepared)).sum()):
         raise InputError(
@@ -129,7 +125,8 @@ def _channels(cohort: Cohort) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
 def _as_categories(cohort: Cohort, learned: tuple[Variable, ...]) -> Cohort:
     """The cohort with levels for the variables that it took for numbers, and that a model knows as codes."""
     codes = {key(item.name): item.levels for item in learned if item.levels}
-    variables, events = list(cohort.variables), cohort.events
+    variables = list(cohort.variables)
+    events = cohort.events
     for place, variable in enumerate(variables):
         if variable.levels or key(variable.name) not in codes:
             continue
@@ -139,7 +136,8 @@ def _as_categories(cohort: Cohort, learned: tuple[Variable, ...]) -> Cohort:
                 f"This cohort holds {variable.name} as numbers, which do not tell the model's codes apart. Give the "
                 f"raw data, or prepare it with --category {variable.name}."
             )
-        rows, events = events.variable == place, replace(events, value=events.value.copy())
+        rows = events.variable == place
+        events = replace(events, value=events.value.copy())
         distinct, events.value[rows] = np.unique(events.value[rows], return_inverse=True)
         variables[place] = replace(
             variable, levels=tuple(np.format_float_positional(code, trim="-") for code in distinct)
@@ -148,13 +146,13 @@ def _as_categories(cohort: Cohort, learned: tuple[Variable, ...]) -> Cohort:
 
 
 def _blocks(cohort: Cohort, places: np.ndarray, wanted: Callable[[str], bool] | None) -> Iterator[Block]:
-    kinds = [
+    forms = [
         RowForm(item.name, item.unit, level if wanted is None or wanted(item.name) else "", item.static)
         for item in cohort.variables
         for level in item.levels or (None,)
     ]
     for rows, stay, channel in _channels(cohort):
-        yield Block(places[stay], cohort.events.time[rows], kinds, channel, cohort.events.value[rows])
+        yield Block(places[stay], cohort.events.time[rows], forms, channel, cohort.events.value[rows])
 
 
 def _in_use(cohort: Cohort, until: np.ndarray, wanted: Callable[[str], bool]) -> tuple[Variable, ...]:
@@ -162,7 +160,8 @@ def _in_use(cohort: Cohort, until: np.ndarray, wanted: Callable[[str], bool]) ->
     seen = np.zeros(sum(len(variable.channels) for variable in cohort.variables), bool)
     for rows, stay, channel in _channels(cohort):
         seen[channel[cohort.events.time[rows] <= until[stay]]] = True
-    flags, variables = iter(seen), []
+    flags = iter(seen)
+    variables = []
     for variable in cohort.variables:
         used = [next(flags) for _ in variable.channels]
         if any(used) and wanted(variable.name):
@@ -176,9 +175,10 @@ def _in_use(cohort: Cohort, until: np.ndarray, wanted: Callable[[str], bool]) ->
 
 def _uncount(cohort: Cohort, until: np.ndarray, audit: Audit) -> None:
     """Take the stored events out of the audit, since they are about to be counted again."""
-    fates = audit.rows.get(TABLE, {})
+    statuses = audit.rows.get(TABLE, {})
     for rows, stay in stay_blocks(cohort.events):
-        time, limit = cohort.events.time[rows], until[stay]
-        for fate, count in ((KEPT, time <= limit), (LATE, time > limit), (EXCLUDED, np.isnan(limit))):
-            fates[fate] = fates.get(fate, 0) - int(count.sum())
-    audit.rows[TABLE] = {fate: count for fate, count in fates.items() if count > 0}
+        time = cohort.events.time[rows]
+        limit = until[stay]
+        for status, count in ((KEPT, time <= limit), (LATE, time > limit), (EXCLUDED, np.isnan(limit))):
+            statuses[status] = statuses.get(status, 0) - int(count.sum())
+    audit.rows[TABLE] = {status: count for status, count in statuses.items() if count > 0}

@@ -33,13 +33,13 @@ OUTCOME_KEYS = CONDITION_KEYS | {
 }
 
 
-class Verdict(NamedTuple):
+class RuleResult(NamedTuple):
     """What a rule says of each of a cohort's stays."""
 
     positive: np.ndarray
     onset: np.ndarray  # NaN where it is not positive, or has no time
     unknown: dict[str, np.ndarray]  # the stays that get no label, by reason
-    recognition: bool
+    recognition: bool  # see `Outcome.recognition`
 
 
 @dataclass(frozen=True)
@@ -68,18 +68,18 @@ class Rule:
         # That nothing was recorded says that an event did not happen, but nothing about a level.
         is_event = not tests or not EVENT_FINDINGS.isdisjoint(findings)
         return cls(
-            name,
-            where,
-            variables,
-            findings,
-            tests,
-            table.get("within", math.inf),
-            table.get("earlier", "exclude"),
-            table.get("ended_early", "negative"),
-            table.get("unmeasured", "negative" if is_event else "unknown"),
+            name=name,
+            where=where,
+            variables=variables,
+            findings=findings,
+            tests=tests,
+            within=table.get("within", math.inf),
+            earlier=table.get("earlier", "exclude"),
+            ended_early=table.get("ended_early", "negative"),
+            unmeasured=table.get("unmeasured", "negative" if is_event else "unknown"),
         )
 
-    def label(self, seen: "Observations", hours: float, end: np.ndarray) -> Verdict:
+    def label(self, seen: "Observations", hours: float, end: np.ndarray) -> RuleResult:
         """The outcome of every stay at the prediction time `hours`, from exact times."""
         timeless = np.isneginf(seen.time)
         if timeless.all() and self.within < math.inf:
@@ -106,7 +106,7 @@ class Rule:
             recognition = bool(self.variables) or not SETTLED_AT_THE_END.issuperset(self.findings)
         else:
             recognition = self.earlier == "count"
-        return Verdict(positive, onset, unknown, recognition)
+        return RuleResult(positive, onset, unknown, recognition)
 
     def observe(self, cohort: Cohort, findings: pl.DataFrame, catalogue: Catalogue) -> "Observations":
         """The events or findings that the rule looks at. `findings` has the cohort's stay numbers."""
@@ -164,7 +164,8 @@ class Observations(NamedTuple):
 
 def _events(cohort: Cohort, identities: set[str], catalogue: Catalogue) -> pl.DataFrame:
     """The events of some variables, in the columns of findings."""
-    events, frames = cohort.events, []
+    events = cohort.events
+    frames = []
     for index, variable in enumerate(cohort.variables):
         if catalogue.identity(variable.name) in identities:
             rows = np.flatnonzero(events.variable == index)

@@ -13,6 +13,7 @@ from icucast.cohort.cohort import Outcome, Stays, Variable
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
+from icucast.sources.stays import in_split
 
 
 class Template(Protocol):
@@ -32,7 +33,7 @@ class Template(Protocol):
 class CohortSpec:
     options: ReadOptions
     catalogue: Catalogue
-    like: Template | None = None
+    like: Template | None = None  # the model that will score the cohort; its variables are used, not inferred
 
     def step(self, default: float = 1.0) -> float:
         asked = None if self.options.step is None else float(self.options.step)
@@ -43,27 +44,15 @@ class CohortSpec:
     def hours(self, default: float | None) -> float | None:
         return self.options.hours or (self.like.hours if self.like else default)
 
-    def in_split(self, split: np.ndarray, audit: Audit) -> np.ndarray:
-        """Which stays --split keeps."""
-        if self.options.split is None:
-            return np.ones(len(split), bool)
-        chosen = split == self.options.split
-        if not chosen.any():
-            known = listing(sorted(set(split) - {""}))
-            remedy = f"Choose from {known}." if known else "The data has no splits of its own: leave out --split."
-            raise InputError(f"No stay is in the split {self.options.split}. {remedy}")
-        audit.flow.append((f"in the split {self.options.split}", int(chosen.sum())))
+    def in_split(self, splits: np.ndarray, audit: Audit) -> np.ndarray:
+        """Which stays --split keeps, given the split of each."""
+        chosen = in_split(splits, self.options.split)
+        if self.options.split is not None:
+            audit.flow.append((f"in the split {self.options.split}", int(chosen.sum())))
         return chosen
 
-    def labels(self, own: Labels, stays: Stays, known: Collection[str], audit: Audit) -> tuple[Labels, Stays]:
-        """The labels given, else the data's `own`; and the stays, with any patients that the labels name."""
-        if self.options.labels is not None:
-            from icucast.sources.tables.labels import read_labels  # a prepared cohort alone needs no table library
-
-            own, stays = read_labels(self.options, stays, known, self.like.outcomes if self.like else None, audit)
-        return self.outcomes(own), stays
-
     def outcomes(self, labels: Labels) -> Labels:
+        """The labels of the outcomes that the model knows and --outcome names."""
         if self.like:
             labels = labels.only([outcome.name for outcome in self.like.outcomes], required=False)
             learned = {outcome.name: outcome for outcome in self.like.outcomes}
@@ -76,7 +65,8 @@ class CohortSpec:
         self, names: Collection[str], keep: tuple[str, ...] | None = None, drop: tuple[str, ...] = ()
     ) -> Callable[[str], bool]:
         """Whether a variable is an input, by the options and by a task set's `keep` and `drop`."""
-        options, catalogue = self.options, self.catalogue
+        options = self.options
+        catalogue = self.catalogue
         spelled = {key(name) for name in names}
 
         def matcher(given: tuple[str, ...], exact: Collection[str] = ()) -> Callable[[str], bool]:
@@ -92,11 +82,20 @@ class CohortSpec:
                     raise InputError(f"--{option} {name} matches no variable. They are: {listing(sorted(names), 50)}.")
         chosen = options.variables or keep
         kept = matcher((*chosen, *options.static), spelled if options.variables else ()) if chosen else None
-        dropped, hidden = matcher(options.drop, spelled), matcher(drop)
-        return lambda name: (kept is None or kept(name)) and not dropped(name) and not hidden(name)
+        dropped = matcher(options.drop, spelled)
+        dropped_by_tasks = matcher(drop)
+        return lambda name: (kept is None or kept(name)) and not dropped(name) and not dropped_by_tasks(name)
 
 
-def some_stays(stays: Stays, chosen: np.ndarray) -> tuple[Stays, np.ndarray]:
-    """The stays of a mask, and the new index of each old one or -1."""
+def select_stays(stays: Stays, chosen: np.ndarray) -> tuple[Stays, np.ndarray]:
+    """The stays chosen by a mask or by indices, and the new index of each old stay, or -1."""
     columns = {name: getattr(stays, name)[chosen] for name in ("id", "patient", "start", "end", "split")}
-    return replace(stays, **columns), np.where(chosen, np.cumsum(chosen) - 1, -1)
+    places = np.full(len(stays.id), -1)
+    places[chosen] = np.arange(len(columns["id"]))
+    return replace(stays, **columns), places
+
+
+def renumber(labels: Labels, places: np.ndarray) -> Labels:
+    """The labels of the stays that `select_stays` kept, under their new indices."""
+    rows = replace(labels.rows, stay=places[labels.rows.stay])
+    return replace(labels, rows=rows[rows.stay >= 0])

@@ -13,7 +13,7 @@ from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Cohort, Outcome
 from icucast.errors import InputError, listing
-from icucast.ingest.rules import CONDITION_KEYS, OUTCOME_KEYS, Rule, Verdict
+from icucast.ingest.rules import CONDITION_KEYS, OUTCOME_KEYS, Rule, RuleResult
 from icucast.settings import Number, check_keys, read_toml
 
 TASK_SETS = Path(__file__).with_name("task_sets")
@@ -79,12 +79,12 @@ def load_tasks(file_or_name: str | Path) -> TaskSet:
     if not 0 < content.get("hours", 1) < math.inf:
         raise InputError(f"{path}: hours is {content['hours']}. Give the prediction time as hours above 0.")
     return TaskSet(
-        float(content["hours"]) if "hours" in content else None,
-        content.get("min_age"),
-        tuple(content["variables"]) if "variables" in content else None,
-        tuple(content.get("drop", ())),
-        rules["require"],
-        rules["outcomes"],
+        hours=float(content["hours"]) if "hours" in content else None,
+        min_age=content.get("min_age"),
+        variables=tuple(content["variables"]) if "variables" in content else None,
+        drop=tuple(content["drop"]),
+        requirements=rules["require"],
+        outcomes=rules["outcomes"],
     )
 
 
@@ -96,11 +96,11 @@ def apply_tasks(
     `stay_rows` gives the cohort's stay for each stay number in `findings`, or -1. The audit's flow gains
     the requirements. A stay without one outcome's label stays in the cohort, so each outcome has a table.
     """
-    stays, hours = len(cohort.stays.id), float(cohort.examples.time[0])
+    hours = float(cohort.examples.time[0])
     findings = findings.with_columns(stay=stay_rows[findings["stay"].to_numpy()]).filter(pl.col("stay") >= 0)
     for rule in tasks.requirements:
         seen = rule.observe(cohort, findings, catalogue)
-        met = seen.stays_with(seen.met & (seen.time <= hours), stays)[cohort.examples.stay]
+        met = seen.stays_with(seen.met & (seen.time <= hours), len(cohort.stays.id))[cohort.examples.stay]
         if not met.any():
             raise InputError(f"{rule.where}: no stay meets this requirement. Loosen or remove it.")
         cohort.audit.flow.append((f"meets the requirement {rule.name}", int(met.sum())))
@@ -120,9 +120,10 @@ def apply_tasks(
     return replace(cohort, outcomes=tuple(outcomes), examples=examples)
 
 
-def _labelled(rule: Rule, found: Verdict, stays: np.ndarray, audit: Audit) -> np.ndarray:
+def _labelled(rule: Rule, found: RuleResult, stays: np.ndarray, audit: Audit) -> np.ndarray:
     """Which of the stays keep a label. Each other is counted under the first reason that takes it away."""
-    table, known = f"labels of {rule.name}", np.ones(len(stays), bool)
+    table = f"labels of {rule.name}"
+    known = np.ones(len(stays), bool)
     for reason, unknown in found.unknown.items():
         audit.count(table, reason, int((known & unknown[stays]).sum()))
         known &= ~unknown[stays]
@@ -161,7 +162,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     base: dict[str, Any] = {table: {} for table in _RULE_TABLES}
     if "extends" in content:
         base = _read(_locate(content["extends"], path.parent), (*extended_by, path.resolve()))
-    # Dropped inputs add up: what gives an outcome away in the base still does so here.
+    # Dropped inputs add up: what leaks an outcome in the base still does so here.
     merged = base | content | {"drop": [*base.get("drop", ()), *content.get("drop", ())]}
     for table in _RULE_TABLES:
         own = content.get(table, {})

@@ -13,34 +13,73 @@ from icucast.recipes.state_cache import StateCache
 
 
 class Follower:
-    """Keeps one stay's events and the model's state after each hour. Use one to a stay, from one thread.
+    """Scores one stay as its events arrive. `Model.follow` makes one; use it for one stay, from one thread.
 
-    Events are rows of the events table: a mapping, several, or a pandas or Polars frame. They may come in
-    any order. If one is refused, none of that call's are kept.
+    It keeps the stay's events and the model's state after each hour.
+
+    Parameters
+    ----------
+    model : Model
+        The model that scores the stay.
+    start : timestamp, optional
+        The time of admission. With it, times may be given as timestamps as well as hours since admission.
     """
 
     def __init__(self, model: Scorer, start: Any = None) -> None:
-        """`start`, the time of admission, lets times be given as timestamps."""
         self._stay = LiveStay(model, Coder(model.variables), read_start(start))
         # A model of fixed times looks past the new event, and then one pass beats redoing hour after hour.
-        self._memory = None if model.times.only and model.method.abilities.causal else StateCache()
+        self._cache = None if model.times.only and model.method.abilities.causal else StateCache()
         self._id: str | None = None
         self.risks()  # a method that cannot follow says so now, and the others compile
 
     def add(self, events: Any, time: Any = None) -> dict[str, Risk]:
-        """Take new measurements, late ones too, and return `risks(time)`."""
+        """Take new measurements, in any order, and predict. If one is refused, none of them is kept.
+
+        Parameters
+        ----------
+        events : mapping, list of mappings, or a pandas or Polars frame
+            Rows of the events table: `time` (None for a static fact), `variable`, `value` and perhaps `unit`.
+        time : float or timestamp, optional
+            The prediction time, as in `risks`.
+
+        Returns
+        -------
+        dict of str to Risk
+            The prediction of each outcome.
+        """
         return self._update(events, time, correcting=False)
 
     def correct(self, events: Any, time: Any = None) -> dict[str, Risk]:
-        """As `add`, but these replace what was recorded for the same variable at the same time.
+        """Replace what was recorded for the same variable at the same time, and predict.
 
-        A value of None withdraws it.
+        Parameters
+        ----------
+        events : mapping, list of mappings, or a pandas or Polars frame
+            As in `add`. A value of None withdraws the earlier one.
+        time : float or timestamp, optional
+            The prediction time, as in `risks`.
+
+        Returns
+        -------
+        dict of str to Risk
+            The prediction of each outcome.
         """
         return self._update(events, time, correcting=True)
 
     def risks(self, time: Any = None) -> dict[str, Risk]:
-        """By outcome. Without `time`: at the model's own time or, for an every-hour model, the last event."""
-        return self._stay.risks(self._stay.times(time)[-1], self._memory)
+        """Predict from the events so far.
+
+        Parameters
+        ----------
+        time : float or timestamp, optional
+            The prediction time. By default it is the model's own or, for an every-hour model, the last event's.
+
+        Returns
+        -------
+        dict of str to Risk
+            The prediction of each outcome.
+        """
+        return self._stay.risks(self._stay.times(time)[-1], self._cache)
 
     @property
     def ignored(self) -> dict[tuple[str, str], int]:
@@ -48,20 +87,24 @@ class Follower:
         return dict(self._stay.ignored)
 
     def _update(self, events: Any, time: Any, correcting: bool) -> dict[str, Risk]:
-        rows, own = dict(enumerate(_rows(events))), self._id
+        rows = dict(enumerate(_rows(events)))
+        stay_id = self._id
         for number, row in rows.items():
             if not isinstance(row, Mapping):
                 raise FieldError(("events", number), "Give a mapping with time, variable and value.")
             if "time" not in row:
                 problem = f"It is missing, among {listing(row)}. For a static fact give None."
                 raise FieldError(("events", number, "time"), problem)
-            if "stay_id" in row and (own := own or as_id(row["stay_id"])) != as_id(row["stay_id"]):
-                raise FieldError(("events", number, "stay_id"), "It is another stay's. Follow each by itself.")
+            if "stay_id" in row:
+                stay_id = stay_id or as_id(row["stay_id"])
+                if as_id(row["stay_id"]) != stay_id:
+                    raise FieldError(("events", number, "stay_id"), "It is another stay's. Follow each by itself.")
         stay = self._stay.with_rows(rows, correcting)
-        risks = stay.risks(stay.times(time)[-1], self._memory)
+        risks = stay.risks(stay.times(time)[-1], self._cache)
         if unknown := stay.unknown() - self._stay.unknown():
             logging.getLogger("icucast").warning("Ignored, as the model never saw them: %s.", listing(sorted(unknown)))
-        self._stay, self._id = stay, own
+        self._stay = stay
+        self._id = stay_id
         return risks
 
 

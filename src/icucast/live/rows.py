@@ -18,12 +18,13 @@ _HOUR = timedelta(hours=1)
 
 
 class FieldError(InputError):
-    """`place` leads to the field, as in ("events", 3, "time")."""
+    """An error in one field of the input. `place` is the path to it, as in ("events", 3, "time")."""
 
     def __init__(self, place: tuple[str | int, ...], problem: str) -> None:
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
         super().__init__(f"{path.removeprefix('.')}: {problem}")
-        self.place, self.problem = place, problem
+        self.place = place
+        self.problem = problem
 
 
 class Row(NamedTuple):
@@ -61,7 +62,7 @@ def as_id(cell: Any) -> str:
 
 
 def hours_since(start: datetime | None, time: Any) -> float | None:
-    """From hours or a timestamp. None for an empty cell."""
+    """Hours since the start, from hours or a timestamp; None for an empty cell."""
     found = read_time(time)
     if not isinstance(found, datetime):
         return found
@@ -84,7 +85,7 @@ def read_start(start: Any) -> datetime | None:
 
 
 def read_time(time: Any, day_ends: bool = True) -> float | datetime | None:
-    """Hours or a timestamp. What has only a date is known when that day ends."""
+    """Hours or a timestamp. With `day_ends`, a date without a time means the end of that day."""
     if type(time) is float and math.isfinite(time):  # the usual case, at a fifth of the cost
         return time
     if isinstance(time, np.datetime64 | np.timedelta64):
@@ -95,7 +96,8 @@ def read_time(time: Any, day_ends: bool = True) -> float | datetime | None:
     time = _cell(time)
     try:
         if isinstance(time, str) and _DAY.match(text := time.strip()):
-            return datetime.fromisoformat(text) + timedelta(days=day_ends and len(text) == 10)
+            found = datetime.fromisoformat(text)
+            return found + timedelta(days=1) if day_ends and _DAY.fullmatch(text) else found
         if time is None or (isinstance(time, str) and is_missing(time)):
             return None
         if not isinstance(time, bool) and math.isfinite(hours := float(time)):

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
 
 from icucast import limits
+from icucast.cohort.cohort import Variable
 from icucast.cohort.hourly import step_of
 from icucast.errors import InputError
 from icucast.ingest.coding import Coder
@@ -17,6 +18,7 @@ from icucast.live.rows import FieldError, as_id, elapsed, read_start, read_time
 from icucast.live.stay import LiveStay
 from icucast.model import Model
 from icucast.service import schema
+from icucast.sources.stays import inferred_start
 from icucast.training.batches import padded_hours
 
 
@@ -29,7 +31,7 @@ def warm_up(model: Model, coder: Coder) -> None:
 
 def answer(model: Model, coder: Coder, request: schema.Request) -> schema.Answer:
     stays = {name: LiveStay(model, coder, start).with_rows(rows) for name, (start, rows) in _by_stay(request).items()}
-    with _about("events"):
+    with _naming_field("events"):
         found = {int(place) for stay in stays.values() for place in set(stay.events.variable)}
         coder.check_coverage(found, {name for stay in stays.values() for name in stay.unknown()})
     result: schema.Answer = {
@@ -51,7 +53,7 @@ def answer(model: Model, coder: Coder, request: schema.Request) -> schema.Answer
 
 
 def description(model: Model) -> schema.Description:
-    def variable(one: Any) -> schema.Variable:
+    def variable(one: Variable) -> schema.Variable:
         low, high = (None if math.isinf(end) else end for end in (one.low, one.high))
         return {"name": one.name, "unit": one.unit, "static": one.static, "levels": list(one.levels),
                 "low": low, "high": high}  # fmt: skip
@@ -68,42 +70,49 @@ def description(model: Model) -> schema.Description:
 
 def _by_stay(request: schema.Request) -> dict[str, tuple[datetime | None, dict[int, Any]]]:
     """In order of id: each stay's start, and its events under their places in the request."""
-    starts, events, names = dict[str, datetime | None](), dict[str, dict[int, Any]](), dict[Any, str]()
+    starts: dict[str, datetime | None] = {}
+    events: dict[str, dict[int, Any]] = {}
+    names: dict[Any, str] = {}  # each id as text, by how it was given
     for number, stay in enumerate(request.get("stays", [])):
-        with _about("stays", number, "stay_id"):
+        with _naming_field("stays", number, "stay_id"):
             if (name := as_id(stay["stay_id"])) in starts:
                 raise InputError("This stay is listed twice. Keep one row.")
-        with _about("stays", number, "start"):
-            starts[name], events[name] = read_start(stay.get("start")), {}
+        with _naming_field("stays", number, "start"):
+            starts[name] = read_start(stay.get("start"))
+        events[name] = {}
     for number, event in enumerate(request["events"]):
         if event["stay_id"] not in names:
-            with _about("events", number, "stay_id"):
+            with _naming_field("events", number, "stay_id"):
                 names[event["stay_id"]] = as_id(event["stay_id"])
                 if starts and names[event["stay_id"]] not in starts:
                     raise InputError("It is not among `stays`. List every stay there, or none.")
         events.setdefault(names[event["stay_id"]], {})[number] = event
     if not 0 < len(events) <= limits.REQUEST_STAYS:
         raise FieldError(("events",), f"Give those of 1 to {limits.REQUEST_STAYS} stays.")
-    return {name: (starts.get(name) or _first_timestamp(events[name]), events[name]) for name in sorted(events)}
+    return {name: (starts.get(name) or _inferred_start(events[name]), events[name]) for name in sorted(events)}
 
 
-def _first_timestamp(events: dict[int, Any]) -> datetime | None:
-    first, has_hours = None, False
+def _inferred_start(events: dict[int, Any]) -> datetime | None:
+    """The start that a file with these events would get; None where their times are hours."""
+    stamps: list[datetime] = []
+    offsets = []  # in microseconds, from the first timestamp that is listed
+    has_hours = False
     for number, event in events.items():
         try:
             time = read_time(event.get("time"))
             has_hours = has_hours or isinstance(time, float)
-            if isinstance(time, datetime) and (first is None or elapsed(first, time).days < 0):
-                first = time
-            if has_hours and first:
+            if isinstance(time, datetime):
+                stamps.append(time)
+                offsets.append(elapsed(stamps[0], time) // timedelta.resolution)
+            if has_hours and stamps:
                 raise InputError("This stay mixes hours and timestamps. Use one kind, or give its start.")
         except InputError as error:
             raise FieldError(("events", number, "time"), str(error)) from None
-    return first
+    return stamps[offsets.index(inferred_start(np.array(offsets)))] if stamps else None
 
 
 @contextmanager
-def _about(*place: str | int) -> Iterator[None]:
+def _naming_field(*place: str | int) -> Iterator[None]:
     try:
         yield
     except InputError as error:

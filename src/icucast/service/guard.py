@@ -1,4 +1,4 @@
-"""What stands before the service: the Host header, the token and the body's size, in that order."""
+"""The checks that a request passes first: the Host header, the token and the body's size, in that order."""
 
 import hmac
 import logging
@@ -19,7 +19,7 @@ _TOO_LARGE = f"The body is over {limits.REQUEST_BYTES:,} bytes. Send fewer stays
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: no name is looked up."""
+    """Whether a host is this machine, by its spelling alone: no name is looked up."""
     try:
         return ip_address(host).is_loopback
     except ValueError:
@@ -42,7 +42,8 @@ class Guard:
             body += message.get("body", b"")
             more = message.get("more_body", False)
             if len(body) > limits.REQUEST_BYTES:
-                more, refusal = False, _refused(413, _TOO_LARGE)
+                refusal = _refused(413, _TOO_LARGE)
+                break
         if refusal is not None:
             return await refusal(scope, receive, send)
         whole: Iterator[Message] = iter([{"type": "http.request", "body": bytes(body)}])

@@ -26,7 +26,7 @@ _REFUSALS = {
 
 
 def server(model: Model, token: str | None) -> uvicorn.Server:
-    """Ready to run, with all compiling done."""
+    """A server that is ready to run, with all compiling done."""
     logging.getLogger("uvicorn.access").disabled = True  # a caller could put an id in the address
     config = uvicorn.Config(
         Guard(_application(model, token is not None), token),
@@ -41,7 +41,8 @@ def server(model: Model, token: str | None) -> uvicorn.Server:
 
 
 def _application(model: Model, has_token: bool) -> FastAPI:
-    coder, description = Coder(model.variables), answers.description(model)
+    coder = Coder(model.variables)
+    description = answers.description(model)
     answers.warm_up(model, coder)
     app = FastAPI(
         title="icucast",
@@ -53,7 +54,7 @@ def _application(model: Model, has_token: bool) -> FastAPI:
         responses={status: {"model": schema.Refusal, "description": why} for status, why in _REFUSALS.items()},
         exception_handlers={RequestValidationError: _invalid, FieldError: _invalid},
     )
-    declared = [Depends(HTTPBearer(auto_error=False))] * has_token  # for the schema; `Guard` checks it
+    declared = [Depends(HTTPBearer(auto_error=False))] if has_token else []  # for the schema; `Guard` checks it
 
     @app.post("/predict", dependencies=declared)
     def predict(request: schema.Request) -> schema.Answer:

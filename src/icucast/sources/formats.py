@@ -1,9 +1,10 @@
-"""The one table of formats. Each is a module with `recognise(path)` and `read(path, reading)`."""
+"""The table of formats. Each is a module with `recognise(path)` and `read(path, options)`."""
 
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from icucast.cohort.cohort import Outcome
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 class Format(NamedTuple):
     module: str
-    options: tuple[str, ...] = ()  # of those that only some formats take
+    options: tuple[str, ...] = ()  # the options that it takes, among those that only some formats take
     several: bool = False  # whether `read` takes a list of paths
 
 
@@ -31,8 +32,10 @@ FORMATS = {
 }
 
 
-def read_records(parts: list[Any], options: ReadOptions) -> tuple[str, "Records", Any]:
-    """The name of the data's format, its records, and the labels table that is still to be read, if any."""
+def read_records(parts: list[Any], options: ReadOptions, learned: tuple[Outcome, ...] | None) -> tuple[str, "Records"]:
+    """The name of the data's format, and its records with their labels. `learned` are a model's outcomes."""
+    from icucast.sources.tables.labels import add_labels  # it needs Polars, and importing this module must not
+
     if not parts:
         raise InputError("No data was given. Name a file or a folder.")
     for part in parts:
@@ -41,17 +44,19 @@ def read_records(parts: list[Any], options: ReadOptions) -> tuple[str, "Records"
     name = options.format or _recognised(parts[0])
     if name not in FORMATS:
         raise InputError(f"There is no format {name}. Choose from {listing(FORMATS)}.")
-    chosen, reader = FORMATS[name], _module(name)
+    chosen = FORMATS[name]
     particular = {option for other in FORMATS.values() for option in other.options}
     if unusable := options.given(*sorted(particular.difference(chosen.options))):
         raise InputError(f"{listing(unusable)} cannot apply to data in the format {name}. Leave that out.")
     if chosen is _TABLES:
-        records = reader.read(parts, options)
-        return "table", records, records.labels_table
+        return "table", _module(name).read(parts, options, learned)
     if not all(isinstance(part, Path) for part in parts) or (len(parts) > 1 and not chosen.several):
         raise InputError(f"Data in the format {name} is read from one folder. Name that folder.")
-    records = reader.read(parts if chosen.several else parts[0], options)
-    return name, records, None if name == "meds" and reader.holds_labels(options.labels) else options.labels
+    records = _module(name).read(parts if chosen.several else parts[0], options)
+    if name == "meds" and import_module("icucast.sources.meds.files").holds_labels(options.labels):
+        return name, records  # labels in the MEDS format define the stays, so the reader has taken them
+    add_labels(records, options, learned)
+    return name, records
 
 
 def _recognised(data: Any) -> str:

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
+import numpy as np
 import polars as pl
 
+from icucast import limits
 from icucast.cohort.audit import Audit
-from icucast.cohort.cohort import Outcome
+from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
+from icucast.cohort.labels import Labels
+from icucast.errors import InputError
 
 HOUR = 3_600_000_000  # microseconds
 
@@ -50,17 +53,43 @@ class Records:
     stays: pl.DataFrame
     audit: Audit
     findings: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=FINDINGS))
-    labels: pl.DataFrame | None = None
-    """The source's own labels: `stay`, `time` (null for the default), a Float32 column for each of
-    `outcomes` and, where known, `weight` and `NAME_onset`."""
-    outcomes: tuple[Outcome, ...] = ()
-    labels_table: Any = None  # a path or frame of labels that goes with tables of events, and is still to be read
+    labels: Labels = field(default_factory=Labels.none)  # their stays are rows of `stays`
     whole_stays: bool = False  # every step is a prediction time, unless --hours or the labels say otherwise
     categories: tuple[str, ...] = ()  # variables whose numbers are codes
     zoned: bool = False  # the times had offsets, and the starts are in UTC
     horizon: float = math.inf  # the hour at which the source's records stop
 
     def set_labels(self, table: pl.DataFrame, outcomes: tuple[Outcome, ...] = ()) -> None:
-        """Take the source's own labels."""
-        self.labels = table
-        self.outcomes = outcomes
+        """Take the source's own labels.
+
+        The table has `stay`, a column for each outcome and, where they are known, `time` and `NAME_onset`.
+        """
+
+        def matrix(names: list[str], dtype: type) -> np.ndarray:
+            found: np.ndarray = np.full((len(table), len(names)), np.nan, dtype)
+            for place, name in enumerate(names):
+                if name in table.columns:
+                    found[:, place] = table[name].cast(pl.Float64).to_numpy()
+            return found
+
+        rows = Examples(
+            stay=table["stay"].to_numpy(),
+            time=matrix(["time"], np.float64)[:, 0],
+            labels=matrix([outcome.name for outcome in outcomes], np.float32),
+            weight=np.ones(len(table), np.float32),
+            onset=matrix([f"{outcome.name}_onset" for outcome in outcomes], np.float32),
+        )
+        self.labels = Labels(rows, outcomes)
+
+    def stay_arrays(self) -> Stays:
+        """The stays as a cohort holds them, but still in the order of their rows."""
+        if not 0 < len(self.stays) <= limits.STAYS:
+            raise InputError(f"The data has {len(self.stays):,} stays. Give 1 to {limits.STAYS:,}.")
+        return Stays(
+            id=self.stays["stay_id"].to_numpy(),
+            patient=self.stays["patient_id"].fill_null(self.stays["stay_id"]).to_numpy(),
+            start=self.stays["start"].dt.epoch("us").fill_null(NO_START).to_numpy(),
+            end=self.stays["end"].to_numpy(),
+            split=self.stays["split"].fill_null("").to_numpy(),
+            zoned=self.zoned,
+        )

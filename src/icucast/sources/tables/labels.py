@@ -1,6 +1,5 @@
 """The labels table."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,8 @@ from icucast.cohort.kinds import BINARY, NUMERIC
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
+from icucast.sources.records import Records
+from icucast.sources.stays import in_split
 from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls, read_ids, unmatched_ids_error
 from icucast.sources.tables.files import open_table
 from icucast.sources.tables.headers import header_key
@@ -25,24 +26,35 @@ _WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false",
 _ONSET = "_onset"
 # Unnoticed, such a column would move each label to the default time, when its outcome may be long past.
 _TIMES = ("predictiontime", "predictionhour", "indextime", "charttime", "timestamp", "datetime", "hour", "hours")
-_WITH_UNIT = r"^-?\p{Sc} ?-?[\d.,]+$|^[<>-]?[\d.,]+( [\p{L}\p{Sc}]\S*| ?[%\p{Sc}])$"  # meant as a label
+_WITH_UNIT = r"^-?\p{Sc} ?-?[\d.,]+$|^[<>-]?[\d.,]+( [\p{L}\p{Sc}]\S*| ?[%\p{Sc}])$"  # such as $12 or 3 days
+
+
+def add_labels(records: Records, options: ReadOptions, learned: tuple[Outcome, ...] | None) -> None:
+    """Replace the records' own labels by those of the labels table, if one is given."""
+    if options.labels is None:
+        return
+    if options.tasks:
+        raise InputError("--tasks and --labels both give the outcomes. Choose one.")
+    records.labels, stays = read_labels(options, records.stay_arrays(), learned, records.audit)
+    records.stays = records.stays.with_columns(patient_id=pl.Series(stays.patient, dtype=pl.String))
+    records.whole_stays = False
 
 
 def read_labels(
-    options: ReadOptions, stays: Stays, known: Collection[str], learned: tuple[Outcome, ...] | None, audit: Audit
+    options: ReadOptions, stays: Stays, learned: tuple[Outcome, ...] | None, audit: Audit
 ) -> tuple[Labels, Stays]:
-    """The labels of `stays`, and the stays with any patients named there.
+    """The labels of the stays that --split keeps, and all the stays with any patients that the table names.
 
-    `known` are the ids of all the data's stays, chosen or not; `learned` are a model's outcomes.
+    `learned` are the outcomes of the model that the data is read for, if there is one.
     """
     table = open_table(options.labels, options, "labels")
     id_column = table.require("stay_id")
-    rows, stay = _of_stays(table, table.read_all(audit, "labels"), stays, known, audit)
+    rows, stay = _of_stays(table, table.read_all(audit, "labels"), stays, audit)
 
     roles = {role: table.column(role) for role in ("stay_id", "patient_id", "time", "weight")}
     chosen = {table.named(name) for name in (*options.outcome, *(outcome.name for outcome in learned or ()))}
-    clerical = (table.id_and_time_columns() | {table.named(name) for name in options.static}) - chosen
-    others = [name for name in table.columns if name not in roles.values() and name not in clerical]
+    ignored = (table.id_and_time_columns() | {table.named(name) for name in options.static}) - chosen
+    others = [name for name in table.columns if name not in roles.values() and name not in ignored]
     if not roles["time"] and (times := [name for name in others if header_key(name) in _TIMES and name not in chosen]):
         raise InputError(
             f"{table.name} has no time column, and {times[0]} may be one. If it is the time of the prediction, pass "
@@ -52,7 +64,8 @@ def read_labels(
     onsets = {name: onset for name in others for onset in others if key(onset) == key(name) + _ONSET}
     candidates = sorted((name for name in others if name not in onsets.values()), key=key)
     found = _outcomes(table, rows, candidates, numbers, learned, audit)
-    if not found and not (roles["time"] and (learned is not None or not candidates)):
+    times_suffice = roles["time"] and (learned is not None or not candidates)  # the table says only when to predict
+    if not found and not times_suffice:
         wanted = f"none of the model's outcomes ({listing(item.name for item in learned)})" if learned else "no outcome"
         raise InputError(
             f"{table.name} has {wanted}. Its columns are: {listing(table.columns, 30)}. Give a column "
@@ -64,9 +77,10 @@ def read_labels(
             return np.full(len(rows), np.nan)
         return _hours(TimeParser(table, column, False, numbers, audit), rows, stays.start[stay], stays.zoned)
 
-    time, weight = hours(roles["time"]), np.ones(len(rows), np.float32)
+    time = hours(roles["time"])
     if column := roles["time"]:
         table.refuse(rows, pl.Series(time < 0), column, "is {}, before the stay's start", "Correct or remove it.")
+    weight = np.ones(len(rows), np.float32)
     if column := roles["weight"]:
         given = numbers.floats(rows, column)
         wrong = _filled(rows[column]) & ~given.is_between(1e-30, 1e30).fill_null(False)
@@ -81,23 +95,22 @@ def read_labels(
         return np.array(columns, np.float32).reshape(len(columns), len(rows)).T
 
     onset = matrix([hours(onsets.get(outcome.name)) for outcome in found])
-    return Labels(Examples(stay, time, matrix(list(found.values())), weight, onset), tuple(found)), stays
+    examples = Examples(stay=stay, time=time, labels=matrix(list(found.values())), weight=weight, onset=onset)
+    return Labels(examples, tuple(found)), stays
 
 
-def _of_stays(
-    table: Table, rows: pl.DataFrame, stays: Stays, known: Collection[str], audit: Audit
-) -> tuple[pl.DataFrame, np.ndarray]:
-    """The rows that belong to `stays`, and the place there of each."""
-    id_column = table.require("stay_id")
-    ids = read_ids(table, rows, id_column)
-    place = ids.replace_strict(stays.id.tolist(), np.arange(len(stays.id)), default=None, return_dtype=pl.Int64)
-    strangers = int((~ids.is_in(list(known))).sum())
-    if strangers == len(ids):
-        raise unmatched_ids_error(table.name, ids, stays.id)
-    if strangers:
-        audit.notes.append(f"{strangers:,} of {len(ids):,} rows of labels match no stay, and are not used.")
-    audit.count("labels", "matches no stay", strangers)
-    audit.count("labels", "in an excluded stay", place.null_count() - strangers)
+def _of_stays(table: Table, rows: pl.DataFrame, stays: Stays, audit: Audit) -> tuple[pl.DataFrame, np.ndarray]:
+    """The rows of the stays that --split keeps, and the index of each row's stay."""
+    chosen = np.flatnonzero(in_split(stays.split, table.options.split))
+    ids = read_ids(table, rows, table.require("stay_id"))
+    place = ids.replace_strict(stays.id[chosen].tolist(), chosen, default=None, return_dtype=pl.Int64)
+    unmatched = int((~ids.is_in(stays.id.tolist())).sum())
+    if unmatched == len(ids):
+        raise unmatched_ids_error(table.name, ids, sorted(stays.id[chosen]))
+    if unmatched:
+        audit.notes.append(f"{unmatched:,} of {len(ids):,} rows of labels match no stay, and are not used.")
+    audit.count("labels", "matches no stay", unmatched)
+    audit.count("labels", "in an excluded stay", place.null_count() - unmatched)
     audit.count("labels", KEPT, len(ids) - place.null_count())
     return rows.filter(place.is_not_null()), place.drop_nulls().to_numpy()
 
@@ -133,7 +146,8 @@ def _outcomes(
         )
     found = {}
     for name in columns:
-        cells, values = rows[name], nulls(len(rows))
+        cells = rows[name]
+        values = nulls(len(rows))
         words = _words(cells)
         if cells.dtype == pl.String or cells.dtype.is_numeric():
             values = numbers.floats(rows, name).fill_null(words)
@@ -164,7 +178,7 @@ def _two_classes(values: pl.Series) -> bool:
     distinct = set(values.unique())
     others = distinct - {0, 1}
     if not others or distinct in ({1, 2}, {-1, 1}):
-        return not others or len(values) >= 10
+        return not others or len(values) >= 10  # a few 1s and 2s may be measurements
     if len(others) > 1 or not distinct >= {0, 1}:
         return False
     # A stray 9 or -1 among zeros and ones is a slip or a code for unknown. A frequent 2 or 0.5 is a third grade.

@@ -1,4 +1,4 @@
-"""Anyone's export: tables of events, long or wide, joined to the stays table and put on its clock."""
+"""Tables of events, long or wide, joined to the stays table, with times as hours since each stay's start."""
 
 from pathlib import Path
 from typing import Any
@@ -6,28 +6,31 @@ from typing import Any
 import polars as pl
 
 from icucast.cohort.audit import Audit
+from icucast.cohort.cohort import Outcome
 from icucast.errors import InputError, listing
 from icucast.progress import progress
 from icucast.sources.options import ReadOptions
-from icucast.sources.records import EVENTS, HOUR, STAYS, Records
+from icucast.sources.records import EVENTS, STAYS, Records
+from icucast.sources.stays import MISTYPED, inferred_start
 from icucast.sources.tables.columns import unmatched_ids_error
 from icucast.sources.tables.event_rows import EventCollector
 from icucast.sources.tables.files import open_table, sheet_names
 from icucast.sources.tables.folders import classify_tables, same_table
+from icucast.sources.tables.labels import add_labels
 from icucast.sources.tables.rows import Table
 from icucast.sources.tables.stays import StaysTable, one_patient_each, read_stays
 from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between
 
-MISTYPED = 300 * 24 * HOUR  # an event this long before the middle of its stay has the wrong year
 LONGEST_USUAL = 720.0  # hours; where most stays run longer, the numbers are unlikely to be hours
-_STAY, _TIME = pl.col("stay"), pl.col("time")
+_TIME = pl.col("time")
 
 
 def recognise(path: Path) -> bool:
     return True
 
 
-def read(parts: list[Any], options: ReadOptions) -> Records:
+def read(parts: list[Any], options: ReadOptions, learned: tuple[Outcome, ...] | None) -> Records:
+    """Read the events, the stays and the labels. Any of them may have been found in a folder or workbook."""
     audit = Audit()
     parts, options = classify_tables(parts, options, audit)
     listed = None if options.stays is None else read_stays(options, audit)
@@ -47,11 +50,12 @@ def read(parts: list[Any], options: ReadOptions) -> Records:
     if zoned := _zoned(found.time_parsers, listed.time_parsers if listed else []):
         audit.notes.append("Times with an offset or a time zone were converted to UTC.")
     if any(clock.has_timestamps for clock in found.time_parsers):
-        stays = stays.with_columns(pl.col("start").fill_null(_first_events(found, stays, audit)))
+        stays = stays.with_columns(pl.col("start").fill_null(_inferred_starts(found, stays, audit)))
     elif options.time_unit is None:
         _check_hours(found)
 
-    start, end = stays["start"].fill_null(0).to_numpy(), stays["end"]
+    start = stays["start"].fill_null(0).to_numpy()
+    end = stays["end"]
     if end.dtype == pl.Int64:
         if listed and stays["start"].is_null().all():
             raise InputError(f"{listed.table.name}: end is a timestamp, and there is no start. Add one, or give hours.")
@@ -64,7 +68,9 @@ def read(parts: list[Any], options: ReadOptions) -> Records:
         facts = listed.facts.join(stays.select("stay_id").with_row_index("stay"), on="stay_id")
         events.append(facts.with_columns(time=None, unit=None).select(EVENTS.names()).cast(EVENTS))
     stays = stays.with_columns(end=end).select(STAYS.names()).cast(STAYS)
-    return Records(pl.concat(events, rechunk=False), stays, audit, labels_table=options.labels, zoned=zoned)
+    records = Records(pl.concat(events, rechunk=False), stays, audit, zoned=zoned)
+    add_labels(records, options, learned)
+    return records
 
 
 def _outcomes_in(events: Any, options: ReadOptions) -> tuple[str, ...]:
@@ -110,7 +116,8 @@ def _zoned(of_events: list[TimeParser], of_stays: list[TimeParser]) -> bool:
 
 def _all_stays(found: EventCollector, listed: StaysTable | None, audit: Audit) -> pl.DataFrame:
     """The stays with events, in the order of their numbers, and then those only listed."""
-    stays, patients = found.ids.to_frame("stay_id"), found.patients
+    stays = found.ids.to_frame("stay_id")
+    patients = found.patients
     if listed is None:
         stays = stays.with_columns(start=pl.lit(None, pl.Int64), end=pl.lit(None, pl.Float64), split=None)
     else:
@@ -138,19 +145,22 @@ def _spans(found: EventCollector, dtype: type[pl.DataType]) -> pl.DataFrame:
     return pl.concat(parts).group_by("stay").agg(span).drop_nulls()
 
 
-def _first_events(found: EventCollector, stays: pl.DataFrame, audit: Audit) -> pl.Series:
+def _inferred_starts(found: EventCollector, stays: pl.DataFrame, audit: Audit) -> pl.Series:
     """A start for the stays that have none."""
     numbered = stays.select("start").with_row_index("stay")
     spans = _spans(found, pl.Int64).join(numbered.filter(pl.col("start").is_null()), on="stay", how="semi")
     if len(spans):
         audit.notes.append(f"In {len(spans):,} of the stays there is no start, so hours count from the first event.")
+    starts = numbered.join(spans, on="stay", how="left", maintain_order="left")["first"]
+    # Only a stay that spans this long can have a first event with a mistyped year.
     if len(long := spans.filter(pl.col("last") - pl.col("first") > MISTYPED)["stay"]):
         times = pl.concat(
-            batch.select("stay", _TIME.cast(pl.Int64)).filter(_STAY.is_in(long.implode())) for batch in found.batches
+            batch.select("stay", _TIME.cast(pl.Int64)).filter(pl.col("stay").is_in(long.implode()))
+            for batch in found.batches
         )
-        first = _TIME.filter(_TIME.median() - _TIME <= MISTYPED).min()
-        spans = spans.update(times.group_by("stay").agg(first=first), on="stay")
-    return numbered.join(spans, on="stay", how="left", maintain_order="left")["first"]
+        by_stay = times.drop_nulls().group_by("stay").agg("time")
+        starts = starts.scatter(by_stay["stay"], [inferred_start(own.to_numpy()) for own in by_stay["time"]])
+    return starts
 
 
 def _check_hours(found: EventCollector) -> None:
