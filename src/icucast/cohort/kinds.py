@@ -191,4 +191,4 @@ class Numeric(OutcomeKind):
 
 BINARY = Binary()
 NUMERIC = Numeric()
-KINDS = {kind.name: kind for kind in (BINARY, NUMERIC)}
+KINDS: dict[str, OutcomeKind] = {kind.name: kind for kind in (BINARY, NUMERIC)}

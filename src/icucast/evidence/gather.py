@@ -66,9 +66,9 @@ def of_evaluation(model: Model, cohort: Cohort, predictions: Predictions) -> dic
 def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
     """What is known without scoring anyone."""
     examples = cohort.examples
-    patients, patient = patient_index(cohort)
+    patient = patient_index(cohort)[1]
     labelled = cohort.subset(examples.labelled)
-    repeated = len(labelled.latest().examples) < len(labelled.examples)
+    repeated = labelled.stay_count < len(labelled.examples)
     times = PredictionTimes.of(labelled.examples.time, cohort.step) if cohort.outcomes else model.times
     method = {
         "name": model.name,
@@ -86,11 +86,11 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
         "weighted": bool(len(np.unique(labelled.examples.weight)) > 1),
     }
     counts = {
-        "patients": len(patients),
-        "stays": len(cohort.latest().examples),
+        "patients": cohort.patient_count,
+        "stays": cohort.stay_count,
         "examples": len(examples),
         "labelled_patients": len(np.unique(patient[examples.labelled])),
-        "labelled_stays": len(labelled.latest().examples),
+        "labelled_stays": labelled.stay_count,
     }
     described = {"characteristics": characteristics(cohort), "measurements": measurements(cohort)}
     return {

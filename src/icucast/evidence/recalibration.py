@@ -32,7 +32,7 @@ def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tupl
         if scored.support < MIN_EVENTS:
             each = " of each class" if len(outcome.kind.classes) > 1 else ""
             raise InputError(
-                f"Recalibrating {outcome.name} needs {MIN_EVENTS} patients{each}, "
+                f"Recalibrating {outcome.name} needs at least {MIN_EVENTS} patients{each}, "
                 f"and has {scored.support}. Label more, choose another --outcome, or leave out --recalibrate."
             )
         evidence = evidence_for(outcome.kind)

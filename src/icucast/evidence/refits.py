@@ -14,7 +14,7 @@ import numpy as np
 from icucast.cohort.splits import class_counts, independent_weights, patient_index, subsample, with_budget
 from icucast.progress import progress
 from icucast.recipes.classical import Logistic
-from icucast.recipes.method import Method
+from icucast.recipes.method import LinearReadout, Method
 from icucast.recipes.stack.method import Stack
 from icucast.recipes.tabular import LabelledRows, labelled_rows
 from icucast.stats.readout import Prior, fit_readout
@@ -35,11 +35,12 @@ class _Refit(NamedTuple):
 
 def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
     """For each outcome, its `learning_curve` and, for `stack` with encoders, `pretraining`."""
-    stack = method if isinstance(method, Stack) else Stack(Logistic().pretraining)
+    readout = method.linear_readout or Stack(Logistic().pretraining).linear_readout
     curve = [_Refit(True, share) for share in SHARES]
-    work = [(stack, curve)]
-    if stack.pretraining.encoders:
-        work.append((replace(stack, pretraining=replace(stack.pretraining, encoders=0)), [_Refit(False, 1.0)]))
+    work = [(readout, curve)]
+    if readout.pretraining.encoders:
+        without_encoders = readout._replace(pretraining=replace(readout.pretraining, encoders=0))
+        work.append((without_encoders, [_Refit(False, 1.0)]))
     runs = _Runs(folds, [plan for _, plans in work for plan in plans])
     numbers = range(folds.count)
     with progress("learning curve", len(work)) as advance:
@@ -66,11 +67,11 @@ class _Runs:
         self.predictions = {plan: np.full(self.thinned.examples.labels.shape, np.nan) for plan in plans}
         self.patients = {plan: np.zeros((folds.count, len(limited.outcomes))) for plan in plans}
 
-    def refit(self, stack: Stack, plans: list[_Refit], numbers: Sequence[int]) -> None:
+    def refit(self, readout: LinearReadout, plans: list[_Refit], numbers: Sequence[int]) -> None:
         """Refit in the folds `numbers`. They must share a pretraining, as their columns are worked out once."""
-        features = self.folds.pretrained(stack.pretraining, numbers[0]).features
+        features = self.folds.pretrained(readout.pretraining, numbers[0]).features
         outcomes = labelled_rows(self.thinned, features, self.folds.seed)
-        prior = stack.prior(features)
+        prior = readout.prior(features)
 
         def one(job: tuple[_Refit, int]) -> None:
             plan, number = job

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
 from icucast.report.axes import Axis
-from icucast.report.wording import Format, count, decimals, fine_percent, fixed, number, percent, signed, span
+from icucast.report.wording import Format, count, decimals, fine_percent, fixed, percent, signed, span
 from icucast.stats.resampling import Estimate
 
 Metrics = dict[str, Any]  # the content of metrics.json or a part of it, with NaN for what was not estimable
@@ -38,7 +38,6 @@ class OutcomeView(ABC):
     overview_prefix: ClassVar[str] = ""  # marks a figure that is not on the overview's axis
     prediction_noun: ClassVar[str]
     prediction_prefix: ClassVar[str]  # before the outcome's name, over one stay's prediction
-    prediction_form: ClassVar[Format]
     contribution_hint: ClassVar[str] = ""
     sampled_interval: ClassVar[bool]  # a network's 90% interval comes from its own noise, not from held-out errors
     calibration_axis: ClassVar[Axis]
@@ -73,7 +72,7 @@ class OutcomeView(ABC):
     @staticmethod
     @abstractmethod
     def prediction_axis(name: str) -> Axis:
-        """The axis of one stay's predictions over time."""
+        """The axis of one stay's predictions over time, whose `form` formats a prediction."""
 
     @staticmethod
     @abstractmethod
@@ -115,7 +114,6 @@ class BinaryView(OutcomeView):
     linear_model = "logistic regression"
     prediction_noun = "risk"
     prediction_prefix = "Risk of "
-    prediction_form = staticmethod(percent)
     contribution_hint = "; +0.7 doubles the odds"
     sampled_interval = True
     calibration_axis = Axis(low=0, form=fine_percent)
@@ -173,7 +171,6 @@ class NumericView(OutcomeView):
     overview_prefix = "error "
     prediction_noun = "estimate"
     prediction_prefix = "Expected "
-    prediction_form = staticmethod(number)
     sampled_interval = False
     calibration_axis = Axis()
     mean_axis = Axis("Mean")

@@ -21,7 +21,7 @@ from icucast.stats.resampling import DRAWS
 METRICS = "metrics.json"
 REPORT = "report.html"
 MAX_ROWS = 60  # of variables
-_OPTIONAL = dict.fromkeys(("overlap", "shift", "reference", "recalibration", "transfer")) | {"training": []}
+_OPTIONAL: Metrics = dict.fromkeys(("overlap", "shift", "reference", "recalibration", "transfer")) | {"training": []}
 
 
 def write_evidence(metrics: Metrics, folder: Path) -> None:

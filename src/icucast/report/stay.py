@@ -100,7 +100,7 @@ def _outcome(outcome: Outcome, explanation: Explanation, latest: dict[str, str])
         "name": outcome.name,
         "view": view,
         "recognition": outcome.recognition,
-        "form": view.prediction_form,
+        "form": view.prediction_axis(outcome.name).form,
         "amount": amount,
         "integrated": ERROR in dict(shared),
         "start": start,

@@ -37,8 +37,8 @@ def study_page(summary: dict[str, Any], cohort: Cohort) -> str:
         notes=summary["notes"],
         tables=tables,
         failures=repeated_failures(summary["failures"]),
-        stays=len(cohort.latest().examples),
-        patients=len(set(cohort.patients)),
+        stays=cohort.stay_count,
+        patients=cohort.patient_count,
         flow=cohort.audit.flow,
     )
 
