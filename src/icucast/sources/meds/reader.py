@@ -15,7 +15,6 @@ from icucast.progress import progress
 from icucast.sources.hospital import age_at, as_events, end_of_day, hours_since_start, with_mortality
 from icucast.sources.meds import files
 from icucast.sources.meds.codes import DIAGNOSIS, describe_codes
-from icucast.sources.meds.files import holds_labels
 from icucast.sources.meds.stays import MARKERS, stay_findings, stays_from_admissions, stays_from_labels
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import STAYS, Records
@@ -46,7 +45,7 @@ def read(path: Path, options: ReadOptions) -> Records:
         markers = marked.collect(engine="streaming")
         subjects = everything.select("subject_id").unique().collect(engine="streaming")
 
-    labelled = holds_labels(options.labels)
+    labelled = files.holds_labels(options.labels)
     hours = options.hours or DEFAULT_HOURS
     if labelled:
         labels = _labels_of_subjects(files.read_labels(options.labels), subjects, path, audit)
