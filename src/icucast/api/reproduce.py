@@ -90,7 +90,7 @@ def reproduce(
         candidates = {name: within_steps(candidate, steps) for name, candidate in candidates.items()}
         reductions.append(f"Reduced: at most {steps:,} steps in each stage of training.")
     notes += [f"Set: {name}={value}." for name, value in (settings or {}).items()]
-    given = {name: value for name, value in reading.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in reading.items() if value is not None}
     if changed := ReadOptions.of(**given).given("tasks", "labels", "variables", "drop", "split", "step", "min_age"):
         notes.append(f"Changed: the cohort was read with your own {listing(changed)}.")
     chosen = "icucast's default settings" if defaults else "the paper's settings"

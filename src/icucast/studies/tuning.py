@@ -8,9 +8,6 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
-from icucast.recipes.classical import Boosting, Logistic
-from icucast.recipes.method import Method
-from icucast.recipes.tp_amtl.baselines import MultiTask
 from icucast.stats.metrics import auroc
 from icucast.studies.executors import Failure
 from icucast.studies.jobs import Job, Tested
@@ -23,40 +20,16 @@ try:
 except ImportError:
     raise InputError("--trials needs Optuna. In icucast's checkout: pip install '.[tune]'") from None
 
-_RATES = (0.0005, 0.001, 0.005, 0.01, 0.05)
-_WIDTHS = tuple(range(20, 101, 10))
-# A method takes the first entry that it is an instance of, and of that the settings that it has.
-RANGES: dict[type, dict[str, tuple[float, ...]]] = {
-    MultiTask: {  # TP-AMTL's appendix A.4
-        "width": (8, 16, 32, 64),
-        "layers": (2, 3, 6),
-        "batch": (32, 64, 128, 256),
-        "rate": (0.01, 0.001, 0.0001),
-        "decay": (0.02, 0.002, 0.0002, 0.0),
-        "dropout": (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5),
-    },
-    Logistic: {"c": (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)},  # in neither paper
-    Boosting: {"rate": (0.005, 0.01, 0.02, 0.05, 0.1), "trees": (100, 200, 300, 600)},
-    Method: {  # AutoSelect's Table 6, with the 0.005 that it selects but does not list
-        "rate": _RATES,
-        "pretraining.rate": _RATES,
-        "weight_rate": (0.001, 0.01, 0.1),
-        "width": _WIDTHS,
-        "pretraining.width": _WIDTHS,
-    },
-}
-
 
 class _Search:
     """The first trial is the method as given, so tuning must beat it to change it."""
 
     def __init__(self, job: Job, fixed: Sequence[str]) -> None:
         given = job.method.settings()
-        ranges = next(ranges for kind, ranges in RANGES.items() if isinstance(job.method, kind))
         unused = () if job.method.pretraining.encoders else ("pretraining.rate", "pretraining.width")
         self.ranges = {
             name: tuple(dict.fromkeys((given[name], *choices)))
-            for name, choices in ranges.items()
+            for name, choices in job.method.tuning_ranges.items()
             if name in given and name not in (*fixed, *unused)
         }
         sampler = optuna.samplers.TPESampler(seed=job.seed, n_startup_trials=5)

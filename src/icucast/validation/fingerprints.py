@@ -18,6 +18,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.hourly import ranges
 from icucast.cohort.splits import patient_index, shuffle_keys
 from icucast.errors import InputError
 from icucast.stored import VERSION
@@ -93,7 +94,7 @@ class Fingerprints:
         stay = np.append(runs.stay, runs.stays)
         order = np.argsort(marks)  # a search in order stays in the cache
         first, stop = (np.searchsorted(self.marks, marks[order], side) for side in ("left", "right"))
-        asked, found = _ranges(first, stop - first)
+        asked, found = ranges(first, stop - first)
         pairs, pair = np.unique(stay[order][asked] * len(self.until) + self.owner[found], return_inverse=True)
         return np.divmod(pairs[np.bincount(pair, self.bits[found]) >= PROOF], len(self.until))
 
@@ -132,7 +133,7 @@ def _runs(cohort: Cohort, stays: np.ndarray, names: np.ndarray) -> Iterator[_Run
     for start in range(0, len(stays), BLOCK):
         block = stays[start : start + BLOCK]
         counts = np.minimum(events.offsets[block + 1] - events.offsets[block], FIRST_EVENTS)
-        stay, event = _ranges(events.offsets[block], counts)
+        stay, event = ranges(events.offsets[block], counts)
         order = np.argsort(events.variable[event], kind="stable")
         order = order[names[events.variable[event[order]]] != 0]
         stay, event = stay[order], event[order]
@@ -189,12 +190,6 @@ def _names(cohort: Cohort) -> np.ndarray:
     """A hash for each variable, or 0 for a text variable, whose codes differ between cohorts."""
     names = [f"{one.static}/{one.concept or one.name.casefold()}" for one in cohort.variables]
     return np.where([bool(one.levels) for one in cohort.variables], 0, shuffle_keys(np.array(names), "variable"))
-
-
-def _ranges(first: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every (i, j) with first[i] <= j < first[i] + count[i]."""
-    owner = np.repeat(np.arange(len(first)), count)
-    return owner, np.arange(len(owner)) + (first - np.cumsum(count) + count)[owner]
 
 
 def _mixed(numbers: np.ndarray) -> np.ndarray:

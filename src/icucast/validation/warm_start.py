@@ -10,10 +10,8 @@ from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
 from icucast.model import Model, load
-from icucast.recipes.autoselect.finetuning import Guided
 from icucast.recipes.method import Method
 from icucast.recipes.pretraining import Pretrained, Pretraining
-from icucast.recipes.tp_amtl.method import TpAmtl
 from icucast.reuse import carried_over, forecasters_of
 from icucast.validation.checks import require_labels
 from icucast.validation.fingerprints import FILE, Fingerprints
@@ -43,13 +41,12 @@ class WarmStart:
     def used_labels(self) -> bool:
         """Whether labels may have shaped what is carried over, in that run or one before it."""
         model = self.model
-        guided = isinstance(model.method, Guided) or model.method.abilities.forecast_weights
+        guided = model.method.labels_guide_encoder
         return (guided and bool(model.outcomes)) or model.pretrained.weights is not None
 
     def starting(self, name: str, method: Method) -> Method:
         """The method, set to use a pretrained encoder."""
-        if isinstance(method, TpAmtl):
-            return method.changed({"pretraining.encoders": 1})
+        method = method.warm_started()
         if not method.pretraining.encoders:
             raise InputError(
                 f"{name} uses no pretrained encoder, so it cannot start from a run. "
