@@ -108,7 +108,7 @@ def estimators(options):
     job = FitInputs(cohort, pretrained.scaling, chosen.split(cohort, pretrained.scaling, 0), 0)
     start, data = chosen.start(pretrained), job.training_data()
     loop = NestedLoop(chosen.inner_loops(start.weights), AdamW(chosen.weight_rate), Estimator.ALIGNMENT)
-    pair = InnerState(TrainState.of(start.forecaster), TrainState.of(chosen.headed(start, job)[0]))
+    pair = InnerState(TrainState.of(start.forecaster), TrainState.of(chosen.initial_classifier(start, job)[0]))
     state, cosines = (pair, TrainState.of(np.log(start.weights, dtype=np.float32))), []
     for key in jax.random.split(job.key, options.draws):
         state, _ = train(loop, state, data, key, 1, "selection")

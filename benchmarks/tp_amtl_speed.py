@@ -87,7 +87,7 @@ def main():
     state = init_state(TpAmtl(width=WIDTH, layers=2).network, INPUTS, OUTCOMES, key)
     network = descend(state, inputs, length, labels).network  # trained, so that no weight is still 0
     seeds = random.integers(2**32, size=STAYS + 1, dtype=np.uint32)
-    noise = Noise(network.jitter, seeds[1:], seeds[0], training=True)
+    noise = Noise(network.noise_levels, seeds[1:], seeds[0], training=True)
     loss, gradient = eqx.filter_jit(
         eqx.filter_value_and_grad(lambda network: loss_of(network.scores(inputs, length, noise), labels))
     )(network)

@@ -12,6 +12,9 @@ _TAGS = {
     "Times": "prediction-times",
 }
 _RENAMED_FIELDS: dict[str, dict[str, str]] = {
+    "multi-task-network": {"jitter": "noise_levels", "weighing": "weighting"},
+    "sampler": {"jitter": "noise_levels"},
+    "transfer-network": {"jitter": "noise_levels"},
     "stack-head": {"lenders": "sources"},
     "transfer": {"gift": "value", "doubt": "spread"},
 }

@@ -30,28 +30,32 @@ def forecasters_of(model: Model) -> tuple[Forecaster, ...]:
 
 def carried_over(model: Model, cohort: Cohort, columns: Extent = "basic") -> Pretrained:
     """The model's encoders and weights, for the cohort's variables. The cohort's labels are not read."""
-    forecasters, cohort = forecasters_of(model), cohort.with_outcomes([])
+    forecasters = forecasters_of(model)
+    cohort = cohort.with_outcomes([])
     if cohort.step != model.step:
         raise InputError(
             f"The earlier run has steps of {model.step:g} h, and this data of {cohort.step:g} h. "
             f"Give --step {model.step:g}h."
         )
-    (old_channels, old_facts), (new_channels, new_facts) = map(_columns, (model.variables, cohort.variables))
-    channels, facts = _places(new_channels, old_channels), _places(new_facts, old_facts)
+    old_channels, old_facts = _columns(model.variables)
+    new_channels, new_facts = _columns(cohort.variables)
+    channels = _places(new_channels, old_channels)
+    facts = _places(new_facts, old_facts)
     if (channels == NEW).all():
         raise InputError(
             "This data has none of the earlier run's timed variables "
             f"({listing(variable.name for variable in model.variables if not variable.static)}). "
             "Use its names, or train without --from."
         )
-    earlier, own = model.pretrained.scaling, Scaling.fit(cohort, model.method.pretraining.scaling)
+    earlier = model.pretrained.scaling
+    own = Scaling.fit(cohort, model.method.pretraining.scaling)
     scaling = replace(
         own,
         values=_merged(own.values, new_channels, earlier.values, old_channels, channels),
         facts=_merged(own.facts, new_facts, earlier.facts, old_facts, facts),
     )
     forecasters = tuple(rewired(forecaster, channels, facts) for forecaster in forecasters)
-    pretrained = Pretrained.of(cohort, scaling, forecasters, (), columns)
+    pretrained = Pretrained.of(cohort, scaling, forecasters, columns=columns)
     return replace(pretrained, weights=_weights(model, channels))
 
 
@@ -88,15 +92,21 @@ def _merged(own: Scale, new: list[Column], earlier: Scale, old: list[Column], pl
     Where the units cannot be related, or the typical value shows that they differ, the cohort's own scale
     stays. It needs no unit.
     """
-    catalogue, knots, scores = load_catalogue(), own.knots.copy(), own.scores.copy()
+    catalogue = load_catalogue()
+    knots = own.knots.copy()
+    scores = own.scores.copy()
     for column in np.flatnonzero(places != NEW):
-        now, before = new[column][0], old[places[column]][0]
-        units = before.unit or now.unit or "", now.unit or before.unit or ""
-        conversion = catalogue.conversion(now.concept or before.concept, *units)
+        now = new[column][0]
+        before = old[places[column]][0]
+        old_unit = before.unit or now.unit or ""
+        new_unit = now.unit or old_unit
+        conversion = catalogue.conversion(now.concept or before.concept, old_unit, new_unit)
         if conversion is None or now.summary != before.summary:
             continue
-        converted = earlier.knots[places[column]] * conversion[0] + conversion[1]
+        factor, offset = conversion
+        converted = earlier.knots[places[column]] * factor + offset
         typical = np.interp(0, own.scores[column], own.knots[column])
         if converted[0] <= typical <= converted[-1]:
-            knots[column], scores[column] = converted, earlier.scores[places[column]]
+            knots[column] = converted
+            scores[column] = earlier.scores[places[column]]
     return replace(own, knots=knots, scores=scores)

@@ -17,6 +17,8 @@ from icucast.cohort.cohort import Outcome
 from icucast.cohort.kinds import BINARY, NUMERIC
 from icucast.recipes.attribution import ERROR
 from icucast.recipes.autoselect.finetuning import FineTuned
+from icucast.recipes.method import Estimates, Predictor
+from icucast.recipes.neural import NetworkPredictor
 from icucast.recipes.tp_amtl.baselines import SeparatePredictor
 from icucast.stats.calibration import Calibration
 
@@ -165,3 +167,22 @@ def test_a_fine_tuned_network_shows_only_the_forecasts_that_it_was_trained_on():
     weights = np.array([one.name == "lactate" for one in model.variables if not one.static], float)
     tuned = FineTuned(model.predictor.network, model.pretrained.forecasters[0], weights)
     assert set(explained(replace(model, predictor=tuned)).forecasts["variable"]) == {"lactate"}
+
+
+def test_a_network_of_ones_own_is_explained_and_any_other_predictor_still_adds_up():
+    def network(inputs, length, key):  # only the first channel's value counts
+        return inputs[..., :1] * np.array([1.0, -2.0], np.float32)
+
+    class Counting(Predictor):
+        def estimates(self, hourly, pretrained, memory=None):
+            return Estimates.certain(np.full((len(hourly.example), 2), np.isfinite(hourly.values).sum() / 1000))
+
+    model = untrained("supervised")
+    first = next(one.name for one in model.variables if not one.static)
+    for predictor, term in ((NetworkPredictor(network), first), (Counting(), "all variables together")):
+        found = explained(replace(model, predictor=predictor))
+        np.testing.assert_allclose(totals(found), on_the_score_scale(found), atol=1e-5)
+        moved = found.contributions.filter(pl.col("kind") != "baseline", pl.col("contribution").abs() > 1e-4)
+        assert set(moved["term"]) == {term}
+        assert repr(found).startswith("<Explanation: stay ") and len(repr(found)) < 80
+        assert term in found._repr_html_()

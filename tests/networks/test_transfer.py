@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 from icucast.networks import transfer
 from icucast.networks.contexts import Retain
 from icucast.networks.layers import Linear
-from icucast.networks.multitask import AsymmetricWeighing, KendallWeighing
+from icucast.networks.multitask import AsymmetricWeighting, KendallWeighting
 from icucast.networks.noise import Noise, NoiseLevels
 from icucast.networks.transfer import Reach, Transfer
 
@@ -162,7 +162,7 @@ def test_retain_runs_backward_from_each_stays_own_last_hour():
 
 def test_the_weighings_follow_their_formulas():
     losses, head = np.float32([0.3, 0.7, 1.1]), random_like(Linear, WIDTH, 3, jax.random.key(0))
-    kendall, amtl = random_like(KendallWeighing, 3), random_like(AsymmetricWeighing, 3, 0.4, 0.2)
+    kendall, amtl = random_like(KendallWeighting, 3), random_like(AsymmetricWeighting, 3, 0.4, 0.2)
     sigma = np.exp(kendall.log_variance / 2)
     assert called(kendall, losses, head) == pytest.approx((losses / sigma**2 + np.log(sigma)).sum(), rel=1e-5)
 

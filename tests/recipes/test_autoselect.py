@@ -123,3 +123,9 @@ def test_an_unfit_encoder_of_ones_own_is_refused(encoder, message):
     """The manual's example, which the tests run too, has a fit one."""
     with pytest.raises(icucast.InputError, match=message):
         icucast.select_forecasts(small_ward(), lambda inputs, key: encoder)
+
+
+def test_a_selection_shows_itself_in_a_line_and_keeps_names_as_text():
+    found = icucast.Selection({"shock": {"<b>lactate": 0.75, "pulse": 0.25}}, encoder=None, model=None)
+    assert repr(found) == "<Selection: forecasts selected for shock>"
+    assert "shock: &lt;b&gt;lactate 0.75, pulse 0.25" in found._repr_html_()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 from icucast.networks.forecaster import DenseForecaster
 from icucast.networks.heads import Classifier
@@ -131,3 +131,15 @@ def test_the_auroc_of_curves_matches_scikit_learn():
     weight = random.random(labels.shape) * (random.random(labels.shape) < 0.8)
     found = jax.jit(mean_auroc)(scores, labels, weight, np.array([True, False, True]))
     assert found == pytest.approx(roc_auc_score(labels[:, 0], scores[:, 0], sample_weight=weight[:, 0]), 1e-5)
+
+
+def test_each_outcome_has_the_loss_of_its_kind_and_all_mixes_share_a_program():
+    scores = np.random.default_rng(0).normal(size=(64, 1, 2)).astype(np.float32)
+    labels = (scores[::-1] > 0).astype(np.float32)
+    bucket = Bucket(scores, np.ones(64, np.int32), labels, np.full(labels.shape, 1 / 64, np.float32), np.int32(64))
+    total = jax.jit(lambda data: data.evaluate(lambda inputs, length, key: inputs)[0])
+    for binary, kinds in enumerate(([0, 1], [1, 0])):
+        cross_entropy = log_loss(labels[:, 0, binary], 1 / (1 + np.exp(-scores[:, 0, binary])))
+        squared_error = np.mean((scores - labels)[..., 1 - binary] ** 2) / 2
+        assert total(Labelled((bucket,), np.array(kinds))) == pytest.approx(cross_entropy + squared_error, 1e-5)
+    assert total._cache_size() == 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Unpack
 
 import equinox as eqx
 import jax
@@ -10,31 +10,80 @@ import numpy as np
 
 from icucast.api.prepare import prepare
 from icucast.cohort.scaling import Scaling
-from icucast.errors import InputError
+from icucast.display import Displayed
+from icucast.errors import InputError, listing
 from icucast.model import Model
 from icucast.networks.forecaster import DenseForecaster, Forecaster, Inputs
 from icucast.recipes.autoselect.finetuning import WarmUp
 from icucast.recipes.registry import configured
 from icucast.reuse import forecasters_of
+from icucast.settings import SEED, check
+from icucast.sources.options import ReadKeywords, documents_reading
+from icucast.training.compilation import random_key
 from icucast.validation.checks import require_labels
 
-Build = Callable[[int, jax.Array], Any]  # (inputs at each hour, key) -> an untrained encoder
+BuildEncoder = Callable[[int, jax.Array], Any]  # (inputs at each hour, key) -> an untrained encoder
+HEAVIEST_SHOWN = 5  # variables in a summary, for each outcome
 
 
-class Selection(NamedTuple):
-    weights: dict[str, dict[str, float]]  # by outcome, then by variable, highest first
-    encoder: Any  # the user's, as the selection left it
-    model: Model  # fine-tuned and calibrated; it predicts, but a user's class cannot be saved in a run
+@dataclass(frozen=True, repr=False)
+class Selection(Displayed):
+    """What `select_forecasts` learned.
+
+    Attributes
+    ----------
+    weights : dict of str to dict of str to float
+        The weight of each variable's forecast, by outcome and then by variable, highest first.
+    encoder : equinox.Module
+        Your encoder, as the selection left it and before fine-tuning.
+    model : Model
+        The fine-tuned and calibrated model. It predicts, but cannot be saved, as a run cannot hold your class.
+    summary : str
+        Each outcome's heaviest variables, as text.
+    """
+
+    weights: dict[str, dict[str, float]]
+    encoder: Any
+    model: Model
+
+    @property
+    def summary(self) -> str:
+        lines = [f"forecasts selected for {listing(self.weights)}"]
+        for outcome, weights in self.weights.items():
+            heaviest = list(weights.items())[:HEAVIEST_SHOWN]
+            lines.append(f"{outcome}: " + ", ".join(f"{variable} {weight:.2f}" for variable, weight in heaviest))
+        return "\n".join(lines)
 
 
+@documents_reading
 def select_forecasts(
-    data: Any, encoder: Build, *, seed: int = 0, settings: dict[str, Any] | None = None, **reading: Any
+    data: Any,
+    encoder: BuildEncoder,
+    *,
+    seed: int = 0,
+    settings: dict[str, Any] | None = None,
+    **reading: Unpack[ReadKeywords],
 ) -> Selection:
     """Run `autoselect` with another encoder in place of its LSTM.
 
-    `encoder(inputs, key)` makes an Equinox module that maps one stay's [hour, input] array to
-    [hour, state], where no state depends on a later hour. `reading` is as for `prepare`.
+    Parameters
+    ----------
+    data : path, frame, list of these, or Cohort
+        Data with labels: anything that `prepare` reads.
+    encoder : callable
+        `encoder(inputs, key)` makes an untrained Equinox module that maps one stay's [hour, input] array to
+        [hour, state]. No state may depend on a later hour.
+    seed : int, default 0
+        Fixes the initial weights, the batches and the patients held out.
+    settings : dict, optional
+        Changes to the settings of `autoselect`, by name. `methods` lists them.
+
+    Returns
+    -------
+    Selection
+        The weights of the forecasts, the trained encoder, and a model built on it.
     """
+    check("seed", seed, SEED)
     method = configured("autoselect", None, settings)
     if method.pretraining.network != "dense":
         raise InputError("An encoder of your own needs the dense forecaster. Leave out pretraining.network.")
@@ -43,8 +92,8 @@ def select_forecasts(
         raise InputError("Selecting forecasts takes labels. Give some with labels=.")
     require_labels(cohort, 0)
     inputs = Scaling.fit(cohort).width
-    width = _width(encoder(inputs, jax.random.key(seed)), inputs)
-    pretraining = replace(_Around(**method.pretraining.settings(), build=encoder), width=width)
+    width = _checked_width(encoder(inputs, random_key(seed)), inputs)
+    pretraining = replace(_OwnEncoderWarmUp(**method.pretraining.settings(), build=encoder), width=width)
     method = replace(method, pretraining=pretraining)
     model = Model.fit("autoselect", method, cohort, pretraining.run(cohort, seed), seed)
     assert model.forecast_weights is not None
@@ -65,8 +114,8 @@ class _Batched(eqx.Module):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Around(WarmUp):
-    build: Build
+class _OwnEncoderWarmUp(WarmUp):
+    build: BuildEncoder
 
     def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:
         own_key, readout_key = jax.random.split(key)
@@ -75,8 +124,8 @@ class _Around(WarmUp):
         return eqx.tree_at(lambda it: it.encoder, forecaster, encoder)
 
 
-def _width(encoder: Any, inputs: int) -> int:
-    """Of its states, once they have the right shape and look only backward."""
+def _checked_width(encoder: Any, inputs: int) -> int:
+    """Check that the encoder's states have the right shape and depend on no later hour, and return their width."""
     stay = np.random.default_rng(0).normal(size=(12, inputs)).astype(np.float32)
     states = np.asarray(encoder(stay))
     if states.ndim != 2 or len(states) != len(stay):

@@ -8,6 +8,7 @@ import polars as pl
 from icucast.cohort.cohort import Cohort, Variable
 from icucast.cohort.hourly import Hourly, blocks
 from icucast.cohort.schedule import trajectory
+from icucast.display import Displayed
 from icucast.evidence.transfer import TransferTables, stay_transfer
 from icucast.model import Model
 from icucast.networks.forecaster import HORIZONS
@@ -15,31 +16,72 @@ from icucast.predictions import as_frame
 from icucast.recipes.features.summaries import summaries
 
 FORECASTS = {"variable": pl.String} | dict.fromkeys(("made_at", "start", "end", "value"), pl.Float64)
-SCARCELY_TRAINED = 0.1  # of an equal share of the forecasting loss; such a channel's forecasts are not shown
+MIN_FORECAST_WEIGHT = 0.1  # of an equal share of the loss; below it a channel's forecasts are not shown
+LARGEST_SHOWN = 5  # contributions in a summary, for each outcome
 
 
-@dataclass(frozen=True)
-class Explanation:
-    predictions: pl.DataFrame  # as `predict` gives them, with the variances
-    contributions: pl.DataFrame  # outcome, term, kind, contribution; they add up to the logit, or the value
-    measurements: pl.DataFrame  # time, variable, value, text, unit; a static fact has no time
-    forecasts: pl.DataFrame  # variable, made_at, start, end, value: its usual level over (start, end]
-    severity: pl.DataFrame  # variable, points: what the severity scores would lose without it
-    trajectory: pl.DataFrame | None  # the predictions at each hour so far, from a model of several times
-    transfer: TransferTables | None  # from TP-AMTL
+@dataclass(frozen=True, repr=False)
+class Explanation(Displayed):
+    """One stay's prediction, and what stands behind it.
+
+    Attributes
+    ----------
+    predictions : polars.DataFrame
+        A row for each outcome, as `predict` gives it, with the variances.
+    contributions : polars.DataFrame
+        `outcome`, `term`, `kind` and `contribution`. An outcome's contributions add up to its logit, or its value.
+    measurements : polars.DataFrame
+        `time`, `variable`, `value`, `text` and `unit`, up to the prediction time. A static fact has no time.
+    forecasts : polars.DataFrame
+        `variable`, `made_at`, `start`, `end` and `value`: the variable's forecast level over (start, end].
+    severity : polars.DataFrame
+        `variable` and `points`: what the severity scores would lose without that variable.
+    trajectory : polars.DataFrame or None
+        The predictions at each hour so far, from a model that was trained at several times.
+    transfer : TransferTables or None
+        The stay's transfer graph, from TP-AMTL.
+    summary : str
+        Each prediction with its largest contributions, as text.
+    """
+
+    predictions: pl.DataFrame
+    contributions: pl.DataFrame
+    measurements: pl.DataFrame
+    forecasts: pl.DataFrame
+    severity: pl.DataFrame
+    trajectory: pl.DataFrame | None
+    transfer: TransferTables | None
+
+    @property
+    def summary(self) -> str:
+        lines = [f"stay {self.predictions['stay_id'][0]} at hour {self.predictions['time'][0]:g}"]
+        for outcome, prediction in self.predictions.select("outcome", "prediction").iter_rows():
+            own = self.contributions.filter(pl.col("kind") != "baseline", outcome=outcome)
+            largest = own.sort(pl.col("contribution").abs(), descending=True).head(LARGEST_SHOWN)
+            lines.append(f"{outcome}: {prediction:.3g}. The largest contributions to its logit or value:")
+            lines += [f"  {part:+.3f}  {term}" for term, part in largest.select("term", "contribution").iter_rows()]
+        return "\n".join(lines)
 
 
 def explanation(model: Model, cohort: Cohort) -> Explanation:
-    """Of the cohort's one example."""
-    [hourly], [stay] = blocks(cohort), cohort.stays.id[cohort.examples.stay]
-    predictions, so_far = as_frame(model, cohort, model.score_block(hourly)), None
+    """Explain the cohort's one example."""
+    [hourly] = blocks(cohort)
+    [stay] = cohort.stays.id[cohort.examples.stay]
+    predictions = as_frame(model, cohort, model.score_block(hourly))
+    so_far = None
     if model.hours is None:
         earlier = trajectory(cohort, model.times)
         earlier = earlier.subset(earlier.examples.time < cohort.examples.time[0] - 1e-9)
         so_far = pl.concat([as_frame(model, earlier, model.score(earlier)), predictions])
-    transfer = stay_transfer(model, cohort, stay) if model.method.abilities.transfer_graph else None
-    parts = (_contributions(model, hourly), _measurements(cohort), _forecasts(model, cohort, hourly))
-    return Explanation(predictions, *parts, _severity(model, hourly), so_far, transfer)
+    return Explanation(
+        predictions=predictions,
+        contributions=_contributions(model, hourly),
+        measurements=_measurements(cohort),
+        forecasts=_forecasts(model, cohort, hourly),
+        severity=_severity(model, hourly),
+        trajectory=so_far,
+        transfer=stay_transfer(model, cohort, stay) if model.method.abilities.transfer_graph else None,
+    )
 
 
 def _in_column_order(variables: tuple[Variable, ...]) -> list[Variable]:
@@ -64,7 +106,8 @@ def _contributions(model: Model, hourly: Hourly) -> pl.DataFrame:
 
 
 def _severity(model: Model, hourly: Hourly) -> pl.DataFrame:
-    scores, rows = model.pretrained.features.severity, []
+    scores = model.pretrained.features.severity
+    rows = []
     names = np.array([variable.name for variable in _in_column_order(model.variables)], object)
 
     def points_without(name: str | None) -> float:
@@ -80,15 +123,17 @@ def _severity(model: Model, hourly: Hourly) -> pl.DataFrame:
 
 
 def _measurements(cohort: Cohort) -> pl.DataFrame:
-    events, [stay], rows = cohort.events, cohort.examples.stay, []
+    events = cohort.events
+    [stay] = cohort.examples.stay
+    rows = []
     for event in range(*events.offsets[stay : stay + 2]):
-        time, variable = events.time[event], cohort.variables[events.variable[event]]
+        time = events.time[event]
+        variable = cohort.variables[events.variable[event]]
         value = float(str(events.value[event]))  # 36.6, and not the 36.599998 that single precision holds
         if time <= cohort.examples.time[0]:
             cells = (None, variable.levels[int(value)]) if variable.levels else (value, None)
             rows.append((None if variable.static else time, variable.name, *cells, variable.unit))
-    numbers = dict.fromkeys(("time", "value"), pl.Float64)
-    schema = {name: numbers.get(name, pl.String) for name in ("time", "variable", "value", "text", "unit")}
+    schema = {"time": pl.Float64, "variable": pl.String, "value": pl.Float64, "text": pl.String, "unit": pl.String}
     return pl.DataFrame(rows, schema, orient="row")
 
 
@@ -97,7 +142,7 @@ def _forecasts(model: Model, cohort: Cohort, hourly: Hourly) -> pl.DataFrame:
     scaling = model.pretrained.scaling
     features = replace(model.pretrained.features, forecasters=predictor.forecasters(model.pretrained))
     weights = predictor.forecast_weights(model.pretrained)
-    trained = weights > SCARCELY_TRAINED * weights.mean()
+    trained = weights > MIN_FORECAST_WEIGHT * weights.mean()
     frames = [pl.DataFrame(schema=FORECASTS)]
     if not features.forecasters or not (made := features.forecasts(features.states(hourly)[:, 0])).size:
         return frames[0]

@@ -1,6 +1,7 @@
 """What training left in the model: the forecasts it selected, its curves, and transfer between outcomes."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from icucast.evidence.transfer import mean_transfer
 from icucast.model import Model
 from icucast.training.curve import TrainingCurve
 
-SHOWN = 12  # variables
-LEADING = 5
+MAX_VARIABLES = 12
+LEADING = 5  # at most this many of the heaviest variables count as leading
 MAX_CURVES = 12
 MAX_POINTS = 80
 RECORDS = ("loss", "validation", "outcome loss", "auroc")
@@ -24,14 +25,14 @@ def selection(model: Model, by_fold: Sequence[Model], outcome: int) -> dict[str,
     names, members = _timed(model)
     final = model.forecast_weights[outcome] @ members
     folds = [one.forecast_weights[outcome] @ members for one in by_fold if one.forecast_weights is not None]
-    leading = min(LEADING, -(-len(names) // 3))
+    leading = min(LEADING, ceil(len(names) / 3))
     rows = []
-    for place in np.argsort(-final, kind="stable")[:SHOWN]:
+    for place in np.argsort(-final, kind="stable")[:MAX_VARIABLES]:
         row = {"variable": names[place], "weight": final[place]}
         if folds:
-            led = sum(int((weights >= weights[place]).sum() <= leading) for weights in folds)
+            folds_leading = sum(int((weights >= weights[place]).sum() <= leading) for weights in folds)
             own = [weights[place] for weights in folds]
-            row |= {"least": min(own), "most": max(own), "folds_leading": led}
+            row |= {"least": min(own), "most": max(own), "folds_leading": folds_leading}
         rows.append(row)
     return {"variables": len(names), "leading": leading, "heaviest": rows}
 
@@ -66,7 +67,7 @@ def _curve(model: Model, curve: TrainingCurve) -> dict[str, Any]:
 
 
 def _timed(model: Model) -> tuple[list[str], np.ndarray]:
-    """The timed variables, and [channel, variable] who owns which. A rare level must not be named."""
+    """The timed variables, and a [channel, variable] matrix of each one's channels. A rare level must not be named."""
     timed = [variable for variable in model.variables if not variable.static]
     widths = [len(variable.channels) for variable in timed]
     return [variable.name for variable in timed], np.eye(len(timed)).repeat(widths, axis=0)

@@ -16,34 +16,71 @@ LINKS_AVERAGED = 100 * (4 * 48) ** 2  # over all the stays of a mean graph
 
 
 class TransferTables(NamedTuple):
-    weights: pl.DataFrame  # source, source_hour, target, target_hour, weight; only the links in reach
-    uncertainty: pl.DataFrame  # outcome, hour, epistemic, aleatoric, uncertainty (their sum)
-    sent: pl.DataFrame  # source, hour, target, amount
-    received: pl.DataFrame  # target, hour, source, amount
+    """One stay's transfer graph. `stay_transfer` describes the tables."""
+
+    weights: pl.DataFrame
+    uncertainty: pl.DataFrame
+    sent: pl.DataFrame
+    received: pl.DataFrame
 
 
 def stay_transfer(model: Model, cohort: Cohort, stay: str) -> TransferTables:
-    """The graph of one stay, up to its last prediction time in the cohort."""
+    """Give the transfer graph of one stay, up to its last prediction time in the cohort.
+
+    Parameters
+    ----------
+    model : Model
+        A model of `tp-amtl` or one of its ablations, from `icucast.load`.
+    cohort : Cohort
+        Data with the model's variables.
+    stay : str
+        The stay's id.
+
+    Returns
+    -------
+    TransferTables
+        Four frames of means over the model's samples:
+
+        - `weights`: source, source_hour, target, target_hour, weight, for each link in reach.
+        - `uncertainty`: outcome, hour, epistemic, aleatoric, uncertainty (their sum).
+        - `sent`: source, hour, target, amount (the mean weight out of that hour).
+        - `received`: target, hour, source, amount (the mean weight into that hour).
+    """
     own = cohort.subset(cohort.stays.id[cohort.examples.stay] == stay).latest()
     if not len(own.examples):
         raise InputError(f"The data has no stay {stay!r} to score. Check its id.")
     [graph] = _graphs(model, own)
-    names, hours = _names(model), pl.Series(model.step * np.arange(1, len(graph.linked) + 1))
+    names = _names(model)
+    hours = pl.Series(model.step * np.arange(1, len(graph.linked) + 1))
     weights = _table(
         {"source": names, "source_hour": hours, "target": names, "target_hour": hours}, weight=graph.weights
     )
-    variances = {name: getattr(graph, name) for name in ("epistemic", "aleatoric", "uncertainty")}
+    variances = {"epistemic": graph.epistemic, "aleatoric": graph.aleatoric, "uncertainty": graph.uncertainty}
     return TransferTables(
-        weights.filter(pl.col("weight") > 0),
-        _table({"outcome": names, "hour": hours}, **variances),
-        _table({"source": names, "hour": hours, "target": names}, amount=graph.sent),
-        _table({"target": names, "hour": hours, "source": names}, amount=graph.received),
+        weights=weights.filter(pl.col("weight") > 0),
+        uncertainty=_table({"outcome": names, "hour": hours}, **variances),
+        sent=_table({"source": names, "hour": hours, "target": names}, amount=graph.sent),
+        received=_table({"target": names, "hour": hours, "source": names}, amount=graph.received),
     )
 
 
 def mean_transfer(model: Model, cohort: Cohort) -> pl.DataFrame:
-    """`source`, `target`, `weight`: the mean over hours and over a fixed sample of 10 to 100 of the stays."""
-    cohort, names = cohort.latest(), _names(model)
+    """Give the mean transfer weight from each outcome to each outcome.
+
+    Parameters
+    ----------
+    model : Model
+        A model of `tp-amtl` or one of its ablations, from `icucast.load`.
+    cohort : Cohort
+        Data with the model's variables. A fixed sample of 10 to 100 of its stays is used, fewer when they are long.
+
+    Returns
+    -------
+    polars.DataFrame
+        `source`, `target` and `weight`: the mean over those stays and over all pairs of hours in reach.
+    """
+    cohort = cohort.latest()
+    names = _names(model)
     links = (len(names) * cohort.examples.time.mean() / model.step) ** 2
     chosen = sampled(cohort, int(np.clip(LINKS_AVERAGED / max(links, 1), 10, 100)), "transfer")
     weight = np.mean([graph.between_outcomes for graph in _graphs(model, chosen)], axis=0)

@@ -1,6 +1,7 @@
 """The bodies of TP-AMTL's baselines (its appendix A.2). Each turns a stay's embedded hours into a context."""
 
 from abc import abstractmethod
+from math import ceil
 
 import equinox as eqx
 import jax
@@ -49,10 +50,12 @@ class Retain(Context):
     uncertain: bool = eqx.field(static=True)
 
     def __init__(self, width: int, key: PRNGKeyArray, uncertain: bool = False) -> None:
-        keys, self.uncertain = jax.random.split(key, 4), uncertain
+        keys = jax.random.split(key, 4)
+        self.uncertain = uncertain
         self.encoders = jax.vmap(lambda key: LSTM(width, width, key))(keys[:2])
-        self.of_hours = Linear(width, 1 + uncertain, keys[2])
-        self.of_features = Linear(width, (1 + uncertain) * width, keys[3])
+        moments = 2 if uncertain else 1  # a mean, and perhaps a spread
+        self.of_hours = Linear(width, moments, keys[2])
+        self.of_features = Linear(width, moments * width, keys[3])
 
     def __call__(self, embedded: Embedded, length: Lengths, noise: Noise) -> Float[Array, "#hour stay width"]:
         back = np.arange(len(embedded))[:, None, None]
@@ -84,16 +87,20 @@ class Transformer(Context):
     shifts: Float[Array, "2 width"]
 
     def __init__(self, width: int, key: PRNGKeyArray) -> None:
-        keys, inner = jax.random.split(key, 4), HEADS * -(-width // HEADS)
-        self.projection, self.merge = Linear(width, 3 * inner, keys[0]), Linear(inner, width, keys[1])
-        self.widen, self.narrow = Linear(width, 4 * width, keys[2]), Linear(4 * width, width, keys[3])
-        self.gains, self.shifts = jnp.ones((2, width)), jnp.zeros((2, width))
+        keys = jax.random.split(key, 4)
+        inner = HEADS * ceil(width / HEADS)
+        self.projection = Linear(width, 3 * inner, keys[0])
+        self.merge = Linear(inner, width, keys[1])
+        self.widen = Linear(width, 4 * width, keys[2])
+        self.narrow = Linear(4 * width, width, keys[3])
+        self.gains = jnp.ones((2, width))
+        self.shifts = jnp.zeros((2, width))
 
     def __call__(self, embedded: Embedded, length: Lengths, noise: Noise) -> Float[Array, "#hour stay width"]:
         hours, stays, width = embedded.shape
         present = np.arange(hours)[:, None] < length
 
-        def added(state: Embedded, change: Embedded, number: int) -> Embedded:
+        def add_and_norm(state: Embedded, change: Embedded, number: int) -> Embedded:
             total = state + noise.drop(change, 1 + number)
             normal = jax.nn.standardize(total, variance=total.var(axis=-1, keepdims=True))
             return normal * self.gains[number] + self.shifts[number]
@@ -101,8 +108,8 @@ class Transformer(Context):
         state = embedded + _positions(hours, width)[:, None]
         query, key, value = self.projection(state).reshape(hours, stays, 3, HEADS, -1).transpose(2, 1, 0, 3, 4)
         attended = jax.nn.dot_product_attention(query, key, value, mask=present.T[:, None, None])
-        state = added(state, self.merge(attended.reshape(stays, hours, -1).swapaxes(0, 1)), 0)
-        state = added(state, self.narrow(jax.nn.relu(self.widen(state))), 1)
+        state = add_and_norm(state, self.merge(attended.reshape(stays, hours, -1).swapaxes(0, 1)), 0)
+        state = add_and_norm(state, self.narrow(jax.nn.relu(self.widen(state))), 1)
         return (state * (present / length)[..., None]).sum(axis=0, keepdims=True)
 
 

@@ -38,11 +38,13 @@ class DenseForecaster(Forecaster):
         encoder_key, readout_key = jax.random.split(key)
         self.encoder = LSTM(inputs, width, encoder_key)
         self.readout = Linear(width, 2 * len(HORIZONS) * channels, readout_key)
-        self.channels, self.hidden = channels, hidden
+        self.channels = channels
+        self.hidden = hidden
 
     def losses(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Float[Array, " channel"]:
         hours, stays, _ = inputs.shape
-        values, measured = inputs[..., : self.channels], inputs[..., self.channels : 2 * self.channels]
+        values = inputs[..., : self.channels]
+        measured = inputs[..., self.channels : 2 * self.channels]
         origins = np.arange(0, hours, STRIDE)
         ahead = np.arange(hours) - origins[:, None]
         covers = np.stack([(first <= ahead) & (ahead <= last) for first, last in HORIZONS], axis=1)

@@ -50,10 +50,10 @@ class LSTM(eqx.Module):
         return self.run(inputs)[0]
 
     def run(self, inputs: Float[Array, "hour ... input"], carry: Carry | None = None) -> Carry:
-        """The state and the cell after every hour, starting from `carry` or from rest."""
-        drive = self.entry(inputs)
-        rest = jnp.zeros((*drive.shape[1:-1], self.width), drive.dtype)
-        return _recur(self.recurrent, drive, carry or (rest, rest))
+        """The state and the cell after every hour, starting from `carry` or from zeros."""
+        projected = self.entry(inputs)
+        zeros = jnp.zeros((*projected.shape[1:-1], self.width), projected.dtype)
+        return _recur(self.recurrent, projected, carry or (zeros, zeros))
 
 
 def dropout(values: Array, rate: float | Array, key: PRNGKeyArray | None, shape: tuple[int, ...] = ()) -> Array:
@@ -78,10 +78,10 @@ def _affine(inputs: Array, weight: Array, bias: Array) -> Array:
     return inputs @ weight + bias
 
 
-def _affine_backward(saved: tuple[Array, Array], change: Array) -> tuple[Array, Array, Array]:
+def _affine_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array, Array]:
     inputs, weight = saved
-    rows = _rows(change)
-    return change @ weight.T, _rows(inputs).T @ rows, (jnp.ones((1, len(rows)), rows.dtype) @ rows)[0]
+    rows = _rows(cotangent)
+    return cotangent @ weight.T, _rows(inputs).T @ rows, (jnp.ones((1, len(rows)), rows.dtype) @ rows)[0]
 
 
 _affine.defvjp(lambda inputs, weight, bias: (inputs @ weight + bias, (inputs, weight)), _affine_backward)
@@ -92,45 +92,46 @@ def _halves(gates: Array) -> Array:
     return jnp.repeat(jnp.array([0.5, 0.5, 1.0, 0.5], gates.dtype), gates.shape[-1] // 4)
 
 
-def _gates(squashed: Array) -> tuple[Array, Array, Array, Array]:
-    let_in, keep, candidate, let_out = jnp.split(squashed, 4, axis=-1)
-    return (1 + let_in) / 2, (1 + keep) / 2, candidate, (1 + let_out) / 2
+def _gates(activations: Array) -> tuple[Array, Array, Array, Array]:
+    input_gate, forget_gate, candidate, output_gate = jnp.split(activations, 4, axis=-1)
+    return (1 + input_gate) / 2, (1 + forget_gate) / 2, candidate, (1 + output_gate) / 2
 
 
-def _recur_forward(weight: Array, drive: Array, carry: Carry) -> tuple[Carry, tuple]:
-    def hour(carry: Carry, drive: Array) -> tuple[Carry, tuple[Carry, Array]]:
-        squashed = jnp.tanh((drive + carry[0] @ weight) * _halves(drive))
-        let_in, keep, candidate, let_out = _gates(squashed)
-        cell = keep * carry[1] + let_in * candidate
-        carry = let_out * jnp.tanh(cell), cell
-        return carry, (carry, squashed)
+def _recur_forward(weight: Array, projected: Array, carry: Carry) -> tuple[Carry, tuple]:
+    def hour(carry: Carry, projected: Array) -> tuple[Carry, tuple[Carry, Array]]:
+        activations = jnp.tanh((projected + carry[0] @ weight) * _halves(projected))
+        input_gate, forget_gate, candidate, output_gate = _gates(activations)
+        cell = forget_gate * carry[1] + input_gate * candidate
+        carry = output_gate * jnp.tanh(cell), cell
+        return carry, (carry, activations)
 
-    after, squashed = jax.lax.scan(hour, carry, drive)[1]
+    after, activations = jax.lax.scan(hour, carry, projected)[1]
     before = [jnp.concatenate([first[None], rest[:-1]]) for first, rest in zip(carry, after, strict=True)]
-    return after, (weight, squashed, *before, jnp.tanh(after[1]))
+    return after, (weight, activations, *before, jnp.tanh(after[1]))
 
 
-def _recur_backward(saved: tuple, changes: Carry) -> tuple[Array, Array, Carry]:
-    weight, squashed, states, cells, shown_cells = saved
+def _recur_backward(saved: tuple, cotangents: Carry) -> tuple[Array, Array, Carry]:
+    weight, activations, states, cells, tanh_cells = saved
     transposed = weight.T
 
     def hour(later: Carry, now: tuple[Carry, Array, Array, Array]) -> tuple[Carry, Array]:
-        change, squashed, cell_before, shown = now
-        let_in, keep, candidate, let_out = _gates(squashed)
-        of_state = later[0] + change[0]
-        of_cell = later[1] + change[1] + of_state * let_out * (1 - shown**2)
-        of_gates = [of_cell * candidate, of_cell * cell_before, of_cell * let_in, of_state * shown]
-        of_drive = jnp.concatenate(of_gates, axis=-1) * (1 - squashed**2) * _halves(squashed) ** 2
-        return (of_drive @ transposed, of_cell * keep), of_drive
+        cotangent, activations, cell_before, tanh_cell = now
+        input_gate, forget_gate, candidate, output_gate = _gates(activations)
+        d_state = later[0] + cotangent[0]
+        d_cell = later[1] + cotangent[1] + d_state * output_gate * (1 - tanh_cell**2)
+        d_gates = [d_cell * candidate, d_cell * cell_before, d_cell * input_gate, d_state * tanh_cell]
+        d_projected = jnp.concatenate(d_gates, axis=-1) * (1 - activations**2) * _halves(activations) ** 2
+        return (d_projected @ transposed, d_cell * forget_gate), d_projected
 
-    rest, hours = jnp.zeros_like(states[0]), (changes, squashed, cells, shown_cells)
-    of_carry, of_drive = jax.lax.scan(hour, (rest, rest), hours, reverse=True)
-    return _rows(states).T @ _rows(of_drive), of_drive, of_carry
+    zeros = jnp.zeros_like(states[0])
+    hours = (cotangents, activations, cells, tanh_cells)
+    d_carry, d_projected = jax.lax.scan(hour, (zeros, zeros), hours, reverse=True)
+    return _rows(states).T @ _rows(d_projected), d_projected, d_carry
 
 
 @jax.custom_vjp
-def _recur(weight: Array, drive: Array, carry: Carry) -> Carry:
-    return _recur_forward(weight, drive, carry)[0]
+def _recur(weight: Array, projected: Array, carry: Carry) -> Carry:
+    return _recur_forward(weight, projected, carry)[0]
 
 
 _recur.defvjp(_recur_forward, _recur_backward)

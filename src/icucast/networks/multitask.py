@@ -1,4 +1,4 @@
-"""TP-AMTL's baselines: an embedding, a body, a linear head for each outcome, and a weighing of the losses."""
+"""TP-AMTL's baselines: an embedding, a body, a linear head for each outcome, and a weighting of the losses."""
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ Losses = Float[Array, " outcome"]
 
 
 @stored("kendall-weighing")
-class KendallWeighing(eqx.Module):
+class KendallWeighting(eqx.Module):
     """Equation 28 (Kendall et al., 2018): each loss is divided by a variance that is learned."""
 
     log_variance: Losses
@@ -30,24 +30,26 @@ class KendallWeighing(eqx.Module):
 
 
 @stored("asymmetric-weighing")
-class AsymmetricWeighing(eqx.Module):
+class AsymmetricWeighting(eqx.Module):
     """AMTL (Lee et al., 2016): each outcome's head is pulled toward a mix of the others', and an outcome pays
-    for what it lends in proportion to its loss."""
+    for its outgoing links in proportion to its loss."""
 
     links: Float[Array, "source target"]  # before the softplus that keeps them positive
     sparsity: float = eqx.field(static=True)  # their mu
     coupling: float = eqx.field(static=True)  # their lambda
 
     def __init__(self, outcomes: int, sparsity: float, coupling: float) -> None:
-        self.links, self.sparsity, self.coupling = jnp.full((outcomes, outcomes), -2.0), sparsity, coupling
+        self.links = jnp.full((outcomes, outcomes), -2.0)
+        self.sparsity = sparsity
+        self.coupling = coupling
 
     def __call__(self, losses: Losses, head: Linear) -> Float[Array, ""]:
-        lent = jax.nn.softplus(self.links) * ~np.eye(len(losses), dtype=bool)
-        misfit = ((head.weight - head.weight @ lent) ** 2).sum()
-        return (1 + self.sparsity * lent.sum(axis=1)) @ losses + self.coupling * misfit
+        links = jax.nn.softplus(self.links) * ~np.eye(len(losses), dtype=bool)
+        misfit = ((head.weight - head.weight @ links) ** 2).sum()
+        return (1 + self.sparsity * links.sum(axis=1)) @ losses + self.coupling * misfit
 
 
-Weighing = KendallWeighing | AsymmetricWeighing | None  # none adds the losses up
+Weighting = KendallWeighting | AsymmetricWeighting | None  # none adds the losses up
 
 
 @stored("multi-task-network")
@@ -55,8 +57,8 @@ class MultiTaskNetwork(NoisyNetwork):
     embedding: Linear
     body: Context
     head: Linear
-    weighing: Weighing
-    jitter: NoiseLevels
+    weighting: Weighting
+    noise_levels: NoiseLevels
 
     def __init__(
         self,
@@ -64,20 +66,20 @@ class MultiTaskNetwork(NoisyNetwork):
         outcomes: int,
         width: int,
         body: Context,
-        weighing: Weighing,
-        jitter: NoiseLevels,
+        weighting: Weighting,
+        noise_levels: NoiseLevels,
         key: PRNGKeyArray,
     ) -> None:
         embedding_key, head_key = jax.random.split(key)
-        self.embedding, self.head = (
-            Linear(inputs, width, embedding_key, 2.0),
-            Linear(width, outcomes, head_key),
-        )
-        self.body, self.weighing, self.jitter = body, weighing, jitter
+        self.embedding = Linear(inputs, width, embedding_key, 2.0)
+        self.head = Linear(width, outcomes, head_key)
+        self.body = body
+        self.weighting = weighting
+        self.noise_levels = noise_levels
 
     def scores(self, inputs: Inputs, length: Lengths, noise: Noise) -> Scores:
         scores = self.head(self.body(self.embedding(noise.drop(inputs, 0)), length, noise))
         return jnp.broadcast_to(scores, (len(inputs), *scores.shape[1:]))
 
     def objective(self, losses: Losses) -> Float[Array, ""]:
-        return losses.sum() if self.weighing is None else self.weighing(losses, self.head)
+        return losses.sum() if self.weighting is None else self.weighting(losses, self.head)

@@ -46,7 +46,7 @@ class Noise(NamedTuple):
     Gaussian draws differ by the hour and are shared by the stays of a batch, which biases no gradient.
     """
 
-    jitter: NoiseLevels | None = None
+    noise_levels: NoiseLevels | None = None
     mask_seed: UInt32[Array, "#stay"] | None = None
     normal_seed: UInt32[Array, ""] | None = None
     training: bool = False
@@ -56,21 +56,21 @@ class Noise(NamedTuple):
         return values * self.mask(layer, np.arange(values.shape[-1]))
 
     def mask(self, layer: int, unit: np.ndarray) -> Float[Array, "... #stay unit"] | float:
-        if self.jitter is None or self.mask_seed is None:
+        if self.noise_levels is None or self.mask_seed is None:
             return 1.0
-        rate = self.jitter.dropout if layer else self.jitter.input_dropout
+        rate = self.noise_levels.dropout if layer else self.noise_levels.input_dropout
         return (_uniform(self.mask_seed[:, None], 2 * layer, unit) >= rate) / (1 - rate / _LEVELS)
 
     def normal(self, layer: int, *place: Array | np.ndarray) -> Array | float:
         """A standard normal draw at each place, given as integers that broadcast together."""
-        if self.jitter is None or self.normal_seed is None:
+        if self.noise_levels is None or self.normal_seed is None:
             return 0.0
         chance = (_uniform(self.normal_seed, 2 * layer + 1, *place) + 0.5) / _LEVELS
-        return self.jitter.gaussian * 2**0.5 * jax.lax.erf_inv(2 * chance - 1)
+        return self.noise_levels.gaussian * 2**0.5 * jax.lax.erf_inv(2 * chance - 1)
 
 
 class NoisyNetwork(OutcomeNetwork):
-    jitter: eqx.AbstractVar[NoiseLevels]
+    noise_levels: eqx.AbstractVar[NoiseLevels]
 
     @abstractmethod
     def scores(self, inputs: Inputs, length: Lengths, noise: Noise) -> Scores: ...
@@ -79,7 +79,7 @@ class NoisyNetwork(OutcomeNetwork):
         if key is None:
             return self.scores(inputs, length, Noise(training=True))
         seeds = jax.random.bits(key, (len(length) + 1,), jnp.uint32)
-        return self.scores(inputs, length, Noise(self.jitter, seeds[1:], seeds[0], training=True))
+        return self.scores(inputs, length, Noise(self.noise_levels, seeds[1:], seeds[0], training=True))
 
 
 def _uniform(seed: Array, *place: int | Array | np.ndarray) -> Int[Array, "..."]:

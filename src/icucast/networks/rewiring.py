@@ -11,16 +11,19 @@ from icucast.networks.sequence import SequenceForecaster
 
 NEW = -1
 MAX_RELAYS = 128  # further new inputs start unconnected, for fine-tuning to connect
-_OPEN, _GAIN = 4.0, 0.3  # a gate's bias, and a slope at which tanh stays nearly linear
+_OPEN = 4.0  # the bias of a gate that is open
+_GAIN = 0.3  # a slope at which tanh stays nearly linear
 
 
 def rewired(forecaster: Any, channels: np.ndarray, facts: np.ndarray) -> Forecaster:
-    """`channels` and `facts` give each column's place among the old ones, or `NEW`.
+    """Adapt a forecaster to new columns. `channels` and `facts` give each one's old place, or `NEW`.
 
     An old column that is gone reads as never measured. A new one gets a unit of its own that relays its
     value and forecasts no change, so a head can use it at once and the old units behave as they did.
     """
-    count, old, width = len(channels), forecaster.channels, forecaster.encoder.width
+    count = len(channels)
+    old = forecaster.channels
+    width = forecaster.encoder.width
     clock = len(forecaster.encoder.entry.weight) - 1
     inputs = np.concatenate([_repeated(channels, old, 3), np.where(facts == NEW, NEW, facts + 3 * old), [clock]])
     relayed = np.append(np.flatnonzero(channels == NEW), 3 * count + np.flatnonzero(facts == NEW))[:MAX_RELAYS]
@@ -44,7 +47,7 @@ def rewired(forecaster: Any, channels: np.ndarray, facts: np.ndarray) -> Forecas
 
 
 def _widened(lstm: LSTM, inputs: np.ndarray, units: int) -> LSTM:
-    """With these of its inputs, and more units, which are connected to nothing."""
+    """The LSTM with these of its inputs, and with more units, which are connected to nothing."""
 
     def padded(gates: Any) -> np.ndarray:
         apart = np.reshape(gates, (-1, 4, lstm.width))
@@ -59,12 +62,12 @@ def _repeated(places: np.ndarray, stride: int, times: int) -> np.ndarray:
 
 
 def _taken(rows: Any, places: np.ndarray) -> np.ndarray:
-    """`NEW` takes the row of zeros at the end."""
+    """The rows at these places, and zeros for `NEW`."""
     return np.concatenate([rows, np.zeros_like(rows[:1])])[places]
 
 
 def _with(module: Any, **changes: Any) -> Any:
-    """`eqx.tree_at` cannot change a static field, and the constructors draw new weights."""
+    """A changed copy. `eqx.tree_at` cannot change a static field, and the constructors draw new weights."""
     module = copy(module)
     for name, value in changes.items():
         object.__setattr__(module, name, value)

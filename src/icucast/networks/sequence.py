@@ -28,7 +28,8 @@ class SequenceForecaster(Forecaster):
         self.encoder = LSTM(inputs, width, encoder_key)
         self.decoder = LSTM(HORIZON, width, decoder_key)
         self.readout = Linear(width, channels, readout_key)
-        self.channels, self.hidden = channels, hidden
+        self.channels = channels
+        self.hidden = hidden
 
     def losses(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Float[Array, " channel"]:
         stays = np.arange(len(length))

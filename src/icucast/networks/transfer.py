@@ -1,4 +1,4 @@
-"""TP-AMTL (Nguyen, Jeong, Yang and Hwang): each outcome's features borrow from every outcome's earlier hours.
+"""TP-AMTL (Nguyen, Jeong, Yang and Hwang): each outcome's features draw on every outcome's earlier hours.
 
 Past the shared LSTM, arrays run outcome first, which makes each per-outcome layer one batched product.
 """
@@ -19,7 +19,7 @@ from icucast.stored import stored
 
 Features = Float[Array, "outcome stay hour width"]
 Hours = Int[Array, " hour"]  # counted from 0
-# A batch goes through the transfer layer in groups of stays with at most this many weights, made again in the
+# A batch goes through the transfer layer in groups of stays with at max_links this many weights, made again in the
 # backward pass. That bounds memory, and on a CPU it is faster too, since a group stays in the cache.
 LINKS_AT_ONCE = {"cpu": 160_000, "accelerator": 20_000_000}
 LEAK = 0.2
@@ -45,9 +45,9 @@ def _gate(values: Array, linked: Array) -> Array:
     return jnp.where(linked, 0.5 + 0.5 * jnp.tanh(0.5 * values), 0)
 
 
-leaky_relu.defjvps(lambda change, result, _: change * jnp.where(result > 0, 1, LEAK))
-softplus.defjvps(lambda change, _, values: change * (0.5 + 0.5 * jnp.tanh(0.5 * values)))
-_gate.defjvps(lambda change, result, *_: change * (result * (1 - result)), None)
+leaky_relu.defjvps(lambda tangent, result, _: tangent * jnp.where(result > 0, 1, LEAK))
+softplus.defjvps(lambda tangent, _, values: tangent * (0.5 + 0.5 * jnp.tanh(0.5 * values)))
+_gate.defjvps(lambda tangent, result, *_: tangent * (result * (1 - result)), None)
 
 
 @stored("per-outcome")
@@ -82,7 +82,7 @@ class Reach(eqx.Module):
 
 
 class Sources(NamedTuple):
-    """What some hours offer to others."""
+    """The keys and values of some source hours."""
 
     keys: Float[Array, "stay source hour width"]  # their half of F's inner product
     values: Float[Array, "stay target source hour width"]  # G of their features, for each target outcome
@@ -112,7 +112,9 @@ class Transfer(eqx.Module):
         keys = jax.random.split(key, 3)
         self.key, self.query = (PerOutcome(outcomes, width, width, own, 1.0) for own in keys[:2])
         self.value = PerOutcome(outcomes, width, outcomes * width, keys[2])
-        self.spread, self.reach, self.tempered = jnp.zeros(2), reach, tempered
+        self.spread = jnp.zeros(2)
+        self.reach = reach
+        self.tempered = tempered
 
     def __call__(self, features: Features, length: Lengths, noise: Noise) -> Features:
         """The combined features C of section 3.3."""
@@ -122,15 +124,15 @@ class Transfer(eqx.Module):
 
         def received(group: tuple[Features, Lengths]) -> Features:
             features, length = group
-            # Borrowing from an outcome must not train it. An explanation's gradients do go through.
+            # Transfer from an outcome must not train it. An explanation's gradients do go through.
             source_features = jax.lax.stop_gradient(features) if noise.training else features
             return self.received(features, self.sources(source_features), links, length)
 
-        most = LINKS_AT_ONCE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
-        fitting = max(most // (outcomes * hours) ** 2, 1)
-        if stays <= fitting:
+        max_links = LINKS_AT_ONCE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+        max_stays = max(max_links // (outcomes * hours) ** 2, 1)
+        if stays <= max_stays:
             return self.combined(features, received((features, length)), hour, length)
-        size = max(size for size in range(1, fitting + 1) if stays % size == 0)
+        size = max(size for size in range(1, max_stays + 1) if stays % size == 0)
         groups = (features.reshape(outcomes, -1, size, hours, width).swapaxes(0, 1), length.reshape(-1, size))
         by_group = jax.lax.map(jax.checkpoint(received), groups)
         return self.combined(features, by_group.swapaxes(0, 1).reshape(features.shape), hour, length)
@@ -139,20 +141,21 @@ class Transfer(eqx.Module):
         """From every outcome at each source hour to every outcome at each `hour`."""
         count = len(self.key.layers.bias)
         target, source = (np.arange(count).repeat(len(hours)) for hours in (hour, source_hour))
-        at, since = jnp.tile(hour, count)[:, None], jnp.tile(source_hour, count)
+        at = jnp.tile(hour, count)[:, None]
+        since = jnp.tile(source_hour, count)
         normal = noise.normal(WEIGHTS, at * count + target[:, None], since * count + source)
         return Links(at, since, (jnp.asarray(target)[:, None] == source) | self.reach.other_outcomes, normal)
 
     def sources(self, features: Features) -> Sources:
         values = leaky_relu(self.value(features)).reshape(*features.shape[:3], len(features), -1)
-        return Sources(self._half(self.key, features), values.transpose(1, 3, 0, 2, 4))
+        return Sources(self._projected(self.key, features), values.transpose(1, 3, 0, 2, 4))
 
     def weights(
         self, features: Features, sources: Sources, links: Links, length: Lengths
     ) -> Float[Array, "stay target hour source source_hour"]:
         """Equations 8 to 10, and 0 for a source out of reach."""
         outcomes, stays, hours, width = features.shape
-        queries = self._half(self.query, features).reshape(stays, -1, width)
+        queries = self._projected(self.query, features).reshape(stays, -1, width)
         mean = jnp.einsum("bqw,bkw->bqk", queries, sources.keys.reshape(stays, -1, width))
         spread = softplus(self.spread[0] * mean + self.spread[1])
         linked = links.outcomes & self.reach.hours(links.hour, links.source_hour, length[:, None, None])
@@ -167,7 +170,7 @@ class Transfer(eqx.Module):
     def combined(self, features: Features, received: Features, hour: Hours, length: Lengths) -> Features:
         return features + received / self.reach.divisor(len(features), hour, length[:, None])[..., None]
 
-    def _half(self, projection: PerOutcome, features: Features) -> Float[Array, "stay outcome hour width"]:
+    def _projected(self, projection: PerOutcome, features: Features) -> Float[Array, "stay outcome hour width"]:
         """One side of F. An inner product of leaky ReLUs only grows, until nearly every weight is 1."""
         values = projection(features).swapaxes(0, 1)
         return jnp.tanh(values) * values.shape[-1] ** -0.25 if self.tempered else leaky_relu(values)
@@ -194,7 +197,7 @@ class TransferNetwork(NoisyNetwork):
     transfer: Transfer
     attention: PerOutcome
     output: PerOutcome
-    jitter: NoiseLevels
+    noise_levels: NoiseLevels
     pretrained: bool = eqx.field(static=True)  # such an encoder reads the inputs, not their embedding
 
     def __init__(
@@ -205,16 +208,18 @@ class TransferNetwork(NoisyNetwork):
         layers: int,
         reach: Reach,
         tempered: bool,
-        jitter: NoiseLevels,
+        noise_levels: NoiseLevels,
         key: PRNGKeyArray,
         encoder: LSTM | None = None,
     ) -> None:
         keys = jax.random.split(key, 7 + layers)
         self.embedding = Linear(inputs, width, keys[0], 2.0)
-        self.encoder, self.pretrained = encoder or LSTM(width, width, keys[1]), encoder is not None
+        self.encoder = encoder or LSTM(width, width, keys[1])
+        self.pretrained = encoder is not None
         self.entry = Linear(self.encoder.width, outcomes * width, keys[2], 2.0)
         self.transfer = Transfer(outcomes, width, reach, tempered, keys[3])
-        self.output, self.jitter = PerOutcome(outcomes, width, 1, keys[4], 1.0), jitter
+        self.output = PerOutcome(outcomes, width, 1, keys[4], 1.0)
+        self.noise_levels = noise_levels
         self.mean, self.spread, self.attention, *hidden = (PerOutcome(outcomes, width, width, own) for own in keys[5:])
         self.hidden = tuple(hidden)
 
@@ -237,7 +242,8 @@ class TransferNetwork(NoisyNetwork):
         hidden = activated(first.transpose(2, 1, 0, 3), 0)
         for number, layer in enumerate(self.hidden, 1):
             hidden = activated(layer(hidden), number)
-        mean, spread = leaky_relu(self.mean(hidden)), softplus(self.spread(hidden))
+        mean = leaky_relu(self.mean(hidden))
+        spread = softplus(self.spread(hidden))
         features = mean + spread * noise.normal(LATENT, hour[:, None], unit[:, None])
         return Latent(embedded.swapaxes(0, 1), mean, spread, features, (states[-1], cells[-1]))
 

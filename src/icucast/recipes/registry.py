@@ -55,7 +55,8 @@ METHODS: dict[str, Entry] = {
 def configured(name: str, preset: str | None = None, settings: dict[str, Any] | None = None) -> Method:
     """The method of that name, with a preset and then single settings applied."""
     if name not in METHODS:
-        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, METHODS, 1))
+        close = get_close_matches(name, METHODS, 1)
+        hint = f" Did you mean {close[0]}?" if close else ""
         raise InputError(f"There is no method {name!r}.{hint} `icucast methods` lists them.")
     method = METHODS[name].method
     if preset is not None and preset not in method.presets:
@@ -64,7 +65,15 @@ def configured(name: str, preset: str | None = None, settings: dict[str, Any] | 
 
 
 def methods() -> list[dict[str, Any]]:
-    """Every method: its name, description, abilities, presets and default settings."""
+    """List every method that `train` and `compare` accept.
+
+    Returns
+    -------
+    list of dict
+        For each method, its `name` and `description`, the names of its `presets`, its default `settings`, and
+        four abilities: whether it is `causal` (it scores every hour of a stay in one pass), and whether it gives
+        `intervals` for a risk, `forecast_weights` and a `transfer_graph`.
+    """
     return [
         {"name": name, "description": description, **method.abilities._asdict()}
         | {"presets": list(method.presets), "settings": method.settings()}

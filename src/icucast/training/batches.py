@@ -109,7 +109,7 @@ class Labelled(NamedTuple):
             columns = [np.concatenate(column) for column in zip(*parts.pop(hours), strict=True)]
             count = len(columns[0])
             buckets.append(Bucket(*(_resized(part, padded_stays(count)) for part in columns), np.int32(count)))  # type: ignore[arg-type,call-arg]
-        kinds = np.array([list(KINDS.values()).index(outcome.kind) for outcome in cohort.outcomes], np.int32)
+        kinds = np.array([list(KINDS).index(outcome.kind.name) for outcome in cohort.outcomes], np.int32)
         return jax.device_put(cls(tuple(buckets), kinds))  # type: ignore[arg-type]
 
     def batch_losses(self, network: OutcomeNetwork, key: PRNGKeyArray, size: int) -> Float[Array, " outcome"]:

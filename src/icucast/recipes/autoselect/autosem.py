@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from scipy.special import ndtr
 
-from icucast.recipes.autoselect.finetuning import FitInputs, Start
+from icucast.recipes.autoselect.finetuning import FitInputs
+from icucast.recipes.autoselect.gated_head import Start
 from icucast.recipes.autoselect.method import Nested
 from icucast.recipes.settings import setting
 from icucast.stored import stored
@@ -84,10 +85,10 @@ class AutoSem(Nested):
         "paper": Nested.presets["paper"] | {"forecast_steps": 20, "label_steps": 2}
     }
 
-    def guided(self, start: Start, job: FitInputs) -> Start:
-        search = _Search(self.inner_loops(start.weights), job.training_data(), job.key)
-        state = InnerState(TrainState.of(start.forecaster), TrainState.of(self.headed(start, job)[0]))
-        random = np.random.default_rng(job.seed)
+    def guided(self, start: Start, inputs: FitInputs) -> Start:
+        search = _Search(self.inner_loops(start.weights), inputs.training_data(), inputs.key)
+        state = InnerState(TrainState.of(start.forecaster), TrainState.of(self.initial_classifier(start, inputs)[0]))
+        random = np.random.default_rng(inputs.seed)
         one_hot = np.eye(len(start.weights))
 
         bandit = Bandit(len(one_hot))

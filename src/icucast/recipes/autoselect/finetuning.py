@@ -13,7 +13,7 @@ from icucast.cohort.scaling import Scaling
 from icucast.errors import InputError
 from icucast.networks.forecaster import Forecaster
 from icucast.networks.heads import Classifier
-from icucast.recipes.autoselect.gated_head import Encoded, with_gated_head
+from icucast.recipes.autoselect.gated_head import Start, with_gated_head
 from icucast.recipes.method import Fit, Method
 from icucast.recipes.neural import Checkpointed, LabelSplit, NetworkPredictor
 from icucast.recipes.pretraining import Pretrained, Pretraining
@@ -31,15 +31,6 @@ PAPER = {
     **{"pretraining.steps": 5000, "pretraining.batch": 32, "pretraining.rate": 5e-3, "pretraining.hidden": 0},
     **{"ridge": False, "epochs": 1e6, "patience": 10, "batch": 32, "rate": 1e-3, "decay": 0, "dropout": 0},
 }
-
-
-class Start(NamedTuple):
-    """Where fine-tuning begins."""
-
-    forecaster: Forecaster
-    weights: np.ndarray  # [channel] of the forecasts, adding up to 1
-    freedom: float = 0.0  # how far a ridge head may move their logs
-    curves: tuple[TrainingCurve, ...] = ()
 
 
 class FitInputs(NamedTuple):
@@ -75,7 +66,7 @@ class FineTuned(NetworkPredictor):
 @dataclass(frozen=True)
 class PretrainAll(Checkpointed):
     pretraining: Pretraining = Pretraining(**PRETRAINING)
-    epochs: float = setting(8.0, 0.01, 1e6)  # of fine-tuning, at most: few labels bear few steps
+    epochs: float = setting(8.0, 0.01, 1e6)  # of fine-tuning, at most: a few labels overfit within a few steps
     patience: int = setting(4, 1)
     rate: float = setting(3e-4, 1e-9, 1e3)
     ridge: bool = setting(True)  # fit the head in closed form before fine-tuning, and on all labels after it
@@ -86,44 +77,42 @@ class PretrainAll(Checkpointed):
             raise InputError("This method fine-tunes one encoder. Leave pretraining.encoders at 1.")
 
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
-        job = FitInputs(cohort, pretrained.scaling, self.split(cohort, pretrained.scaling, seed), seed)
+        inputs = FitInputs(cohort, pretrained.scaling, self.split(cohort, pretrained.scaling, seed), seed)
         start = self.start(pretrained)
         if pretrained.weights is None:  # another run's encoder gets no new pretraining
-            start = self.guided(start, job)
-        classifier, _ = self.headed(start, job)
-        stays = sum(int(bucket.used) for bucket in job.split.fitting.buckets)
+            start = self.guided(start, inputs)
+        classifier, _ = self.initial_classifier(start, inputs)
+        stays = sum(int(bucket.used) for bucket in inputs.split.fitting.buckets)
         steps = self.interval * ceil(self.epochs * stays / self.batch / self.interval)
-        brief = replace(self, steps=min(steps, self.steps))
-        classifier, curve = brief.trained(TrainState.of(classifier), job.split, job.key, "fine-tuning")
-        held_out = self.held_out_scores(NetworkPredictor(classifier), cohort, pretrained, job.split)
+        shortened = replace(self, steps=min(steps, self.steps))
+        classifier, curve = shortened.trained(TrainState.of(classifier), inputs.split, inputs.key, "fine-tuning")
+        held_out = self.held_out_scores(NetworkPredictor(classifier), cohort, pretrained, inputs.split)
         weights = np.tile(start.weights, (len(cohort.outcomes), 1))
         if self.ridge:
-            classifier, weights = self._ridge(classifier, start, cohort, job)
-        predictor = FineTuned(classifier, start.forecaster, start.weights)
-        shown = weights if self.abilities.forecast_weights else None
-        return Fit(predictor, held_out, (*start.curves, curve), shown)
+            classifier, weights = with_gated_head(classifier, start, cohort, inputs.scaling, seed)
+        return Fit(
+            predictor=FineTuned(classifier, start.forecaster, start.weights),
+            held_out=held_out,
+            curves=(*start.curves, curve),
+            forecast_weights=weights if self.abilities.forecast_weights else None,
+        )
 
     def start(self, pretrained: Pretrained) -> Start:
         weights = pretrained.equal_weights if pretrained.weights is None else pretrained.weights
         return Start(pretrained.forecasters[0], weights)
 
-    def guided(self, start: Start, job: FitInputs) -> Start:
-        """The part of pretraining that looks at labels."""
+    def guided(self, start: Start, inputs: FitInputs) -> Start:
+        """Run the part of pretraining that labels guide. Here there is none."""
         return start
 
-    def headed(self, start: Start, job: FitInputs) -> tuple[Classifier, np.ndarray]:
+    def initial_classifier(self, start: Start, inputs: FitInputs) -> tuple[Classifier, np.ndarray]:
         """A classifier that has seen no held-out label, and its weights [outcome, channel]."""
-        outcomes = len(job.cohort.outcomes)
-        classifier = init_state(Classifier, start.forecaster.encoder, outcomes, self.dropout, job.key).network
+        outcomes = len(inputs.cohort.outcomes)
+        classifier = init_state(Classifier, start.forecaster.encoder, outcomes, self.dropout, inputs.key).network
         if not self.ridge:
             return classifier, start.weights[None]
-        return self._ridge(classifier, start, job.cohort.subset(~job.split.held), job)
-
-    def _ridge(
-        self, classifier: Classifier, start: Start, cohort: Cohort, job: FitInputs
-    ) -> tuple[Classifier, np.ndarray]:
-        encoded = Encoded.of(classifier, cohort, job.scaling, job.seed)
-        return with_gated_head(classifier, start.forecaster, encoded, start.weights, start.freedom)
+        fitting = inputs.cohort.subset(~inputs.split.held)
+        return with_gated_head(classifier, start, fitting, inputs.scaling, inputs.seed)
 
 
 @stored("warm-up")
@@ -142,7 +131,7 @@ class WarmUp(Pretraining):
         return max(self.steps - self.unguided_steps, 1)
 
     def whole(self) -> Pretraining:
-        """All the steps, without labels."""
+        """The plain pretraining that runs all the steps without labels."""
         return Pretraining(**{name: getattr(self, name) for name in Pretraining().settings()})
 
     def trained(

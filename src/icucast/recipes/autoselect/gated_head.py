@@ -4,7 +4,7 @@ A dense forecast is linear in the encoder's state, so a ridge regression on fore
 an ordinary linear head. The weights shape its prior, and its marginal likelihood can refine them.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -18,66 +18,74 @@ from icucast.networks.forecaster import DenseForecaster, Forecaster
 from icucast.networks.heads import Classifier
 from icucast.stats.readout import Prior, fit_readout
 from icucast.training.batches import apply_to_stays
+from icucast.training.curve import TrainingCurve
 
-ROWS = 8000  # labelled examples; more are thinned
-FORECAST_VARIANCE, STATE_VARIANCE = 0.5, 0.7  # of the score, before seeing labels
-
-
-class Encoded(NamedTuple):
-    """Labelled examples as a classifier's head sees them."""
-
-    cohort: Cohort
-    states: np.ndarray  # [example, 2 * width]
-    weight: np.ndarray  # [example]
-
-    @classmethod
-    def of(cls, classifier: Classifier, cohort: Cohort, scaling: Scaling, seed: int) -> Self:
-        chosen, weight = subsample(cohort, ROWS, seed)
-        cohort = cohort.subset(chosen)
-        states = np.empty((len(chosen), len(classifier.head.weight)), np.float32)
-        for hourly in blocks(cohort):
-            found = apply_to_stays(_pooled, classifier, scaling.inputs(hourly), hourly.length)
-            states[hourly.example] = found[hourly.last, hourly.series]
-        return cls(cohort, states, weight)
+MAX_EXAMPLES = 8000  # labelled ones; more are sampled
+FORECAST_VARIANCE = 0.5  # the prior variance of the score that comes from the forecasts
+STATE_VARIANCE = 0.7  # and that which comes from the encoder's states
 
 
-def _pooled(classifier: Classifier, inputs: jax.Array, _: jax.Array) -> jax.Array:
-    return classifier.pooled(inputs)
+class Start(NamedTuple):
+    """Where fine-tuning begins."""
+
+    forecaster: Forecaster
+    weights: np.ndarray  # [channel] of the forecasts, adding up to 1
+    freedom: float = 0.0  # how far a ridge head may move their logs
+    curves: tuple[TrainingCurve, ...] = ()
 
 
 def with_gated_head(
-    classifier: Classifier, forecaster: Forecaster, encoded: Encoded, gates: np.ndarray, freedom: float
+    classifier: Classifier, start: Start, cohort: Cohort, scaling: Scaling, seed: int
 ) -> tuple[Classifier, np.ndarray]:
-    """The classifier with a fitted head, and the weights [outcome, channel] that the head ended with.
+    """The classifier with a head fitted to the cohort, and the weights [outcome, channel] that the head ended with."""
+    chosen, sampling = subsample(cohort, MAX_EXAMPLES, seed)
+    cohort = cohort.subset(chosen)
+    states = np.empty((len(chosen), len(classifier.head.weight)), np.float32)
+    for hourly in blocks(cohort):
+        found = apply_to_stays(_pooled, classifier, scaling.inputs(hourly), hourly.length)
+        states[hourly.example] = found[hourly.last, hourly.series]
 
-    They start at `gates` [channel], and their logs may stray by about `freedom`.
-    """
-    width, channels = encoded.states.shape[1], len(gates)
-    to_columns, group = np.eye(width, dtype=np.float32), np.full(width, channels)
-    variance = np.append(FORECAST_VARIANCE * gates, STATE_VARIANCE + FORECAST_VARIANCE)
-    if gated := isinstance(forecaster, DenseForecaster):
-        values = np.split(forecaster.readout.weight, 2, axis=1)[0]  # not whether they will be measured
-        from_latest_state = np.pad(values, ((0, width // 2), (0, 0)))
-        to_columns = np.concatenate([from_latest_state, to_columns], axis=1)
-        group = np.append(np.arange(values.shape[1]) % channels, group)
-        variance[-1] = STATE_VARIANCE
-    centre = encoded.states.mean(axis=0)
-    columns = (encoded.states - centre) @ to_columns
+    to_columns, prior = _design(start, states.shape[1])
+    centre = states.mean(axis=0)
+    columns = (states - centre) @ to_columns
     spread = np.maximum(columns.std(axis=0), 0.05)
-    columns, to_columns = columns / spread, to_columns / spread
+    columns /= spread
+    to_columns /= spread
 
-    cohort, patient = encoded.cohort, patient_index(encoded.cohort)[1]
-    head = np.zeros((width + 1, len(cohort.outcomes)), np.float32)
-    weights = np.tile(gates, (len(cohort.outcomes), 1))
+    patient = patient_index(cohort)[1]
+    head = np.zeros((states.shape[1] + 1, len(cohort.outcomes)), np.float32)  # the last row is the bias
+    weights = np.tile(start.weights, (len(cohort.outcomes), 1))
     for index, (outcome, labels) in enumerate(zip(cohort.outcomes, cohort.examples.labels.T, strict=True)):
-        if not (known := ~np.isnan(labels)).any():
+        known = ~np.isnan(labels)
+        if not known.any():
             continue
-        weight = independent_weights(labels[known], encoded.weight[known], patient[known], outcome.kind)
-        prior = Prior(group, np.maximum(variance, 1e-12), freedom if gated else 0)
+        weight = independent_weights(labels[known], sampling[known], patient[known], outcome.kind)
         readout = fit_readout(columns[known], labels[known], weight, outcome.kind, prior, intervals=False)
         head[:-1, index] = to_columns @ readout.weight
         head[-1, index] = readout.intercept - centre @ head[:-1, index]
         if prior.freedom:
-            weights[index] = np.bincount(group, readout.prior)[:channels]
+            weights[index] = np.bincount(prior.group, readout.prior)[:-1]
     classifier = eqx.tree_at(lambda it: (it.head.weight, it.head.bias), classifier, (head[:-1], head[-1]))
     return classifier, weights / weights.sum(axis=1, keepdims=True)
+
+
+def _design(start: Start, width: int) -> tuple[np.ndarray, Prior]:
+    """The [state, column] matrix that makes the regression's columns, and their prior.
+
+    The prior has a group for each channel's forecasts, and a last one for the states themselves.
+    """
+    channels = len(start.weights)
+    to_columns = np.eye(width, dtype=np.float32)
+    group = np.full(width, channels)
+    variance = np.maximum(FORECAST_VARIANCE * start.weights, 1e-12)
+    if not isinstance(start.forecaster, DenseForecaster):  # its forecasts are not linear in the state
+        return to_columns, Prior(group, np.append(variance, STATE_VARIANCE + FORECAST_VARIANCE), freedom=0)
+    values = np.split(start.forecaster.readout.weight, 2, axis=1)[0]  # not whether they will be measured
+    from_latest_state = np.pad(values, ((0, width // 2), (0, 0)))
+    to_columns = np.concatenate([from_latest_state, to_columns], axis=1)
+    group = np.append(np.arange(values.shape[1]) % channels, group)
+    return to_columns, Prior(group, np.append(variance, STATE_VARIANCE), start.freedom)
+
+
+def _pooled(classifier: Classifier, inputs: jax.Array, _: jax.Array) -> jax.Array:
+    return classifier.pooled(inputs)

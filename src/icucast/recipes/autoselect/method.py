@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from icucast.networks.heads import Classifier
-from icucast.recipes.autoselect.finetuning import FitInputs, Guided, Start
+from icucast.recipes.autoselect.finetuning import FitInputs, Guided
+from icucast.recipes.autoselect.gated_head import Start
 from icucast.recipes.method import Abilities
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.settings import setting
@@ -50,15 +51,15 @@ class AutoSelect(Nested):
     def start(self, pretrained: Pretrained) -> Start:
         return super().start(pretrained)._replace(freedom=self.freedom)
 
-    def guided(self, start: Start, job: FitInputs) -> Start:
-        classifier, by_outcome = self.headed(start, job)
+    def guided(self, start: Start, inputs: FitInputs) -> Start:
+        classifier, by_outcome = self.initial_classifier(start, inputs)
         weights = by_outcome.mean(axis=0)
         loop = NestedLoop(self.inner_loops(weights), AdamW(self.weight_rate), self.estimator)
         state = (
             InnerState(TrainState.of(start.forecaster), TrainState.of(classifier)),
             TrainState.of(np.log(weights, dtype=np.float32)),
         )
-        (inner, _), curve = train(loop, state, job.training_data(), job.key, self.iterations, "selection")
+        (inner, _), curve = train(loop, state, inputs.training_data(), inputs.key, self.iterations, "selection")
         freedom = start.freedom / 2  # the labels have moved the weights once already
         return Start(jax.device_get(inner.forecaster.network), curve.records["weights"][-1], freedom, (curve,))
 
@@ -71,14 +72,15 @@ class PretrainSome(AutoSelect):
     on_top: bool = True
     top: float = setting(0.2, 0.01, 0.99)  # the share of channels that count as highest
 
-    def guided(self, start: Start, job: FitInputs) -> Start:
-        selected = super().guided(start, job)
+    def guided(self, start: Start, inputs: FitInputs) -> Start:
+        selected = super().guided(start, inputs)
         channels = len(selected.weights)
-        is_top = np.argsort(np.argsort(-selected.weights)) < np.clip(round(self.top * channels), 1, channels - 1)
+        rank = np.argsort(np.argsort(-selected.weights))
+        is_top = rank < np.clip(round(self.top * channels), 1, channels - 1)
         chosen = (is_top == self.on_top) | (channels == 1)
         weights = chosen / chosen.sum()
-        windows = Windows.of(job.cohort, job.scaling)
-        forecaster, curve = self.pretraining.whole().trained(job.scaling, windows, weights, job.key)
+        windows = Windows.of(inputs.cohort, inputs.scaling)
+        forecaster, curve = self.pretraining.whole().trained(inputs.scaling, windows, weights, inputs.key)
         return Start(forecaster, weights, curves=(*selected.curves, replace(curve, stage="fresh pretraining")))
 
 
@@ -88,10 +90,10 @@ class CoTrain(Guided):
     emphasis: float = setting(0.03, 0, 100)  # the weight of the labels' loss, where the forecasts have 1
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": Guided.presets["paper"] | {"emphasis": 10}}
 
-    def guided(self, start: Start, job: FitInputs) -> Start:
+    def guided(self, start: Start, inputs: FitInputs) -> Start:
         plain = self.forecast_step(start.weights)
         both = JointStep(plain.optimiser, jax.numpy.asarray(self.emphasis), plain.updates, plain.batch)
-        head: Classifier = eqx.tree_at(lambda it: it.encoder, self.headed(start, job)[0], None)
+        head: Classifier = eqx.tree_at(lambda it: it.encoder, self.initial_classifier(start, inputs)[0], None)
         state = TrainState.of((start.forecaster, head))
-        state, curve = train(both, state, job.training_data(), job.key, self.iterations, "co-training")
+        state, curve = train(both, state, inputs.training_data(), inputs.key, self.iterations, "co-training")
         return Start(jax.device_get(state.network[0]), start.weights, curves=(curve,))

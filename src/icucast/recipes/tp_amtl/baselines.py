@@ -12,7 +12,7 @@ from icucast.cohort.scaling import Scaling
 from icucast.cohort.splits import class_counts
 from icucast.errors import InputError
 from icucast.networks.contexts import HEADS, Context, Recurrent, Retain, Transformer
-from icucast.networks.multitask import AsymmetricWeighing, KendallWeighing, MultiTaskNetwork, Weighing
+from icucast.networks.multitask import AsymmetricWeighting, KendallWeighting, MultiTaskNetwork, Weighting
 from icucast.networks.noise import NoiseLevels
 from icucast.recipes.attribution import Contributions
 from icucast.recipes.method import Abilities, Estimates, Fit, Predictor, TuningRanges
@@ -45,23 +45,26 @@ class MultiTask(Neural):
         "dropout": (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5),
     }
 
-    def jitter(self, gaussian: bool, masked: bool = True) -> NoiseLevels:
-        return NoiseLevels(masked * self.dropout, masked * self.input_dropout, gaussian)
+    def noise_levels(self, gaussian: bool, masked: bool = True) -> NoiseLevels:
+        if not masked:
+            return NoiseLevels(dropout=0, input_dropout=0, gaussian=gaussian)
+        return NoiseLevels(self.dropout, self.input_dropout, gaussian)
 
     def split(self, cohort: Cohort, scaling: Scaling, seed: int) -> LabelSplit:
-        """An outcome counts by its labelled patients, as in the paper's likelihood. Given an equal say, a
+        """An outcome counts by its labelled patients, as in the paper's likelihood. Weighted equally, a
         scarce outcome would bend the shared layers to its few labels."""
-        split, patients = super().split(cohort, scaling, seed), class_counts(cohort).sum(axis=1)
+        split = super().split(cohort, scaling, seed)
+        patients = class_counts(cohort).sum(axis=1)
 
-        def weighed(part: Labelled) -> Labelled:
+        def reweighted(part: Labelled) -> Labelled:
             share = (patients / patients.max()).astype(np.float32)
             return part._replace(buckets=tuple(own._replace(weight=own.weight * share) for own in part.buckets))
 
-        return LabelSplit(weighed(split.fitting), weighed(split.validation), split.held)
+        return LabelSplit(reweighted(split.fitting), reweighted(split.validation), split.held)
 
 
 def longest_series(cohort: Cohort) -> int:
-    """In steps."""
+    """The number of steps up to the latest prediction time."""
     return int(step_of(cohort.examples.time, cohort.step).max(initial=1))
 
 
@@ -109,19 +112,21 @@ class Baseline(MultiTask):
     def context(self, key: jax.Array) -> Context:
         return {"lstm": Recurrent, "retain": Retain, "transformer": Transformer}[self.body](self.width, key)
 
-    def weighing(self, outcomes: int) -> Weighing:
-        return KendallWeighing(outcomes) if self.kendall else None
+    def weighting(self, outcomes: int) -> Weighting:
+        return KendallWeighting(outcomes) if self.kendall else None
 
     def network(self, inputs: int, outcomes: int, key: jax.Array) -> MultiTaskNetwork:
         body_key, key = jax.random.split(key)
-        parts = (self.context(body_key), self.weighing(outcomes), self.jitter(gaussian=True))
-        return MultiTaskNetwork(inputs, outcomes, self.width, *parts, key)
+        noise_levels = self.noise_levels(gaussian=True)
+        return MultiTaskNetwork(
+            inputs, outcomes, self.width, self.context(body_key), self.weighting(outcomes), noise_levels, key
+        )
 
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
         if not self.separate:
             return super().fit(cohort, pretrained, seed)
-        alone = replace(self, separate=False)
-        fits = [alone.fit(cohort.with_outcomes([index]), pretrained, seed) for index in range(len(cohort.outcomes))]
+        single = replace(self, separate=False)
+        fits = [single.fit(cohort.with_outcomes([index]), pretrained, seed) for index in range(len(cohort.outcomes))]
         curves = tuple(
             replace(fit.curves[0], stage=f"training on {outcome.name}")
             for fit, outcome in zip(fits, cohort.outcomes, strict=True)
@@ -146,7 +151,7 @@ class UncertainBaseline(Baseline):
         return Retain(self.width, key, uncertain=True)
 
     def predictor(self, network: Any, seed: int) -> Predictor:
-        return SampledPredictor(Sampler(network, network.jitter, self.samples, seed))
+        return SampledPredictor(Sampler(network, network.noise_levels, self.samples, seed))
 
 
 @stored("asymmetric-baseline")
@@ -155,5 +160,5 @@ class AsymmetricBaseline(Baseline):
     sparsity: float = setting(0.1, 0, 100)
     coupling: float = setting(0.01, 0, 100)
 
-    def weighing(self, outcomes: int) -> Weighing:
-        return AsymmetricWeighing(outcomes, self.sparsity, self.coupling)
+    def weighting(self, outcomes: int) -> Weighting:
+        return AsymmetricWeighting(outcomes, self.sparsity, self.coupling)

@@ -1,4 +1,4 @@
-"""The transfer graph of a stay as arrays (section 4.3 of TP-AMTL): who lends to whom, and how surely."""
+"""The transfer graph of a stay as arrays (section 4.3 of TP-AMTL): its weights, and each feature's variance."""
 
 from collections.abc import Iterator
 
@@ -24,21 +24,24 @@ def graphs(sampler: Sampler, scaling: Scaling, cohort: Cohort) -> Iterator[tuple
         for example, series in zip(hourly.example, hourly.series, strict=True):
             hours = hourly.length[series]
             own = np.pad(inputs[:hours, [series]], ((0, padded_hours(hours) - hours), (0, 0), (0, 0)))
-            weights, linked, *variances = apply(_graph, sampler, own, np.array([hours], np.int32))
-            cut = (
-                weights[:, :hours, :, :hours],
-                linked[:hours, :hours],
-                *(part[:, :hours] for part in variances),
+            weights, linked, epistemic, aleatoric = apply(_graph, sampler, own, np.array([hours], np.int32))
+            graph = TransferGraph(
+                weights=weights[:, :hours, :, :hours],
+                linked=linked[:hours, :hours],
+                epistemic=epistemic[:, :hours],
+                aleatoric=aleatoric[:, :hours],
             )
-            yield int(example), TransferGraph(*cut)
+            yield int(example), graph
 
 
 def _graph(sampler: Sampler, inputs: Inputs, length: Lengths) -> tuple[Array, ...]:
-    transfer, hour = sampler.network.transfer, jnp.arange(len(inputs))
+    transfer = sampler.network.transfer
+    hour = jnp.arange(len(inputs))
     latent = sampler.map(lambda noise: sampler.network.latent(inputs, hour, noise))
 
     def add(total: Array, sample: tuple[Array, Array]) -> tuple[Array, None]:
-        features, links = sample[0], transfer.links(hour, hour, Noise(sampler.jitter, normal_seed=sample[1]))
+        features, seed = sample
+        links = transfer.links(hour, hour, Noise(sampler.noise_levels, normal_seed=seed))
         return total + transfer.weights(features, transfer.sources(features), links, length)[0], None
 
     nodes = (latent.mean.shape[1], len(hour))
@@ -47,5 +50,5 @@ def _graph(sampler: Sampler, inputs: Inputs, length: Lengths) -> tuple[Array, ..
         total.transpose(2, 3, 0, 1) / len(latent.mean),
         transfer.reach.hours(hour, hour[:, None], length),
         (latent.mean - latent.mean[0]).var(axis=0).mean(axis=(1, 3)),  # centred so that no dropout gives exactly 0
-        sampler.jitter.gaussian * (latent.spread**2).mean(axis=(0, 2, 4)),
+        sampler.noise_levels.gaussian * (latent.spread**2).mean(axis=(0, 2, 4)),
     )

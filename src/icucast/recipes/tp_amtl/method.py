@@ -63,7 +63,7 @@ class TpAmtl(MultiTask):
 
     @property
     def abilities(self) -> Abilities:
-        intervals = self.aleatoric or (self.epistemic and self.jitter(False).masked)
+        intervals = self.aleatoric or (self.epistemic and self.noise_levels(gaussian=False).masked)
         return Abilities(causal=not self.later_hours, intervals=intervals, transfer_graph=True)
 
     def warm_started(self) -> Method:
@@ -72,7 +72,8 @@ class TpAmtl(MultiTask):
     def check(self, cohort: Cohort) -> None:
         if self.pretraining.encoders > 1:
             raise InputError("TP-AMTL starts from one pretrained encoder. Set pretraining.encoders to 0 or 1.")
-        outcomes, steps = len(cohort.outcomes), longest_series(cohort)
+        outcomes = len(cohort.outcomes)
+        steps = longest_series(cohort)
         nodes = outcomes * padded_hours(steps)
         if nodes > NODES:
             raise InputError(
@@ -88,11 +89,15 @@ class TpAmtl(MultiTask):
 
     def network(self, inputs: int, outcomes: int, key: jax.Array, encoder: LSTM | None = None) -> TransferNetwork:
         reach = Reach(*jnp.array([self.other_outcomes, self.earlier_hours, self.later_hours, self.averaged]))
-        jitter = self.jitter(self.aleatoric)
-        return TransferNetwork(inputs, outcomes, self.width, self.layers, reach, self.tempered, jitter, key, encoder)
+        noise_levels = self.noise_levels(self.aleatoric)
+        return TransferNetwork(
+            inputs, outcomes, self.width, self.layers, reach, self.tempered, noise_levels, key, encoder
+        )
 
     def predictor(self, network: Any, seed: int) -> Predictor:
-        return TransferPredictor(Sampler(network, self.jitter(self.aleatoric, self.epistemic), self.samples, seed))
+        return TransferPredictor(
+            Sampler(network, self.noise_levels(self.aleatoric, self.epistemic), self.samples, seed)
+        )
 
     def initial_state(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> TrainState:
         encoder = pretrained.forecasters[0].encoder if self.pretraining.encoders else None

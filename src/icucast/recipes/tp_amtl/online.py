@@ -21,7 +21,7 @@ from icucast.training.batches import apply
 PAGE = 24  # hours
 
 
-class Progress(NamedTuple):
+class StayState(NamedTuple):
     """A stay after some hour. Arrays run sample first."""
 
     carry: tuple[np.ndarray, np.ndarray]
@@ -31,14 +31,16 @@ class Progress(NamedTuple):
 
 def online_samples(sampler: Sampler, inputs: np.ndarray, memory: StateCache) -> np.ndarray:
     """What `Sampler.scores` gives for one series, computing only the hours that `memory` lacks."""
-    rest = np.zeros((len(sampler.normal_seeds), 1, sampler.network.encoder.width), np.float32)
-    states = memory.states(partial(_advance, sampler), Progress((rest, rest), np.zeros(()), []), inputs)
+    zeros = np.zeros((len(sampler.normal_seeds), 1, sampler.network.encoder.width), np.float32)
+    states = memory.states(partial(_advance, sampler), StayState((zeros, zeros), np.zeros(()), []), inputs)
     return np.stack([state.total.T[None] / hours for hours, state in enumerate(states, 1)])
 
 
-def _advance(sampler: Sampler, before: Progress, inputs: np.ndarray, number: int) -> Progress:
-    hour, (page, row), pages = np.array([number], np.int32), divmod(number, PAGE), before.pages
-    latent, sources = apply(_offered, sampler, inputs[None], hour, before.carry)
+def _advance(sampler: Sampler, before: StayState, inputs: np.ndarray, number: int) -> StayState:
+    hour = np.array([number], np.int32)
+    page, row = divmod(number, PAGE)
+    pages = before.pages
+    latent, sources = apply(_sources, sampler, inputs[None], hour, before.carry)
     if page == len(pages):
         pages.append(jax.tree.map(lambda part: np.zeros_like(part).repeat(PAGE, axis=-2), sources))
     for whole, part in zip(pages[page], sources, strict=True):
@@ -47,10 +49,10 @@ def _advance(sampler: Sampler, before: Progress, inputs: np.ndarray, number: int
         apply(_received, sampler, latent.features, hour, pages[index], np.int32(index * PAGE))
         for index in range(page + 1)
     )
-    return Progress(latent.carry, before.total + apply(_evidence, sampler, latent, received, hour), pages)
+    return StayState(latent.carry, before.total + apply(_evidence, sampler, latent, received, hour), pages)
 
 
-def _offered(sampler: Sampler, inputs: Array, hour: Array, carry: Carry) -> tuple[Latent, Sources]:
+def _sources(sampler: Sampler, inputs: Array, hour: Array, carry: Carry) -> tuple[Latent, Sources]:
     def of_sample(noise: Noise, carry: Carry) -> tuple[Latent, Sources]:
         latent = sampler.network.latent(inputs, hour, noise, carry)
         return latent, sampler.network.transfer.sources(latent.features)

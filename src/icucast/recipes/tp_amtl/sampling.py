@@ -6,6 +6,7 @@ measures aleatoric variance; what varies between pairs beyond that is epistemic.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import equinox as eqx
@@ -27,27 +28,29 @@ from icucast.training.batches import apply_to_stays
 
 @stored("sampler")
 class Sampler(eqx.Module):
-    """A network with the fixed samples of its noise that every stay meets."""
+    """A network with fixed samples of its noise, which are the same for every stay."""
 
     network: Any
-    jitter: NoiseLevels
+    noise_levels: NoiseLevels
     mask_seeds: UInt32[Array, "sample 1"]
     normal_seeds: UInt32[Array, " sample"]
 
-    def __init__(self, network: NoisyNetwork, jitter: NoiseLevels, samples: int, seed: int) -> None:
-        """An odd number of samples is rounded up. Where nothing is random, one does."""
-        pairs = -(-samples // 2)
+    def __init__(self, network: NoisyNetwork, noise_levels: NoiseLevels, samples: int, seed: int) -> None:
+        """An odd number of samples is rounded up. Where nothing is random, one sample is enough."""
+        pairs = ceil(samples / 2)
         masks, normals = np.random.default_rng(seed).integers(2**32, size=(2, 2 * pairs), dtype=np.uint32)
-        if jitter.gaussian:
+        if noise_levels.gaussian:
             masks = masks[:pairs].repeat(2)
-        count = 2 * pairs if jitter.gaussian or jitter.masked else 1
-        self.network, self.jitter = network, jitter
-        self.mask_seeds, self.normal_seeds = masks[:count, None], normals[:count]
+        count = 2 * pairs if noise_levels.gaussian or noise_levels.masked else 1
+        self.network = network
+        self.noise_levels = noise_levels
+        self.mask_seeds = masks[:count, None]
+        self.normal_seeds = normals[:count]
 
     def map(self, function: Callable[..., Any], *by_sample: Any) -> Any:
         """`function(noise, *items)` for one sample after another."""
         return jax.lax.map(
-            jax.checkpoint(lambda own: function(Noise(self.jitter, *own[:2]), *own[2:])),
+            jax.checkpoint(lambda own: function(Noise(self.noise_levels, *own[:2]), *own[2:])),
             (self.mask_seeds, self.normal_seeds, *by_sample),
         )
 
@@ -65,9 +68,9 @@ class Sampler(eqx.Module):
         found = Estimates.certain(samples.mean(axis=-1))
         if samples.shape[-1] == 1:
             return found
-        if not self.jitter.gaussian:
+        if not self.noise_levels.gaussian:
             return found._replace(epistemic=samples.var(axis=-1, ddof=1))
-        if not self.jitter.masked:
+        if not self.noise_levels.masked:
             return found._replace(aleatoric=samples.var(axis=-1, ddof=1))
         pairs = samples.reshape(*samples.shape[:-1], -1, 2)
         aleatoric = pairs.var(axis=-1, ddof=1).mean(axis=-1)
