@@ -1,7 +1,6 @@
 """The cohort: stays, their events at exact times, and the examples to learn from or score.
 
 It is NumPy alone, so a prepared cohort trains where no table library is installed. Hourly grids are made
-from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
 from it block by block (`hourly.py`), so memory follows the number of events.
 """
 
