@@ -83,15 +83,42 @@ def _columns(mapping: Any) -> dict[str, tuple[str, ...]]:
     return {role: tuple(name for other, name in pairs if other == role) for role, _ in pairs}
 
 
+def _by_name(option: str, metavar: str, example: str, help: str) -> Option:
+    """An option that says one thing of each name: a dict in Python, or texts such as "glucose=mmol/L"."""
+
+    def convert(given: Any) -> dict[str, str]:
+        # A name from an export may hold "=", and what is said of it does not.
+        pairs = given.items() if isinstance(given, Mapping) else (text.rpartition("=")[::2] for text in _names(given))
+        found: dict[str, str] = {}
+        for name, value in pairs:
+            if not str(name).strip() or not isinstance(value, str) or not value.strip():
+                written = f"{name}={value}".removeprefix("=")
+                raise InputError(f"{flag(option)} {written} is not understood. Write {metavar}, such as {example}.")
+            if found.setdefault(str(name).strip(), value.strip()) != value.strip():
+                raise InputError(f"{flag(option)} names {name} twice, differently. Keep one.")
+        return found
+
+    return _several(metavar, f"{help}, as in {example}.", convert)
+
+
 class ReadKeywords(TypedDict, total=False):
     """The keywords of every function that reads data. None stands for the default."""
 
     format: Annotated[
-        Text, Option("NAME", "table, wide, physionet2012, physionet2019, mimic3, mimic4 or meds; else recognised.")
+        Text,
+        Option(
+            "NAME",
+            "table, wide, physionet2012, physionet2019, mimic3, mimic4, meds, eicu, clif, omop or yaib; "
+            "else recognised.",
+        ),
     ]
+    layout: Annotated[File, Option("FILE", "A TOML file that describes the tables of your own database.", _FILE, Path)]
     stays: Annotated[Any, Option("FILE", "A table with stay_id and any of patient_id, start and end.", _TABLE)]
     labels: Annotated[Any, Option("FILE", "A table with stay_id and a column for each outcome.", _TABLE)]
     outcome: Annotated[Names, _several("NAME", "Use only this outcome.")]
+    positive: Annotated[
+        Names, _several("[OUTCOME=]LABEL", "The label that counts as 1, such as Expired. The others count as 0.")
+    ]
     static: Annotated[Names, _several("NAME", "A column of the stays, or of a wide table, that is a static input.")]
     hours: Annotated[
         float | None,
@@ -109,6 +136,14 @@ class ReadKeywords(TypedDict, total=False):
     variables: Annotated[Names, _several("NAME", "Use only this variable, or this list of the catalogue.")]
     drop: Annotated[Names, _several("NAME", "Leave this variable out.")]
     category: Annotated[Names, _several("NAME", "Read this variable's numbers as codes.")]
+    unit: Annotated[
+        Mapping[str, str] | Names,
+        _by_name("unit", "NAME=UNIT", "glucose=mmol/L", "The unit of a variable that comes without one"),
+    ]
+    rename: Annotated[
+        Mapping[str, str] | Names,
+        _by_name("rename", "NAME=VARIABLE", "Puls=heart_rate", "The variable that a name in your data stands for"),
+    ]
     columns: Annotated[
         Mapping[str, Names] | Names,
         _several("ROLE=NAME", "A column's name in your files, as in time=charttime.", _columns),
@@ -152,9 +187,11 @@ class ReadOptions:
     """The `ReadKeywords`, checked and converted, as the readers get them. Build it with `of`."""
 
     format: str | None = None
+    layout: Path | None = None
     stays: Any = None
     labels: Any = None  # replaces the source's own
     outcome: tuple[str, ...] = ()
+    positive: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
     hours: float | None = None  # None: 48, or the source's or the task file's own
     step: float | None = None  # in hours
@@ -163,6 +200,8 @@ class ReadOptions:
     variables: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     category: tuple[str, ...] = ()
+    unit: Mapping[str, str] = field(default_factory=dict)  # by the name as the user typed it
+    rename: Mapping[str, str] = field(default_factory=dict)  # the same
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each role's names in the files
     time_unit: str | None = None
     date_order: str | None = None
