@@ -56,6 +56,8 @@ class Records:
     labels: Labels = field(default_factory=Labels.none)  # their stays are rows of `stays`
     whole_stays: bool = False  # every step is a prediction time, unless --hours or the labels say otherwise
     categories: tuple[str, ...] = ()  # variables whose numbers are codes
+    not_inputs: tuple[str, ...] = ()  # variables such as row ids and discharge codes, which only task rules may read
+    may_repeat: bool = False  # an event may have been exported more than once
     zoned: bool = False  # the times had offsets, and the starts are in UTC
     horizon: float = math.inf  # the hour at which the source's records stop
 

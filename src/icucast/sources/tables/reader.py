@@ -68,7 +68,7 @@ def read(parts: list[Any], options: ReadOptions, learned: tuple[Outcome, ...] | 
         facts = listed.facts.join(stays.select("stay_id").with_row_index("stay"), on="stay_id")
         events.append(facts.with_columns(time=None, unit=None).select(EVENTS.names()).cast(EVENTS))
     stays = stays.with_columns(end=end).select(STAYS.names()).cast(STAYS)
-    records = Records(pl.concat(events, rechunk=False), stays, audit, zoned=zoned)
+    records = Records(pl.concat(events, rechunk=False), stays, audit, may_repeat=True, zoned=zoned)
     add_labels(records, options, learned)
     return records
 
