@@ -9,20 +9,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from icucast import limits
-from icucast.catalogue.cells import spelling
 from icucast.cohort.cohort import NO_START, Cohort, Events, Examples, Stays
 from icucast.cohort.hourly import blocks
 from icucast.cohort.schedule import current
 from icucast.errors import InputError
-from icucast.ingest.coding import NO_VALUE, STATUSES, UNKNOWN, Coder, UnitError, sort_events
-from icucast.ingest.gathering import EARLY
-from icucast.live.rows import FieldError, Row, hours_since, read_row
+from icucast.ingest.coding import Coder
+from icucast.live.events import LiveEvents
+from icucast.live.rows import FieldError, hours_since
 from icucast.live.scorer import Scorer
 from icucast.recipes.state_cache import StateCache
 
-LATE = "after the model's last hour"
-_NO_EVENTS = Events(np.zeros(2, np.int64), np.zeros(0), np.zeros(0, np.int16), np.zeros(0, np.float32))
 _UNNAMED = np.array([""], object)
 _ONGOING = Stays(_UNNAMED, _UNNAMED, np.array([NO_START]), np.array([np.nan]), _UNNAMED)
 
@@ -53,49 +49,25 @@ class LiveStay:
     model: Scorer
     coder: Coder
     start: datetime | None = None
-    events: Events = _NO_EVENTS
-    first_units: Mapping[int, str] = field(default_factory=dict)  # see `Coder.check_unit`
-    ignored: Counter[tuple[str, str]] = field(default_factory=Counter)  # events, by variable and reason
+    recorded: LiveEvents = field(default_factory=LiveEvents)
 
     def with_rows(self, given: Mapping[int, Mapping[str, Any]], correcting: bool = False) -> Self:
         """The stay with more events, which are keyed by the number that an error message gives them.
 
         When `correcting`, they take the place of all that was recorded for their variables at their times.
         """
-        rows: dict[int, Row] = {}
-        ignored = self.ignored.copy()
-        for number, cells in given.items():
-            row = read_row(cells, self.start, number)
-            if row.time is None or 0 <= row.time <= self.model.times.last:
-                rows[number] = row
-            else:
-                ignored[spelling(row.name), EARLY if row.time < 0 else LATE] += 1
-        if len(self.events.time) + len(rows) > limits.LIVE_EVENTS:
-            raise InputError(f"A live stay may have {limits.LIVE_EVENTS:,} events. Send them less often.")
-        coded = self.coder.code_rows(rows.values())
-        first_units = dict(self.first_units)
-        for (number, row), place, status in zip(
-            rows.items(), coded.variable.tolist(), coded.status.tolist(), strict=True
-        ):
-            try:
-                self.coder.check_unit(place, status, row.unit, first_units)
-            except UnitError as error:
-                raise FieldError(("events", number, "unit"), error.unquoted) from None
-            withdrawn = correcting and STATUSES[status] == NO_VALUE
-            if status and not withdrawn:
-                ignored[spelling(row.name), STATUSES[status]] += 1
+        return replace(
+            self, recorded=self.recorded.with_rows(given, self.coder, self.model.times, self.start, correcting)
+        )
 
-        static = np.array([variable.static for variable in self.model.variables])[coded.variable]
-        time = np.where(static, -np.inf, np.array([row.time for row in rows.values()], np.float64))
-        old = self.events
-        remaining = np.ones(len(old.time), bool)
-        if correcting:
-            for moment, variable in set(zip(time, coded.variable, strict=True)):
-                remaining &= (old.time != moment) | (old.variable != variable)
-        pairs = ((old.time, time), (old.variable, coded.variable), (old.value, coded.value))
-        columns = [np.concatenate([before[remaining], new[coded.status == 0]]) for before, new in pairs]
-        events = sort_events(1, np.zeros(len(columns[0]), np.int64), *columns)
-        return replace(self, events=events, first_units=first_units, ignored=ignored)
+    @property
+    def events(self) -> Events:
+        return self.recorded.events
+
+    @property
+    def ignored(self) -> Counter[tuple[str, str]]:
+        """How many events were not used, by variable and reason."""
+        return self.recorded.ignored
 
     def times(self, asked: Any = None) -> list[float]:
         """The time asked for, if the model has it, or else those at which `predict` would score the stay."""
@@ -118,7 +90,7 @@ class LiveStay:
 
     def unknown(self) -> set[str]:
         """The names that are none of the model's variables."""
-        return {name for name, reason in self.ignored if reason == UNKNOWN}
+        return self.recorded.unknown()
 
     def _cohort(self, time: float) -> Cohort:
         example = Examples.unlabelled(np.zeros(1, np.int64), np.array([time], np.float64))
