@@ -59,7 +59,16 @@ def test_names_ignore_case_spaces_and_punctuation():
 def test_no_name_or_item_has_two_meanings():
     names = Counter(n for entry in CATALOGUE.entries for n in {*map(plain_name, (entry.name, *entry.aliases))})
     items = Counter(item for entry in CATALOGUE.entries for item in entry.items)
-    assert [key for key, count in (names + items).items() if count > 1] == []
+    codes = Counter(code for entry in CATALOGUE.entries for code in entry.loinc)
+    assert [key for key, count in (names + items + codes).items() if count > 1] == []
+
+
+def test_loinc_codes_have_their_check_digit_and_are_found_only_with_their_dash():
+    for code in CATALOGUE.loinc:
+        digits = [int(digit) for digit in reversed(code.replace("-", ""))]
+        assert sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2]) in range(0, 100, 10), code
+    assert {CATALOGUE.find(name).name for name in ("2160-0", "LOINC/2160-0", "loinc:2160-0")} == {"creatinine"}
+    assert CATALOGUE.find("21600") is None
 
 
 def test_lists_and_task_sets_name_only_catalogued_variables():

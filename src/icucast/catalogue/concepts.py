@@ -22,6 +22,10 @@ _ENTRY_KEYS = {
     "range": (tuple[Number, Number], "[lowest, highest]"),
     "summary": (("mean", "sum"), '"mean" or "sum"'),
     "aliases": (list[str], "a list of names"),
+    "loinc": (list[str], 'a list of LOINC codes, such as ["2160-0"]'),
+    "counts_as": (str, "a variable's name in quotes"),
+    "sum_of": (dict[str, Number], "factors by variable, such as { dopamine = 0.01 }"),
+    "needs_unit": (bool, "true or false"),
     "conversions": (dict[str, Number], 'factors by unit, such as { "umol/L" = 0.0113 }'),
     "fallback_unit": (str, "a unit in quotes"),
     "items": (list[int], "a list of MIMIC item ids"),
@@ -46,6 +50,10 @@ class Concept:
     items: dict[int, str | None] = field(default_factory=dict)  # MIMIC item ids, each with its true unit
     occurrence: bool = False  # any MIMIC row of its items is a 1, whatever the row's value
     laboratory: bool = False  # its result comes some time after the sample, also where it is charted
+    loinc: tuple[str, ...] = ()
+    counts_as: str | None = None  # the broader variable that takes its values where it is not in use itself
+    sum_of: dict[str, float] = field(default_factory=dict)  # the variables that it is derived from, with factors
+    needs_unit: bool = False  # a number without a unit is not known to be this variable
 
 
 @dataclass(frozen=True)
@@ -63,9 +71,15 @@ class Catalogue:
         aliases = {plain_name(alias): entry for entry in self.entries for alias in entry.aliases}
         return aliases | {plain_name(entry.name): entry for entry in self.entries}
 
+    @cached_property
+    def loinc(self) -> dict[str, Concept]:
+        """The variable of each LOINC code."""
+        return {code: entry for entry in self.entries for code in entry.loinc}
+
     def find(self, name: str) -> Concept | None:
-        """The entry with this name or alias, ignoring case, spaces and punctuation."""
-        return self._names.get(plain_name(name))
+        """The entry with this LOINC code, or with this name or alias ignoring case, spaces and punctuation."""
+        code = re.sub(r"(?i)^loinc[/: ]+", "", name.strip())
+        return self.loinc.get(code) or self._names.get(plain_name(name))
 
     def expand(self, names: tuple[str, ...] | list[str]) -> tuple[str, ...]:
         """The names, with each name of a list replaced by its members."""
@@ -142,6 +156,10 @@ def _entry(name: str, table: dict[str, Any], where: str) -> Concept:
         items=items | {item: other for other, ids in others.items() for item in ids},
         occurrence=table.get("occurrence", False),
         laboratory=table.get("laboratory", False),
+        loinc=tuple(table.get("loinc", ())),
+        counts_as=table.get("counts_as"),
+        sum_of=table.get("sum_of", {}),
+        needs_unit=table.get("needs_unit", False),
     )
     if low >= high:
         raise InputError(f"{where}: range is [{low}, {high}]. Give [lowest, highest].")
