@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from icucast import stored
 from icucast.cohort.cohort import Cohort, Outcome, Variable
 from icucast.cohort.hourly import Hourly, blocks, step_of
+from icucast.cohort.silence import max_silence, silences
 from icucast.cohort.splits import patient_index
 from icucast.cohort.times import PredictionTimes
 from icucast.display import Displayed
@@ -22,6 +23,9 @@ from icucast.recipes.state_cache import StateCache
 from icucast.stats.calibration import Calibration
 from icucast.training.curve import TrainingCurve
 from icucast.workers import parallel_map
+
+ENDED = "the stay ended before this time"
+UNMEASURED = "nothing had been measured by this time"
 
 
 @stored.stored("model")
@@ -51,6 +55,10 @@ class Model(Displayed):
         The losses of each stage of training.
     forecast_weights : array of [outcome, channel], or None
         How much each variable's forecasts count for each outcome, if the method selects among them.
+    outcome_times : tuple of PredictionTimes
+        For each outcome, the part of `times` at which it was labelled. If empty, each has them all.
+    max_silence : float
+        The hours without a measurement after which a stay gets no risk. It is learned from the training data.
     """
 
     name: str
@@ -63,6 +71,8 @@ class Model(Displayed):
     calibrations: tuple[Calibration, ...] = ()
     curves: tuple[TrainingCurve, ...] = ()
     forecast_weights: np.ndarray | None = None
+    outcome_times: tuple[PredictionTimes, ...] = ()
+    max_silence: float = 24.0  # for runs that did not learn one: even daily labs are no further apart
 
     @classmethod
     def fit(cls, name: str, method: Method, cohort: Cohort, pretrained: Pretrained, seed: int) -> Self:
@@ -76,17 +86,24 @@ class Model(Displayed):
         standardised = cohort.with_labels(((labels - mean) / spread).astype(np.float32))
         fit = method.fit(standardised, pretrained, seed)
         calibrations = [_calibration(fit, standardised, index).rescaled(*scale) for index, scale in enumerate(scales)]
+        times = PredictionTimes.of(examples.time[examples.labelled], cohort.step)
+        outcome_times = [
+            PredictionTimes.of(examples.time[known], cohort.step) if known.any() else times
+            for known in ~np.isnan(labels.T)
+        ]
         return cls(
             name=name,
             method=method,
             source=cohort.source,
             outcomes=cohort.outcomes,
-            times=PredictionTimes.of(examples.time[examples.labelled], cohort.step),
+            times=times,
             pretrained=pretrained,
             predictor=fit.predictor,
             calibrations=tuple(calibrations),
             curves=pretrained.curves + fit.curves,
             forecast_weights=fit.forecast_weights,
+            outcome_times=tuple(outcome_times),
+            max_silence=max_silence(cohort),
         )
 
     @property
@@ -109,8 +126,53 @@ class Model(Displayed):
         """The prediction time, if there is just one."""
         return self.times.first if self.times.first == self.times.last else None
 
+    def times_of(self, outcome: int) -> PredictionTimes:
+        """The hours at which the outcome with this index was trained and checked."""
+        return self.outcome_times[outcome] if self.outcome_times else self.times
+
+    def predict(self, cohort: Cohort, memory: StateCache | None = None) -> tuple[Predictions, np.ndarray]:
+        """Score a cohort that has this model's variables, giving no risk where none is known.
+
+        Returns the predictions and, by [example, outcome], the reason why there is none, or "" where there is one.
+        """
+        predictor = self.require_predictor()
+        reasons = self._reasons(cohort)
+        predictions = Predictions.empty(*reasons.shape)
+        chosen = np.flatnonzero((reasons == "").any(axis=1))
+
+        def predict_block(hourly: Hourly) -> None:
+            rows = chosen[hourly.example]
+            predictions.put(rows, self.score_block(hourly, memory))
+            if (refusals := predictor.refusals(hourly, self.pretrained)) is not None:
+                reasons[rows] = np.where(reasons[rows] == "", refusals, reasons[rows])
+
+        parts = blocks(cohort.subset(chosen), self.method.abilities.causal)
+        if len(chosen) > 1:
+            parallel_map(predict_block, parts)
+        elif len(chosen):  # a live stay, which threads would only slow down
+            predict_block(next(parts))
+        refused = reasons != ""
+        for figures in predictions:
+            figures[refused] = np.nan
+        return predictions, reasons
+
+    def _reasons(self, cohort: Cohort) -> np.ndarray:
+        """The reasons that hold whatever the predictor. Where several do, the one set last is given."""
+        time = cohort.examples.time
+        reasons = np.full((len(time), len(self.outcomes)), "", object)
+        silence = silences(cohort)
+        limit = max(self.max_silence, self.step)
+        reasons[silence > limit + 1e-6] = f"nothing was measured in the {limit:g} hours before this time"
+        reasons[np.isinf(silence)] = UNMEASURED
+        for index, times in enumerate(self.outcome_times):
+            if times != self.times:
+                reasons[~times.cover(time), index] = f"this outcome was trained and checked only at {times}"
+        reasons[~self.times.cover(time)] = f"the model was trained and checked only at {self.times}"
+        reasons[cohort.stays.end[cohort.examples.stay] < time] = ENDED
+        return reasons
+
     def score(self, cohort: Cohort) -> Predictions:
-        """Score every example of a cohort that has this model's variables. The times are not checked."""
+        """Score every example, even one for which `predict` would give no risk. This is for validation."""
         predictions = Predictions.empty(len(cohort.examples), len(self.outcomes))
         parallel_map(
             lambda hourly: predictions.put(hourly.example, self.score_block(hourly)),
@@ -155,7 +217,14 @@ class Model(Displayed):
         stored.write(self, folder / "model.json", folder / "weights.safetensors", "run", **summary)
 
 
-def load(run: str | PathLike[str] | Model) -> Model:
+class TrainedRun(Protocol):
+    """A `Run`, as `train` returns it. That class is in a layer above this one."""
+
+    @property
+    def model(self) -> Model: ...
+
+
+def load(run: str | PathLike[str] | TrainedRun | Model) -> Model:
     """Open the model of a run. Nothing in the run's files is executed.
 
     Parameters
@@ -169,7 +238,7 @@ def load(run: str | PathLike[str] | Model) -> Model:
     """
     if isinstance(run, str | PathLike):
         return stored.read(Path(run) / "model.json", Path(run) / "weights.safetensors", "run")
-    return getattr(run, "model", run)
+    return run if isinstance(run, Model) else run.model
 
 
 def _calibration(fit: Fit, cohort: Cohort, outcome: int) -> Calibration:

@@ -11,7 +11,8 @@ from icucast.outputs import FORMULA, NUMBER, new_file
 from icucast.recipes.method import Predictions
 
 
-def as_frame(model: Model, cohort: Cohort, predictions: Predictions) -> pl.DataFrame:
+def as_frame(model: Model, cohort: Cohort, predictions: Predictions, reasons: np.ndarray) -> pl.DataFrame:
+    """The table of what `Model.predict` gave. `reason` is null where there is a prediction."""
     examples = cohort.examples
     names = [outcome.name for outcome in model.outcomes]
     ids = pl.Series(cohort.stays.id.tolist(), dtype=pl.String)
@@ -21,7 +22,8 @@ def as_frame(model: Model, cohort: Cohort, predictions: Predictions) -> pl.DataF
         "outcome": pl.Series(names, dtype=pl.String).gather(np.tile(np.arange(len(names)), len(examples))),
     }
     figures = {name: part.ravel() for name, part in predictions._asdict().items()}
-    return pl.DataFrame(keys | figures, nan_to_null=True)
+    reason = pl.Series(reasons.ravel().tolist(), dtype=pl.String).replace("", None)
+    return pl.DataFrame(keys | figures | {"reason": reason}, nan_to_null=True)
 
 
 def write_frame(frame: pl.DataFrame, out: Path) -> None:

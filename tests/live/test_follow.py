@@ -96,7 +96,7 @@ def test_an_earlier_time_ignores_the_later_events():
 def test_unusable_events_are_counted_and_change_no_risk(caplog):
     follower = every_hour().follow()
     before = follower.add(one_stay())
-    changes = ({"variable": "mood"}, {"value": "haemolysed"}, {"value": 735}, {"time": -1}, {"time": 99})
+    changes = ({"variable": "mood"}, {"value": "haemolysed"}, {"value": 735}, {"time": -1})
     assert follower.add([LACTATE | change for change in changes]) == before
     assert "never saw them: mood" in caplog.text
     assert follower.ignored == {
@@ -104,7 +104,6 @@ def test_unusable_events_are_counted_and_change_no_risk(caplog):
         ("lactate", "text in a numeric variable"): 1,
         ("lactate", "outside the plausible range"): 1,
         ("lactate", "before admission"): 1,
-        ("lactate", "after the model's last hour"): 1,
     }
 
 

@@ -68,11 +68,10 @@ def test_calibration_follows_a_slope_that_changes_with_the_hour():
     assert every_hour().calibrations[0].drift != (0, 0)
 
 
-def test_without_a_time_each_model_takes_its_own(caplog):
+def test_without_a_time_each_model_takes_its_own():
     events = events_until(early=2.25, middle=7.0, long=30.0)
     assert times_of(icucast.predict(one_time(), events)) == {"early": [12], "middle": [12], "long": [12]}
-    assert times_of(icucast.predict(every_hour(), events)) == {"early": [2.25], "middle": [7], "long": [0.5]}
-    assert "1 of the stays have events after hour 12" in caplog.text
+    assert times_of(icucast.predict(every_hour(), events)) == {"early": [2.25], "middle": [7], "long": [30]}
     few = replace(every_hour(), times=PredictionTimes(4, 12, (4, 8, 12)))
     assert times_of(icucast.predict(few, events.filter(stay_id="middle"))) == {"middle": [4, 8]}
     assert few.follow().add(events.filter(stay_id="middle"))["shock"].time == 8
@@ -93,10 +92,11 @@ def test_each_point_of_a_trajectory_knows_neither_later_events_nor_the_end():
     assert_agree(whole.filter(time=5), icucast.predict(every_hour(), cut, stays=stays, hours=5))
 
 
-def test_times_in_the_labels_are_used_where_the_model_has_them(caplog):
-    labels = pl.DataFrame({"stay_id": "a", "time": [2.5, 6.0, 20.0], "shock": [0, 1, 1]})
-    assert times_of(icucast.predict(every_hour(), events_until(a=9.0), labels=labels)) == {"a": [2.5, 6]}
-    assert "1 prediction times outside the model's hours 0 to 12" in caplog.text
+def test_times_in_the_labels_are_scored_where_the_model_has_them():
+    labels = pl.DataFrame({"stay_id": "a", "time": [2.5, 9.0, 20.0], "shock": [0, 1, 1]})
+    found = icucast.predict(every_hour(), events_until(a=9.0), labels=labels)
+    assert times_of(found) == {"a": [2.5, 9, 20]}
+    assert times_of(found.drop_nulls("prediction")) == {"a": [2.5, 9]}
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_refusals_give_the_remedy(model, options, message):
 
 def test_the_command_writes_safe_text_and_says_what_it_left_out(tmp_path, caplog):
     one_time().save(tmp_path)
-    events = pl.concat([events_until(**{"=1+1": 3.0, "007": 3.0, "gone": 3.0}), events_until(gone=2.0)])
+    events = pl.concat([events_until(**{"=1+1": 11.0, "007": 11.0, "gone": 3.0}), events_until(gone=2.0)])
     events = pl.concat([events, events.head(1).with_columns(variable=pl.lit("mood"))])
     events.write_csv(tmp_path / "events.csv")
     pl.DataFrame({"stay_id": ["=1+1", "007", "gone"], "end": [20, 20, 4]}).write_csv(tmp_path / "stays.csv")
@@ -136,9 +136,9 @@ def test_the_command_writes_safe_text_and_says_what_it_left_out(tmp_path, caplog
             app, [*map(str, given), "--variances", "--out", str(tmp_path / out)], catch_exceptions=False
         )
 
-    assert "Stays: 2, at hour 12" in run("out.csv").output
+    assert "Predictions: 2 of 3 rows" in run("out.csv").output
     found = pl.read_csv(tmp_path / "out.csv", infer_schema=False)
-    assert found["stay_id"].to_list() == ["007", "'=1+1"]
+    assert found["stay_id"].to_list() == ["007", "'=1+1", "gone"]
     assert found.columns == [
         "stay_id",
         "time",
@@ -148,15 +148,16 @@ def test_the_command_writes_safe_text_and_says_what_it_left_out(tmp_path, caplog
         "high",
         "epistemic",
         "aleatoric",
+        "reason",
     ]
     assert "never saw them: mood" in caplog.text
-    assert "Left out 1 of 3 stays" in caplog.text
+    assert "1 of 3 rows, from 1 of the stays: the stay ended" in caplog.text
     with pytest.raises(icucast.InputError, match="would replace a part of the data"):
         run("events.csv")
 
 
 def test_meds_predictions(tmp_path):
-    events = events_until(**{"1": 3.0, "2": 3.0})
+    events = events_until(**{"1": 11.0, "2": 11.0})
     stays = pl.DataFrame({"stay_id": ["1", "2"], "start": "2031-05-17 08:00"})
     out = tmp_path / "risks.parquet"
     frame = icucast.predict(one_time(), events, out, stays=stays, outcome="shock", meds=True)

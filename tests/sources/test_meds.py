@@ -175,7 +175,9 @@ def test_no_admissions_and_a_broken_shard_are_named(tmp_path):
 def test_meds_evaluation_accepts_the_predictions(dataset, tmp_path):
     labels = meds_labels((1, 10.25, False), (1, 20, True), (2, 10, True), (2, 20, False))
     cohort = icucast.prepare(dataset, labels=labels, hours=7.3)
-    write_meds_predictions(tmp_path / "out.parquet", cohort, np.array([0.1, 0.9, 0.4, 0.6]), "boolean_value")
+    write_meds_predictions(
+        tmp_path / "out.parquet", cohort, np.array([0.1, 0.9, 0.4, 0.6]), np.full(4, ""), "boolean_value"
+    )
     written = pl.read_parquet(tmp_path / "out.parquet")
     assert written.select(labels.columns).equals(labels)
     scores = evaluate_binary_classification(written)["samples_equally_weighted"]

@@ -1,6 +1,7 @@
 """`evaluate`: the evidence for a saved model on another cohort."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from icucast.api.prepare import prepare_for
 from icucast.api.train import Run
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.schedule import for_training
+from icucast.cohort.silence import observed
 from icucast.cohort.splits import class_counts
 from icucast.display import Displayed
 from icucast.errors import InputError, listing
@@ -21,6 +23,7 @@ from icucast.evidence import gather
 from icucast.evidence.measurements import profile, shift
 from icucast.evidence.recalibration import recalibrated
 from icucast.evidence.small_cells import MIN_PATIENTS
+from icucast.ingest.examples import NOT_ENDED
 from icucast.model import Model, load
 from icucast.outputs import check_folder, new_folder, plain
 from icucast.recipes.method import Predictions
@@ -62,6 +65,8 @@ def evaluate(
 ) -> Evaluation:
     """Test a model on labelled stays. Patients whose labels were in training are left out.
 
+    So are the stays for which the model gives no risk, and those whose record stops early. All are counted.
+
     Parameters
     ----------
     run : path, Run or Model
@@ -84,13 +89,9 @@ def evaluate(
     _check_folders(run, [Path(folder) for folder in (out, recalibrate) if folder is not None], overwrite)
     model, fingerprints, reference = _opened(run)
     model.require_predictor()
-    cohort = _labelled(model, _read(model, data, reading))
+    cohort = _labelled(model, observed(_ongoing(_read(model, data, reading))))
     cohort, overlap = unseen(cohort, fingerprints)
-    cohort = _reportable(cohort)
-
-    names = [outcome.name for outcome in model.outcomes]
-    columns = [names.index(outcome.name) for outcome in cohort.outcomes]
-    predictions = Predictions(*(part[:, columns] for part in model.score(cohort)))
+    cohort, predictions = _scored(model, cohort)
     evidence = gather.of_evaluation(model, cohort, predictions)
     evidence |= {"overlap": overlap, "reference": reference}
     evidence["shift"] = None if reference is None else shift(reference, evidence["cohort"])
@@ -150,23 +151,50 @@ def _read(model: Model, data: Any, reading: Mapping[str, Any]) -> Cohort:
     return for_training(cohort)
 
 
+def _ongoing(cohort: Cohort) -> Cohort:
+    ended = cohort.stays.end[cohort.examples.stay] < cohort.examples.time
+    if ended.all():
+        raise InputError("Every stay ended before its prediction time. Check the stays' `end`, and --time-unit.")
+    return cohort.subset(~ended).after(NOT_ENDED) if ended.any() else cohort
+
+
 def _labelled(model: Model, cohort: Cohort) -> Cohort:
-    """Keep the examples that have a label, at times for which the model gives a prediction."""
+    """Keep the examples that have a label."""
     known = np.flatnonzero(~np.isnan(cohort.examples.labels).all(axis=0))
     if not len(known):
         names = listing(outcome.name for outcome in model.outcomes)
         raise InputError(f"The data has no labels for {names}. Give them with --labels.")
     labelled = cohort.examples.labelled
-    covered = model.times.cover(cohort.examples.time)
-    if model.times.only or not (labelled & covered).any():
+    if not model.times.cover(cohort.examples.time[labelled]).any():
         model.times.require(cohort.examples.time[labelled])
-    if outside := (labelled & ~covered).sum():
-        cohort.audit.notes.append(f"{outside:,} labels outside the model's {model.times} are left out.")
-    return cohort.with_outcomes(known.tolist()).subset(labelled & covered).after("with a label")
+    return cohort.with_outcomes(known.tolist()).subset(labelled).after("with a label")
 
 
-def _reportable(cohort: Cohort) -> Cohort:
-    """Leave out the outcomes whose figures would describe a handful of patients."""
+def _scored(model: Model, cohort: Cohort) -> tuple[Cohort, Predictions]:
+    """The labels that can test the model, and its predictions of them. The audit counts the rest."""
+    names = [outcome.name for outcome in model.outcomes]
+    columns = [names.index(outcome.name) for outcome in cohort.outcomes]
+    predictions, reasons = model.predict(cohort)
+    labels = cohort.examples.labels
+    reasons = np.where(np.isnan(labels), "", reasons[:, columns])
+    refused = reasons != ""
+    counts = sorted(Counter(reasons[refused]).items())
+    if refused.sum() == (~np.isnan(labels)).sum():
+        causes = "; ".join(reason for reason, _ in counts)
+        raise InputError(f"The model gives no risk for any of these labels: {causes}. Check the data's times.")
+    cohort.audit.notes.extend(f"Left out {count:,} of the labels, as {reason}." for reason, count in counts)
+
+    cohort = cohort.with_labels(np.where(refused, np.float32("nan"), labels))
+    reported = _reportable(cohort)
+    cohort = cohort.with_outcomes(reported)
+    rows = cohort.examples.labelled
+    cohort = cohort.subset(rows)
+    cells = np.ix_(rows, np.array(columns)[reported])
+    return cohort.after("with a risk") if counts else cohort, Predictions(*(part[cells] for part in predictions))
+
+
+def _reportable(cohort: Cohort) -> list[int]:
+    """The outcomes whose figures would describe more than a handful of patients."""
     enough = class_counts(cohort).sum(axis=1) >= MIN_PATIENTS
     scarce = listing(outcome.name for outcome, kept in zip(cohort.outcomes, enough, strict=True) if not kept)
     if not enough.any():
@@ -175,5 +203,4 @@ def _reportable(cohort: Cohort) -> Cohort:
         )
     if scarce:
         cohort.audit.notes.append(f"Not evaluated, as fewer than {MIN_PATIENTS} patients have a label: {scarce}.")
-    cohort = cohort.with_outcomes(np.flatnonzero(enough).tolist())
-    return cohort.subset(cohort.examples.labelled)
+    return np.flatnonzero(enough).tolist()

@@ -4,13 +4,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from icucast.api.predict import check_out, cohort_to_score
 from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
 from icucast.evidence.explanation import Explanation, explanation
-from icucast.model import Model, load
+from icucast.model import Model, TrainedRun, load
 from icucast.outputs import new_file
 from icucast.report.stay import stay_page
 from icucast.sources.options import ReadKeywords, documents_reading
@@ -18,7 +16,7 @@ from icucast.sources.options import ReadKeywords, documents_reading
 
 @documents_reading
 def explain(
-    run: str | PathLike[str] | Model,
+    run: str | PathLike[str] | TrainedRun | Model,
     data: Any,
     stay: str | int,
     out: str | PathLike[str] | None = None,
@@ -40,7 +38,7 @@ def explain(
     Returns
     -------
     Explanation
-        The prediction and what stands behind it, as frames.
+        The prediction and what stands behind it, as frames. Where there is no risk, `predictions` gives the reason.
     """
     model = load(run)
     if out is not None:
@@ -54,12 +52,7 @@ def explain(
 
 
 def _last_example(cohort: Cohort, stay: str) -> Cohort:
-    place = np.flatnonzero(cohort.stays.id == stay)
-    if not len(place):
-        raise InputError(f"The data has no stay {stay!r}. Give --stay as the data spells it.")
-    own = cohort.subset(cohort.examples.stay == place[0]).latest()
+    own = cohort.subset(cohort.stays.id[cohort.examples.stay] == stay).latest()
     if not len(own.examples):
-        end = cohort.stays.end[place[0]]
-        reason = f"it ended at hour {end:g}, before its" if np.isfinite(end) else "it has no"
-        raise InputError(f"Stay {stay!r} is not scored: {reason} prediction time. Choose another stay.")
+        raise InputError(f"The data has no stay {stay!r} to score. Give --stay as the data spells it.")
     return own

@@ -12,16 +12,16 @@ import polars as pl
 
 from icucast.api.prepare import prepare_for
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.schedule import current, last_events, to_the_end, trajectory
+from icucast.cohort.schedule import current, last_events, to_the_end, trajectory, with_stays
 from icucast.errors import InputError, listing
-from icucast.model import Model, load
+from icucast.model import Model, TrainedRun, load
 from icucast.predictions import as_frame, write_frame
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 
 
 @documents_reading
 def predict(
-    run: str | PathLike[str] | Model,
+    run: str | PathLike[str] | TrainedRun | Model,
     data: Any,
     out: str | PathLike[str] | None = None,
     *,
@@ -51,7 +51,8 @@ def predict(
     -------
     polars.DataFrame
         A row for each `stay_id`, `time` in hours and `outcome`. `prediction` is a risk, or a numeric outcome's
-        value. `low` and `high` bound its 90% interval, and are null where the method gives none.
+        value. `low` and `high` bound its 90% interval, and are null where the method gives none. A stay that
+        cannot be scored keeps its row, with a null `prediction` and a `reason`.
     """
     model = load(run)
     chosen = _chosen_outcomes(model, ReadOptions.of(**reading).outcome)
@@ -61,18 +62,20 @@ def predict(
     if meds and (out is None or len(chosen) > 1 or not first.binary):
         raise InputError("--meds writes one binary outcome to --out. Name that outcome with --outcome.")
     cohort = cohort_to_score(model, data, reading, every_hour)
-    predictions = model.score(cohort)
-    frame = as_frame(model, cohort, predictions)
+    predictions, reasons = model.predict(cohort)
+    frame = as_frame(model, cohort, predictions, reasons)
     frame = frame.filter(pl.col("outcome").is_in([model.outcomes[index].name for index in chosen]))
     if not variances:
         frame = frame.drop("epistemic", "aleatoric")
     if out is not None and meds:
         from icucast.sources.meds.files import write_meds_predictions
 
-        write_meds_predictions(Path(out), cohort, predictions.prediction[:, chosen[0]], first.name)
+        write_meds_predictions(
+            Path(out), cohort, predictions.prediction[:, chosen[0]], reasons[:, chosen[0]], first.name
+        )
     elif out is not None:
         write_frame(frame, Path(out))
-    for note in _notes(cohort):
+    for note in _notes(cohort, frame):
         logging.getLogger("icucast").warning("%s", note)
     return frame
 
@@ -89,28 +92,25 @@ def cohort_to_score(model: Model, data: Any, reading: Mapping[str, Any], every_h
         )
     if model.hours is not None or (hours_given and not every_hour):
         cohort = prepare_for(model, data, **reading)
-        times.require(cohort.examples.time)
-        return cohort
+        if hours_given:
+            times.require(cohort.examples.time)
+        return _with_ended(cohort, reading.get("hours") or times.last)
 
     wanted = prepare_for(model, data, **{**reading, "until_end": True})
-    if not hours_given and not wanted.own_times:
-        if longer := (last_events(wanted, wanted.latest().examples.stay, np.inf) > times.last).sum():
-            wanted.audit.notes.append(
-                f"{longer:,} of the stays have events after hour {times.last:g}, the model's last. "
-                "Those events are not used."
-            )
-        wanted = to_the_end(wanted, times) if every_hour else current(wanted, times)
-    ended = wanted.stays.end[wanted.examples.stay] < wanted.examples.time  # False where the end is unknown
-    ongoing = wanted.subset(~ended)
-    cohort = trajectory(ongoing, times) if every_hour else ongoing.subset(times.cover(ongoing.examples.time))
-    if not len(cohort.examples):
-        times.require(wanted.examples.time)
-        raise InputError(f"No stay lasts into the model's {times}. Check the stays' `end`.")
-    if not every_hour and (outside := len(ongoing.examples) - len(cohort.examples)):
-        cohort.audit.notes.append(f"{outside:,} prediction times outside the model's {times} are left out.")
-    elif not hours_given and (wanted.examples.time > times.last + 1e-6).any():
-        cohort.audit.notes.append(f"Later hours than the model's {times} are left out.")
-    return cohort.after(f"lasted into the model's {times}")
+    own_times = hours_given or wanted.own_times
+    if not every_hour:
+        return _with_ended(wanted if own_times else current(wanted, times), times.last)
+    stays = wanted.latest().examples.stay
+    reached = wanted.examples.time if own_times else last_events(wanted, stays)
+    if (reached > times.last + 1e-6).any():
+        wanted.audit.notes.append(f"Later hours than the model's {times} are left out.")
+    cohort = trajectory(wanted if own_times else to_the_end(wanted, times), times)
+    return with_stays(cohort, stays, times.first or model.step)  # those too short for any of the model's times
+
+
+def _with_ended(cohort: Cohort, time: float) -> Cohort:
+    """Give back a row to the stays that a prepared cohort excluded for having ended."""
+    return with_stays(cohort, np.flatnonzero(cohort.stays.end < time), time)
 
 
 def check_out(out: Path, run: Any, data: Any, reading: Mapping[str, Any], endings: tuple[str, ...]) -> None:
@@ -135,9 +135,12 @@ def _chosen_outcomes(model: Model, asked: tuple[str, ...]) -> list[int]:
     return [index for index, name in enumerate(names) if name in asked or not asked]
 
 
-def _notes(cohort: Cohort) -> list[str]:
+def _notes(cohort: Cohort, frame: pl.DataFrame) -> list[str]:
     notes = list(cohort.audit.notes)
     for (_, before), (rule, after) in pairwise(cohort.audit.flow):
         if after < before:
             notes.append(f"Left out {before - after:,} of {before:,} stays, by the rule: {rule}.")
+    refused = frame.drop_nulls("reason").group_by("reason").agg(pl.len(), pl.col("stay_id").n_unique())
+    for reason, rows, stays in refused.sort("reason").iter_rows():
+        notes.append(f"No prediction in {rows:,} of {len(frame):,} rows, from {stays:,} of the stays: {reason}.")
     return notes

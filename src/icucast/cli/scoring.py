@@ -26,7 +26,9 @@ def predict(
     frame = predict(run, data, out, every_hour=every_hour, variances=variances, meds=meds, **reading)
     first, last = frame["time"].sort()[[0, -1]]
     hours = f"hour {first:g}" if first == last else f"hours {first:g} to {last:g}"
-    print(f"Predictions: {len(frame):,}. Stays: {frame['stay_id'].n_unique():,}, at {hours}. Written to {out}")
+    made = frame["prediction"].count()
+    count = f"{made:,}" if made == len(frame) else f"{made:,} of {len(frame):,} rows; `reason` explains the rest"
+    print(f"Predictions: {count}. Stays: {frame['stay_id'].n_unique():,}, at {hours}. Written to {out}")
 
 
 @app.command()
@@ -63,7 +65,9 @@ def explain(
     """Write a page that explains one stay's prediction."""
     from icucast.api.explain import explain
 
-    explain(run, data, stay, out, **reading)
+    predictions = explain(run, data, stay, out, **reading).predictions
+    for outcome, reason in predictions.drop_nulls("reason").select("outcome", "reason").iter_rows():
+        print(f"No prediction of {outcome}, as {reason}.")
     print(f"Page: {out}")
 
 

@@ -1,6 +1,6 @@
 """When a stay is predicted: at every hour, to learn or to draw a trajectory, or as its record stands now."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -56,11 +56,11 @@ def trajectory(cohort: Cohort, times: PredictionTimes) -> Cohort:
 def current(cohort: Cohort, times: PredictionTimes) -> Cohort:
     """The examples to score where no prediction time is given.
 
-    A model of every hour takes the stay's last event within its hours. One of a few times takes each of
+    A model of every hour takes the stay's last event, even one past its hours. One of a few times takes each of
     them up to the first that this event has not passed. The stay's end is not looked at.
     """
     stay = cohort.latest().examples.stay
-    last = last_events(cohort, stay, times.last)
+    last = last_events(cohort, stay)
     if times.only:
         return _first_of(cohort, stay, times.only, np.searchsorted(times.only, last) + 1)
     return _at(cohort, stay, np.maximum(last, times.first))
@@ -69,16 +69,25 @@ def current(cohort: Cohort, times: PredictionTimes) -> Cohort:
 def to_the_end(cohort: Cohort, times: PredictionTimes) -> Cohort:
     """Each stay at its end or, where that is unknown, at the end of its last event's step; within `times`."""
     stay = cohort.latest().examples.stay
-    reached = step_of(last_events(cohort, stay, np.inf), cohort.step) * cohort.step
+    reached = step_of(last_events(cohort, stay), cohort.step) * cohort.step
     end = cohort.stays.end[stay]
     return _at(cohort, stay, np.minimum(np.where(np.isnan(end), reached, end), min(times.last, cohort.horizon)))
 
 
-def last_events(cohort: Cohort, stay: np.ndarray, until: float) -> np.ndarray:
-    """The time of each stay's last event up to `until` and its end; 0 where there is none."""
+def with_stays(cohort: Cohort, stay: np.ndarray, time: float) -> Cohort:
+    """The cohort with an example at `time` for each of these stays that has none."""
+    absent = np.setdiff1d(stay, cohort.examples.stay)
+    added = Examples.unlabelled(absent, np.full(len(absent), time), len(cohort.outcomes))
+    columns = [(getattr(cohort.examples, part.name), getattr(added, part.name)) for part in fields(added)]
+    both = Examples(*map(np.concatenate, columns))
+    return replace(cohort, examples=both[np.argsort(both.stay, kind="stable")])
+
+
+def last_events(cohort: Cohort, stay: np.ndarray) -> np.ndarray:
+    """The time of each stay's last event up to its end; 0 where there is none."""
     events = cohort.events
     found = np.zeros(len(stay))
-    bounds = zip(events.offsets[stay], events.offsets[stay + 1], np.fmin(cohort.stays.end[stay], until), strict=True)
+    bounds = zip(events.offsets[stay], events.offsets[stay + 1], np.fmin(cohort.stays.end[stay], np.inf), strict=True)
     for place, (first, stop, limit) in enumerate(bounds):
         if count := events.time[first:stop].searchsorted(limit, "right"):
             found[place] = max(events.time[first + count - 1], 0)

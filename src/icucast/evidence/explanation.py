@@ -15,6 +15,8 @@ from icucast.networks.forecaster import HORIZONS
 from icucast.predictions import as_frame
 from icucast.recipes.features.summaries import summaries
 
+CONTRIBUTIONS = dict.fromkeys(("outcome", "term", "kind"), pl.String) | {"contribution": pl.Float64}
+POINTS = {"variable": pl.String, "points": pl.Float64}
 FORECASTS = {"variable": pl.String} | dict.fromkeys(("made_at", "start", "end", "value"), pl.Float64)
 MIN_FORECAST_WEIGHT = 0.1  # of an equal share of the loss; below it a channel's forecasts are not shown
 LARGEST_SHOWN = 5  # contributions in a summary, for each outcome
@@ -27,7 +29,8 @@ class Explanation(Displayed):
     Attributes
     ----------
     predictions : polars.DataFrame
-        A row for each outcome, as `predict` gives it, with the variances.
+        A row for each outcome, as `predict` gives it, with the variances. One without a prediction has a
+        `reason`, and no contributions.
     contributions : polars.DataFrame
         `outcome`, `term`, `kind` and `contribution`. An outcome's contributions add up to its logit, or its value.
     measurements : polars.DataFrame
@@ -55,7 +58,10 @@ class Explanation(Displayed):
     @property
     def summary(self) -> str:
         lines = [f"stay {self.predictions['stay_id'][0]} at hour {self.predictions['time'][0]:g}"]
-        for outcome, prediction in self.predictions.select("outcome", "prediction").iter_rows():
+        for outcome, prediction, reason in self.predictions.select("outcome", "prediction", "reason").iter_rows():
+            if reason:
+                lines.append(f"{outcome}: no prediction, as {reason}.")
+                continue
             own = self.contributions.filter(pl.col("kind") != "baseline", outcome=outcome)
             largest = own.sort(pl.col("contribution").abs(), descending=True).head(LARGEST_SHOWN)
             lines.append(f"{outcome}: {prediction:.3g}. The largest contributions to its logit or value:")
@@ -65,17 +71,28 @@ class Explanation(Displayed):
 
 def explanation(model: Model, cohort: Cohort) -> Explanation:
     """Explain the cohort's one example."""
-    [hourly] = blocks(cohort)
-    [stay] = cohort.stays.id[cohort.examples.stay]
-    predictions = as_frame(model, cohort, model.score_block(hourly))
+    predictions = as_frame(model, cohort, *model.predict(cohort))
     so_far = None
     if model.hours is None:
         earlier = trajectory(cohort, model.times)
         earlier = earlier.subset(earlier.examples.time < cohort.examples.time[0] - 1e-9)
-        so_far = pl.concat([as_frame(model, earlier, model.score(earlier)), predictions])
+        so_far = pl.concat([as_frame(model, earlier, *model.predict(earlier)), predictions])
+    scored = predictions.drop_nulls("prediction")["outcome"].to_list()
+    if not scored:
+        return Explanation(
+            predictions=predictions,
+            contributions=pl.DataFrame(schema=CONTRIBUTIONS),
+            measurements=_measurements(cohort),
+            forecasts=pl.DataFrame(schema=FORECASTS),
+            severity=pl.DataFrame(schema=POINTS),
+            trajectory=so_far,
+            transfer=None,
+        )
+    [hourly] = blocks(cohort)
+    [stay] = cohort.stays.id[cohort.examples.stay]
     return Explanation(
         predictions=predictions,
-        contributions=_contributions(model, hourly),
+        contributions=_contributions(model, hourly).filter(pl.col("outcome").is_in(scored)),
         measurements=_measurements(cohort),
         forecasts=_forecasts(model, cohort, hourly),
         severity=_severity(model, hourly),
@@ -100,8 +117,7 @@ def _contributions(model: Model, hourly: Hourly) -> pl.DataFrame:
             rows.append((outcome.name, name, "variable", line.slope * part))
         for name, parts in found.remainders.items():
             rows.append((outcome.name, name, "remainder", line.slope * parts[index]))
-    schema = dict.fromkeys(("outcome", "term", "kind"), pl.String) | {"contribution": pl.Float64}
-    merged = pl.DataFrame(rows, schema, orient="row").group_by("outcome", "term", "kind", maintain_order=True)
+    merged = pl.DataFrame(rows, CONTRIBUTIONS, orient="row").group_by("outcome", "term", "kind", maintain_order=True)
     return merged.sum()
 
 
@@ -118,7 +134,7 @@ def _severity(model: Model, hourly: Hourly) -> pl.DataFrame:
     if whole := points_without(None):
         recorded = ~np.isnan(np.append(np.fmax.reduce(hourly.values[:, 0]), hourly.facts))
         rows = [(name, whole - points_without(name)) for name in dict.fromkeys(names[recorded])]
-    found = pl.DataFrame(rows, {"variable": pl.String, "points": pl.Float64}, orient="row")
+    found = pl.DataFrame(rows, POINTS, orient="row")
     return found.filter(pl.col("points") > 0).sort("points", descending=True, maintain_order=True)
 
 

@@ -26,6 +26,7 @@ def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tupl
     """
     lines = dict(zip((outcome.name for outcome in model.outcomes), model.calibrations, strict=True))
     fold = splits.folds(cohort, FOLDS, "recalibration")
+    times = {outcome.name: model.times_of(index) for index, outcome in enumerate(model.outcomes)}
     figures = {}
     for index, outcome in enumerate(cohort.outcomes):
         scored = Scored.of_outcome(cohort, index, predictions.prediction, fold)
@@ -45,8 +46,14 @@ def recalibrated(model: Model, cohort: Cohort, predictions: Predictions) -> tupl
         after = evidence.figures(replace(scored, prediction=held_out))
         figures[outcome.name] = {name: after[name] for name in after if name not in evidence.rank_metrics}
         lines[outcome.name] = _composed(lines[outcome.name], evidence.recalibration(scored))
-    times = PredictionTimes.of(cohort.examples.time, cohort.step)
-    return replace(model, calibrations=tuple(lines.values()), times=times), figures
+        times[outcome.name] = PredictionTimes.of(cohort.examples.time[scored.example], cohort.step)
+    copy = replace(
+        model,
+        calibrations=tuple(lines.values()),
+        times=PredictionTimes.of(cohort.examples.time, cohort.step),
+        outcome_times=tuple(times.values()),
+    )
+    return copy, figures
 
 
 def _composed(first: Calibration, second: Calibration) -> Calibration:

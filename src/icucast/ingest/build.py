@@ -118,7 +118,9 @@ class _Builder:
             timed = records.events.lazy().filter(pl.col("time") <= limits.STEPS * self.step)
             latest = timed.group_by("stay").agg(pl.col("time").max()).collect(engine="streaming")
             last[self.places[latest["stay"].to_numpy()]] = latest["time"].to_numpy()
-        examples = make_examples(labels, self.stays, last, hours, self.step, self.audit, spec.options.until_end)
+        examples = make_examples(
+            labels, self.stays, last, hours, self.step, self.audit, spec.options.until_end, keep_ended=bool(spec.like)
+        )
         return _Schedule(labels.outcomes, examples, hours, labels.timed)
 
     def _by_rules(self, tasks: TaskSet) -> _Schedule:

@@ -22,11 +22,13 @@ def make_examples(
     step: float,
     audit: Audit,
     until_end: bool = False,
+    keep_ended: bool = False,
 ) -> Examples:
     """The labels' examples, and unlabelled ones for every other stay.
 
     Those are at `hours` or, where that is None, at every step up to the `last` event. With `until_end`, a
-    stay that ended before the default time is predicted at its end rather than excluded.
+    stay that ended before the default time is predicted at its end rather than excluded. With
+    `keep_ended` none is excluded, since the model that scores them says why it gives no risk.
     """
     default = np.full(len(stays.id), hours or DEFAULT_HOURS)
     if until_end:
@@ -41,7 +43,7 @@ def make_examples(
     both = Examples(*(np.concatenate([getattr(given, part.name), getattr(rest, part.name)]) for part in fields(rest)))
     examples = _merged(both[np.lexsort((both.time, both.stay))], labels.outcomes, stays)
 
-    ended = stays.end[examples.stay] < examples.time
+    ended = (stays.end[examples.stay] < examples.time) & (not keep_ended)
     if ended.all():
         raise InputError(
             f"Every stay ended before its prediction time; the longest lasted {stays.end.max():g} hours. Give an "

@@ -84,7 +84,9 @@ def _with_examples(
         audit.flow.pop()
     labels = spec.outcomes(labels)
     last = last_event_times(cohort.events)[places >= 0]
-    examples = make_examples(labels, result.stays, last, hours, result.step, audit, options.until_end)
+    examples = make_examples(
+        labels, result.stays, last, hours, result.step, audit, options.until_end, keep_ended=bool(spec.like)
+    )
     return replace(result, outcomes=labels.outcomes, examples=examples, hours=hours, own_times=labels.timed)
 
 

@@ -30,7 +30,7 @@ class Follower:
         # A model of fixed times looks past the new event, and then one pass beats redoing hour after hour.
         self._cache = None if model.times.only and model.method.abilities.causal else StateCache()
         self._id: str | None = None
-        self.risks()  # a method that cannot follow says so now, and the others compile
+        self._stay.compile(self._stay.times()[-1], self._cache)  # a method that cannot follow says so now
 
     def add(self, events: Any, time: Any = None) -> dict[str, Risk]:
         """Take new measurements, in any order, and predict. If one is refused, none of them is kept.

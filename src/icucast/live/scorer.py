@@ -2,7 +2,9 @@
 
 from typing import Protocol
 
-from icucast.cohort.cohort import Outcome, Variable
+import numpy as np
+
+from icucast.cohort.cohort import Cohort, Outcome, Variable
 from icucast.cohort.hourly import Hourly
 from icucast.cohort.times import PredictionTimes
 from icucast.recipes.method import Method, Predictions
@@ -20,4 +22,5 @@ class Scorer(Protocol):
     def times(self) -> PredictionTimes: ...
     @property
     def step(self) -> float: ...
+    def predict(self, cohort: Cohort, memory: StateCache | None = None) -> tuple[Predictions, np.ndarray]: ...
     def score_block(self, hourly: Hourly, memory: StateCache | None = None) -> Predictions: ...

@@ -11,35 +11,45 @@ import numpy as np
 
 from icucast.cohort.cohort import NO_START, Cohort, Events, Examples, Stays
 from icucast.cohort.hourly import blocks
-from icucast.cohort.schedule import current
+from icucast.cohort.schedule import current, last_events
 from icucast.errors import InputError
 from icucast.ingest.coding import Coder
-from icucast.live.events import LiveEvents
+from icucast.live.events import LATE, LiveEvents
 from icucast.live.rows import FieldError, hours_since
 from icucast.live.scorer import Scorer
 from icucast.recipes.state_cache import StateCache
 
 _UNNAMED = np.array([""], object)
-_ONGOING = Stays(_UNNAMED, _UNNAMED, np.array([NO_START]), np.array([np.nan]), _UNNAMED)
 
 
-class Risk(NamedTuple):
-    """The prediction of one outcome, as in a row of the predictions table.
+class _Figures(NamedTuple):
+    time: float
+    prediction: float | None
+    low: float | None
+    high: float | None
+
+
+class Risk(_Figures):
+    """The prediction of one outcome, as in a row of the predictions table. As a tuple it has the first four.
 
     Attributes
     ----------
     time : float
         The prediction time, in hours since admission.
-    prediction : float
-        The probability of a binary outcome, or the estimate of a numeric one.
+    prediction : float or None
+        The probability of a binary outcome, or the estimate of a numeric one. None if the stay cannot be scored.
     low, high : float or None
         The ends of a 90% interval. They are None where the method has no interval.
+    reason : str or None
+        Why there is no prediction.
     """
 
-    time: float
-    prediction: float
-    low: float | None
-    high: float | None
+    reason: str | None = None
+
+    def __repr__(self) -> str:
+        if self.reason:
+            return f"Risk(time={self.time}, prediction=None, reason={self.reason!r})"
+        return super().__repr__()
 
 
 @dataclass(frozen=True)
@@ -49,16 +59,21 @@ class LiveStay:
     model: Scorer
     coder: Coder
     start: datetime | None = None
+    end: float = math.nan  # in hours, where it is known
     recorded: LiveEvents = field(default_factory=LiveEvents)
+    overrun: LiveEvents = field(default_factory=LiveEvents)  # has those past the model's hours, to tell the time
 
     def with_rows(self, given: Mapping[int, Mapping[str, Any]], correcting: bool = False) -> Self:
         """The stay with more events, which are keyed by the number that an error message gives them.
 
         When `correcting`, they take the place of all that was recorded for their variables at their times.
         """
-        return replace(
-            self, recorded=self.recorded.with_rows(given, self.coder, self.model.times, self.start, correcting)
-        )
+        times = self.model.times
+        recorded = self.recorded.with_rows(given, self.coder, times, self.start, correcting)
+        overrun = self.overrun
+        if not times.only and any(reason == LATE for _, reason in recorded.ignored - self.ignored):
+            overrun = overrun.with_rows(given, self.coder, replace(times, last=math.inf), self.start, correcting)
+        return replace(self, recorded=recorded, overrun=overrun)
 
     @property
     def events(self) -> Events:
@@ -74,24 +89,39 @@ class LiveStay:
         try:
             time = hours_since(self.start, asked)
             if time is None:
-                return current(self._cohort(0), self.model.times).examples.time.tolist()
+                return self._own_times()
             self.model.times.require(np.array([time]))
         except InputError as error:
             raise FieldError(("time",), str(error)) from None
         return [time]
 
     def risks(self, time: float, cache: StateCache | None = None) -> dict[str, Risk]:
+        predictions, reasons = self.model.predict(self._cohort(time), cache)
+        figures = np.array(predictions[:3])[:, 0].T.tolist()  # [outcome, (prediction, low, high)]
+        risks = {}
+        for outcome, numbers, reason in zip(self.model.outcomes, figures, reasons[0], strict=True):
+            risk = Risk(time, *(None if math.isnan(number) else number for number in numbers))
+            risk.reason = reason or None
+            risks[outcome.name] = risk
+        return risks
+
+    def compile(self, time: float, cache: StateCache | None = None) -> None:
+        """Run the model on a stay of this length, so that no real one waits for the compiler."""
         [hourly] = blocks(self._cohort(time))
-        found = np.array(self.model.score_block(hourly, cache)[:3])[:, 0].T.tolist()  # [outcome, (value, low, high)]
-        return {
-            outcome.name: Risk(time, prediction, *(None if math.isnan(end) else end for end in ends))
-            for outcome, (prediction, *ends) in zip(self.model.outcomes, found, strict=True)
-        }
+        self.model.score_block(hourly, cache)
 
     def unknown(self) -> set[str]:
         """The names that are none of the model's variables."""
         return self.recorded.unknown()
 
+    def _own_times(self) -> list[float]:
+        cohort = self._cohort(0)
+        [latest] = last_events(replace(cohort, events=self.overrun.events), cohort.examples.stay).tolist()
+        if latest > self.model.times.last:
+            return [latest]
+        return current(cohort, self.model.times).examples.time.tolist()
+
     def _cohort(self, time: float) -> Cohort:
+        stays = Stays(_UNNAMED, _UNNAMED, np.array([NO_START]), np.array([self.end]), _UNNAMED)
         example = Examples.unlabelled(np.zeros(1, np.int64), np.array([time], np.float64))
-        return Cohort(self.model.variables, (), _ONGOING, self.events, example, self.model.step)
+        return Cohort(self.model.variables, (), stays, self.events, example, self.model.step)

@@ -60,6 +60,13 @@ class Predictor(ABC):
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         """For each example of the block. `memory` comes with the one series of a live stay."""
 
+    def refusals(self, hourly: Hourly, pretrained: Pretrained) -> np.ndarray | None:
+        """[example, outcome], or [example, 1] for all alike: why this predictor gives no risk, or "" where it does.
+
+        The model adds the reasons that hold for every predictor. A reason quotes nothing from the stay.
+        """
+        return None
+
     def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
         """Split the score of the block's one example into parts. By default no part goes to a single variable."""
         return Contributions.undivided(lambda stay: self.estimates(stay, pretrained).score, hourly)

@@ -33,6 +33,7 @@ def stay_page(model: Model, explanation: Explanation) -> str:
     stay, time = explanation.predictions.select("stay_id", "time").row(0)
     latest = _latest(explanation.measurements)
     timed = explanation.measurements.drop_nulls("time")
+    refused = dict(explanation.predictions.drop_nulls("reason").select("outcome", "reason").iter_rows())
     strength = (
         explanation.contributions.filter(kind="variable")
         .select("term", share=pl.col("contribution").abs() / pl.col("contribution").abs().sum().over("outcome"))
@@ -40,7 +41,8 @@ def stay_page(model: Model, explanation: Explanation) -> str:
         .max()
         .sort("share", descending=True, maintain_order=True)
     )
-    charted = [name for name in strength["term"] if name in set(timed.drop_nulls("value")["variable"])]
+    ranked = strength["term"].to_list() or sorted(latest)
+    charted = [name for name in ranked if name in set(timed.drop_nulls("value")["variable"])]
     uncharted = set(timed["variable"]) - set(charted[:CHARTS])
     return render(
         "stay.html",
@@ -49,11 +51,12 @@ def stay_page(model: Model, explanation: Explanation) -> str:
         model=model,
         events=timed.height,
         last_event=timed["time"].max(),
-        outcomes=[_outcome(outcome, explanation, latest) for outcome in model.outcomes],
+        outcomes=[_outcome(outcome, explanation, latest) for outcome in model.outcomes if outcome.name not in refused],
+        refused=refused,
         facts=_latest(explanation.measurements.filter(pl.col("time").is_null())),
         panels=[_measured(name, explanation, time) for name in charted[:CHARTS]],
-        undrawn={name: latest[name] for name in strength["term"] if name in uncharted},
-        missing=[name for name in strength["term"].sort() if name not in latest],
+        undrawn={name: latest[name] for name in ranked if name in uncharted},
+        missing=[name for name in sorted(ranked) if name not in latest],
         scoring=explanation.severity["variable"].head(4).to_list(),
         forecasts=explanation.forecasts.height > 0,
         transfer=_transfer(explanation.transfer) if explanation.transfer else [],

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,7 +15,7 @@ from icucast.cohort.cohort import Variable
 from icucast.cohort.hourly import step_of
 from icucast.errors import InputError
 from icucast.ingest.coding import Coder
-from icucast.live.rows import FieldError, as_id, elapsed, read_start, read_time
+from icucast.live.rows import FieldError, as_id, elapsed, hours_since, read_start, read_time
 from icucast.live.stay import LiveStay
 from icucast.model import Model
 from icucast.service import schema
@@ -26,17 +27,22 @@ def warm_up(model: Model, coder: Coder) -> None:
     """Compile for every length that a stay can be padded to. Stays are scored one by one, so that is all."""
     first, last = step_of(np.array([model.times.first, model.times.last]), model.step)
     for hours in {padded_hours(steps) for steps in range(first, last + 2)}:
-        LiveStay(model, coder).risks(hours * model.step)
+        LiveStay(model, coder).compile(hours * model.step)
 
 
 def answer(model: Model, coder: Coder, request: schema.Request) -> schema.Answer:
     stays = {name: LiveStay(model, coder, start).with_rows(rows) for name, (start, rows) in _by_stay(request).items()}
+    for number, listed in enumerate(request.get("stays", [])):
+        name = as_id(listed["stay_id"])
+        with _naming_field("stays", number, "end"):
+            if (end := hours_since(stays[name].start, listed.get("end"))) is not None:
+                stays[name] = replace(stays[name], end=end)
     with _naming_field("events"):
         found = {int(place) for stay in stays.values() for place in set(stay.events.variable)}
         coder.check_coverage(found, {name for stay in stays.values() for name in stay.unknown()})
     result: schema.Answer = {
         "predictions": [
-            schema.Prediction(stay_id=name, outcome=outcome, **risk._asdict())  # type: ignore[typeddict-item]
+            schema.Prediction(stay_id=name, outcome=outcome, reason=risk.reason, **risk._asdict())  # type: ignore[typeddict-item]
             for name, stay in stays.items()
             for time in stay.times(request.get("time"))
             for outcome, risk in stay.risks(time).items()

@@ -26,10 +26,11 @@ class Event(TypedDict):
 
 @with_config(_STRICT)
 class Stay(TypedDict):
-    """Without a start, timestamps count from the stay's first event."""
+    """Without a start, timestamps count from the stay's first event. After its `end` it gets no risk."""
 
     stay_id: Id
     start: NotRequired[Text | None]
+    end: NotRequired[Time]
 
 
 @with_config(_STRICT)
@@ -43,14 +44,16 @@ class Request(TypedDict):
 
 
 class Prediction(TypedDict):
-    """`low` and `high` bound a 90% interval, and are null where the method has none."""
+    """`low` and `high` bound a 90% interval, and are null where the method has none. A stay that cannot
+    be scored has a null `prediction`, and a `reason`."""
 
     stay_id: str
     time: float
     outcome: str
-    prediction: float
+    prediction: float | None
     low: float | None
     high: float | None
+    reason: str | None
 
 
 class Ignored(TypedDict):

@@ -94,10 +94,13 @@ def read_labels(labels: Any) -> pl.DataFrame:
     return rows
 
 
-def write_meds_predictions(out: Path, cohort: Cohort, probabilities: np.ndarray, outcome: str) -> None:
+def write_meds_predictions(
+    out: Path, cohort: Cohort, probabilities: np.ndarray, reasons: np.ndarray, outcome: str
+) -> None:
     """Write a binary outcome's risks, one for each of the cohort's examples, as `meds-evaluation` reads them.
 
     Where the cohort has labels for the outcome they are written too, and examples without one are left out.
+    If any example has no risk, a further column gives the `reason`.
     """
     examples = cohort.examples
     start = cohort.stays.start[examples.stay]
@@ -115,8 +118,12 @@ def write_meds_predictions(out: Path, cohort: Cohort, probabilities: np.ndarray,
         rows = rows.with_columns(boolean_value=labels == 1)
     risks = pl.Series(probabilities, dtype=pl.Float32, nan_to_null=True)
     rows = rows.with_columns(predicted_boolean_value=risks >= 0.5, predicted_boolean_probability=risks)
+    if (reasons != "").any():
+        rows = rows.with_columns(reason=pl.Series(reasons.tolist(), dtype=pl.String).replace("", None))
+    if outcome in names:
+        rows = rows.drop_nulls("boolean_value")
     with new_file(out) as draft:
-        rows.drop_nulls().write_parquet(draft)
+        rows.write_parquet(draft)
 
 
 @contextmanager

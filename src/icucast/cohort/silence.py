@@ -1,0 +1,141 @@
+"""Whether a stay was observed at a prediction time, judged by how long its record had been silent.
+
+Records stop at death or discharge, so a model that saw stopped records would learn to read the outcome from the
+silence. No label is read here, and no event after a stay's last prediction time.
+"""
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from icucast.cohort.cohort import Cohort
+from icucast.errors import InputError
+
+MIN_SILENCE = 4.0  # hours that any record may go without a measurement
+USUAL = 0.99  # the share of silences that count as usual
+SPARSE = 0.4  # of the hours before the prediction; where usual silences are longer, a stopped record looks like any
+SAMPLE = 2000  # stays from which the usual silence is learned
+OBSERVED = "were still being measured at the prediction time"
+# Formats whose `end` is the database's own record of the discharge. In the user's tables it may be any date.
+_TRUE_ENDS = ("physionet2019", "mimic3", "mimic4", "meds", "eicu", "clif", "omop", "yaib")
+
+
+def silences(cohort: Cohort) -> np.ndarray:
+    """[example]: the hours since the stay's last measurement; infinite where it has had none.
+
+    A static fact is no measurement, unless the cohort has nothing else.
+    """
+    events = cohort.events
+    examples = cohort.examples
+    if all(variable.static for variable in cohort.variables):
+        has_facts = events.offsets[examples.stay + 1] > events.offsets[examples.stay]
+        return np.where(has_facts, 0.0, np.inf)
+    latest = np.full(len(examples), -np.inf)
+    bounds = np.flatnonzero(np.diff(examples.stay, prepend=-1, append=-1))
+    for first, stop in pairwise(bounds):
+        if len(times := _event_times(cohort, examples.stay[first])):
+            seen = times.searchsorted(examples.time[first:stop], "right")
+            latest[first:stop] = np.where(seen > 0, times[seen - 1], -np.inf)
+    return examples.time - latest
+
+
+def max_silence(cohort: Cohort) -> float:
+    """The longest silence after which a model that learned from these examples still gives a risk."""
+    silence = silences(cohort)
+    measured = silence[np.isfinite(silence)]
+    usual = np.quantile(measured, USUAL, method="higher") if len(measured) else 0
+    return float(max(np.ceil(usual), np.ceil(_usual_gap(cohort)), MIN_SILENCE, cohort.step))
+
+
+def observed(cohort: Cohort) -> Cohort:
+    """The examples to learn from or test on: a record that stops early has ended, whatever the stay's `end` says.
+
+    Stays that the source knows to have been there are all kept.
+    """
+    examples = cohort.examples
+    doubtful = ~known_present(cohort)
+    if not doubtful.any():
+        return cohort
+    silence = silences(cohort)
+    is_last = np.diff(examples.stay, append=-1) != 0
+    limit = _stop_limit(cohort, silence[is_last])
+    silent = np.isinf(silence) | (silence > limit + 1e-6)
+
+    # A stopped record ends at its last event. Its next few hours would leak too, although they are within the limit.
+    end = np.full(len(cohort.stays.id), np.inf)
+    stopped = is_last & silent
+    end[examples.stay[stopped]] = examples.time[stopped] - silence[stopped]
+    left_out = doubtful & (silent | (examples.time > end[examples.stay]))
+    if left_out.all():
+        raise InputError("No stay has a measurement by its prediction time. Check --hours and --time-unit.")
+    if not left_out.any():
+        return cohort
+    within = f" (within {limit:g} hours)" if np.isfinite(limit) else ""
+    return cohort.subset(~left_out).after(OBSERVED + within)
+
+
+def known_present(cohort: Cohort) -> np.ndarray:
+    """[example]: whether the source itself knows that the stay lasted until the prediction time."""
+    if cohort.source == "physionet2012":  # it holds only stays of at least 48 hours
+        return np.ones(len(cohort.examples), bool)
+    lasted = cohort.stays.end[cohort.examples.stay] >= cohort.examples.time
+    return lasted & (cohort.source in _TRUE_ENDS)
+
+
+def mean_gaps(cohort: Cohort) -> np.ndarray:
+    """[stay]: the mean hours between measurements up to its last example, or that example's time if it has no gap."""
+    last = cohort.latest().examples
+    means = np.zeros(len(cohort.stays.id))
+    for stay, time in zip(last.stay, last.time, strict=True):
+        gaps = _gaps(cohort, stay, time)
+        means[stay] = gaps.mean() if len(gaps) else time
+    return means
+
+
+def _stop_limit(cohort: Cohort, last_silence: np.ndarray) -> float:
+    """The silence after which a record has stopped; infinite where the records are too sparse to tell."""
+    gap = _usual_gap(cohort)
+    measured = last_silence[np.isfinite(last_silence)]
+    if not len(measured) or not 0 < gap <= SPARSE * np.median(cohort.latest().examples.time):
+        return np.inf
+    limit = max(np.ceil(gap), MIN_SILENCE, cohort.step)
+    shared = np.quantile(measured, 0.02)
+    if shared > limit / 2:  # nearly every record is silent, so the extract itself was cut before the prediction time
+        return float(limit + np.ceil(shared))
+    # Dense records get more time than they need, unless far more of them use it than their gaps would explain.
+    in_grace = ((measured > gap) & (measured <= limit)).sum()
+    if in_grace > 5 + 2.5 * (1 - USUAL) * len(measured):
+        return float(np.ceil(gap * 10) / 10)
+    return float(limit)
+
+
+def _usual_gap(cohort: Cohort) -> float:
+    """How long a record that goes on may be silent, or 0 if none has two times.
+
+    Only gaps that a later event closes are counted, so records that stop cannot lengthen it.
+    """
+    last = cohort.latest().examples
+    sample = last[np.arange(0, len(last), len(last) // SAMPLE + 1)]
+    gaps = np.sort(np.concatenate([np.zeros(0), *map(partial(_gaps, cohort), sample.stay, sample.time)]))
+    if not len(gaps):
+        return 0.0
+    in_shorter_gaps = np.cumsum(gaps)
+    hours = in_shorter_gaps[-1]
+    # The hours spent at a silence of no more than each gap: all of the shorter gaps, and the start of the longer.
+    within = in_shorter_gaps + gaps * np.arange(len(gaps))[::-1]
+    usual = np.interp(USUAL * hours, np.append(0, within), np.append(0, gaps))
+    typical = gaps[in_shorter_gaps.searchsorted(hours / 2)]
+    return float(max(usual, 1.5 * typical))  # on a fixed schedule, a round may be late
+
+
+def _gaps(cohort: Cohort, stay: int, until: float) -> np.ndarray:
+    """The hours between the stay's successive times of measurement."""
+    times = _event_times(cohort, stay)
+    gaps = np.diff(times[(times >= 0) & (times <= until)])
+    return gaps[gaps > 0]
+
+
+def _event_times(cohort: Cohort, stay: int) -> np.ndarray:
+    events = cohort.events
+    return events.time[events.offsets[stay] : events.offsets[stay + 1]]
