@@ -126,7 +126,8 @@ def test_an_every_hour_model_is_judged_at_every_hour(home, away, tmp_path, open_
 
     found = icucast.evaluate(run, away.events, labels=away.labels).metrics["outcomes"]["shock"]
     risks = icucast.predict(run, away.events, every_hour=True).filter(time=8)["prediction"]
-    assert found["examples"] == 8 * 800
+    first_measured = away.events.group_by("stay_id").agg(pl.col("time").min().ceil())["time"]
+    assert found["examples"] == (9 - first_measured).sum()
     assert found["by_hour"][-1]["auroc"]["value"] == pytest.approx(sklearn.roc_auc_score(away.labels["shock"], risks))
     assert np.diff([row["caught"]["value"] for row in found["alerts"]]).max() <= 0
 

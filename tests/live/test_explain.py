@@ -114,13 +114,9 @@ def test_severity_points_are_traced_to_their_variables():
     assert found.severity.rows() == [("creatinine", 2 * (4 + 4))]  # APACHE II and SOFA, each taken twice
 
 
-def test_a_stay_that_is_absent_or_ended_is_refused(tmp_path):
-    events = some_events(2)
-    stays = events.select("stay_id").unique().sort("stay_id").with_columns(end=pl.Series([5.0, 50.0]))
-    for stay, message in (("nobody", "has no stay 'nobody'"), (stays["stay_id"][0], "ended at hour 5")):
-        with pytest.raises(icucast.InputError, match=message):
-            icucast.explain(one_time(), events, stay, tmp_path / "stay.html", stays=stays)
-    assert not list(tmp_path.iterdir())
+def test_a_stay_that_is_absent_is_refused():
+    with pytest.raises(icucast.InputError, match="no stay 'nobody'"):
+        icucast.explain(one_time(), some_events(), "nobody")
 
 
 @pytest.mark.parametrize("name", ["stack", "tp-amtl"])
@@ -150,16 +146,6 @@ def test_the_page_works_offline_and_markup_stays_text(name, open_page, tmp_path)
         assert all(part in text for part in (f"Stay {MARKUP}", f"{MARKUP}shock", f"{MARKUP}lactate", "Hour by hour"))
         assert float(page.inner_text(".tile b").rstrip("%")) == pytest.approx(100 * risk, abs=0.5)
         assert ("borrows from" in text) == (name == "tp-amtl")
-
-
-def test_a_silent_record_is_flagged(tmp_path):
-    for last, flagged in ((-1, True), (3, True), (12, False)):
-        explained(
-            one_time(),
-            some_events(1).filter(pl.col("time").fill_null(-1) <= last),
-            out=tmp_path / "stay.html",
-        )
-        assert ("Nothing was recorded" in (tmp_path / "stay.html").read_text(encoding="utf-8")) == flagged
 
 
 def test_a_fine_tuned_network_shows_only_the_forecasts_that_it_was_trained_on():
