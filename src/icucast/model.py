@@ -187,7 +187,8 @@ class Model(Displayed):
 
     def score_block(self, hourly: Hourly, memory: StateCache | None = None) -> Predictions:
         score, epistemic, aleatoric = self.require_predictor().estimates(hourly, self.pretrained, memory)
-        variance = np.where(np.isnan(aleatoric), epistemic, np.nan_to_num(epistemic) + aleatoric)
+        # A network's own noise leaves out most of its error, so only some methods' variances make an interval.
+        variance = epistemic if self.method.abilities.intervals else np.full_like(score, np.nan)
         predictions = Predictions.empty(*score.shape)
         for index, calibration in enumerate(self.calibrations):
             line = calibration.at((hourly.last + 1) * self.step)

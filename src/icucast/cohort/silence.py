@@ -14,6 +14,7 @@ from icucast.errors import InputError
 
 MIN_SILENCE = 4.0  # hours that any record may go without a measurement
 USUAL = 0.99  # the share of silences that count as usual
+SHARED = 0.02  # a silence is shared by nearly all records if only this share of them have a shorter one
 SPARSE = 0.4  # of the hours before the prediction; where usual silences are longer, a stopped record looks like any
 SAMPLE = 2000  # stays from which the usual silence is learned
 OBSERVED = "were still being measured at the prediction time"
@@ -42,10 +43,15 @@ def silences(cohort: Cohort) -> np.ndarray:
 
 def max_silence(cohort: Cohort) -> float:
     """The longest silence after which a model that learned from these examples still gives a risk."""
+    gap = _usual_gap(cohort)
+    limit = max(gap, MIN_SILENCE, cohort.step)
     silence = silences(cohort)
-    measured = silence[np.isfinite(silence)]
-    usual = np.quantile(measured, USUAL, method="higher") if len(measured) else 0
-    return float(max(np.ceil(usual), np.ceil(_usual_gap(cohort)), MIN_SILENCE, cohort.step))
+    if len(measured := silence[np.isfinite(silence)]):
+        shared, usual = np.quantile(measured, [SHARED, USUAL], method="higher")
+        # In a small cohort the quantile is one stay's silence, and that record may have stopped.
+        most = shared + 3 * limit if gap else np.inf
+        limit = max(limit, min(usual, most))
+    return float(np.ceil(limit))
 
 
 def observed(cohort: Cohort) -> Cohort:
@@ -100,7 +106,7 @@ def _stop_limit(cohort: Cohort, last_silence: np.ndarray) -> float:
     if not len(measured) or not 0 < gap <= SPARSE * np.median(cohort.latest().examples.time):
         return np.inf
     limit = max(np.ceil(gap), MIN_SILENCE, cohort.step)
-    shared = np.quantile(measured, 0.02)
+    shared = np.quantile(measured, SHARED)
     if shared > limit / 2:  # nearly every record is silent, so the extract itself was cut before the prediction time
         return float(limit + np.ceil(shared))
     # Dense records get more time than they need, unless far more of them use it than their gaps would explain.
