@@ -64,6 +64,8 @@ class Stays:
     end: np.ndarray  # float64 hours since the start; NaN where unknown
     split: np.ndarray  # text, dtype object: the source's own split, such as "held_out", or ""
     zoned: bool = False  # the starts are in UTC, since the times had offsets
+    # What else is known of each stay and is no input, such as its site or an existing score: float64, or text.
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 NO_START = np.iinfo(np.int64).min

@@ -92,7 +92,8 @@ def select_stays(stays: Stays, chosen: np.ndarray) -> tuple[Stays, np.ndarray]:
     columns = {name: getattr(stays, name)[chosen] for name in ("id", "patient", "start", "end", "split")}
     places = np.full(len(stays.id), -1)
     places[chosen] = np.arange(len(columns["id"]))
-    return replace(stays, **columns), places
+    others = {name: cells[chosen] for name, cells in stays.columns.items()}
+    return replace(stays, **columns, columns=others), places
 
 
 def renumber(labels: Labels, places: np.ndarray) -> Labels:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from icucast import limits
+from icucast.catalogue.cells import MISSING
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
 from icucast.cohort.labels import Labels
@@ -60,6 +61,7 @@ class Records:
     may_repeat: bool = False  # an event may have been exported more than once
     zoned: bool = False  # the times had offsets, and the starts are in UTC
     horizon: float = math.inf  # the hour at which the source's records stop
+    stay_columns: dict[str, pl.Series] = field(default_factory=dict)  # beside `stays`, such as the site; no inputs
 
     def set_labels(self, table: pl.DataFrame, outcomes: tuple[Outcome, ...] = ()) -> None:
         """Take the source's own labels.
@@ -94,4 +96,16 @@ class Records:
             end=self.stays["end"].to_numpy(),
             split=self.stays["split"].fill_null("").to_numpy(),
             zoned=self.zoned,
+            columns={name: stay_column(cells) for name, cells in self.stay_columns.items()},
         )
+
+
+def stay_column(cells: pl.Series) -> np.ndarray:
+    """A column of the stays as a cohort keeps it: numbers with NaN, or else text with "" where it is empty."""
+    text = cells.cast(pl.String)
+    text = text.set(text.str.to_lowercase().is_in(MISSING), None)
+    numbers = text.cast(pl.Float64, strict=False)
+    is_code = text.str.contains(r"^0\d|^-?\d{16,}$").any()  # which a number would not give back
+    if numbers.null_count() == text.null_count() and not is_code:
+        return numbers.to_numpy()
+    return text.fill_null("").to_numpy()

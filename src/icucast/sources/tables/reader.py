@@ -69,6 +69,7 @@ def read(parts: list[Any], options: ReadOptions, learned: tuple[Outcome, ...] | 
         events.append(facts.with_columns(time=None, unit=None).select(EVENTS.names()).cast(EVENTS))
     stays = stays.with_columns(end=end).select(STAYS.names()).cast(STAYS)
     records = Records(pl.concat(events, rechunk=False), stays, audit, may_repeat=True, zoned=zoned)
+    records.stay_columns = listed.others_of(stays["stay_id"]) if listed else {}
     add_labels(records, options, learned)
     return records
 

@@ -9,8 +9,9 @@ from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError, listing
 from icucast.sources.hospital import age_at
 from icucast.sources.options import ReadOptions
-from icucast.sources.tables.columns import NumberParser, nulls, read_ids
+from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls, read_ids
 from icucast.sources.tables.files import open_table
+from icucast.sources.tables.headers import is_id
 from icucast.sources.tables.rows import Table
 from icucast.sources.tables.times import TimeParser
 
@@ -25,6 +26,11 @@ class StaysTable:
     rows: pl.DataFrame  # stay_id, patient_id, start (microseconds), end (the same, or hours), split
     facts: pl.DataFrame | None  # stay_id, variable, value, text
     time_parsers: list[TimeParser]
+    others: dict[str, pl.Series]  # beside `rows`: the columns that may be a site, a unit or an existing score
+
+    def others_of(self, ids: pl.Series) -> dict[str, pl.Series]:
+        places = ids.replace_strict(self.rows["stay_id"], range(len(self.rows)), default=None, return_dtype=pl.UInt32)
+        return {name: cells.gather(places) for name, cells in self.others.items()}
 
     def gives(self, fact: str) -> bool:
         return _column_of(self.table, fact) is not None
@@ -73,7 +79,28 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
         fact.with_columns(stay_id=stays["stay_id"], variable=pl.lit(name, pl.Categorical)).filter(~repeats)
         for name, fact in facts.items()
     ]
-    return StaysTable(table, stays.filter(~repeats), pl.concat(events) if events else None, parsers)
+    roles = used - set(facts)
+    others = _groups_and_scores(rows.filter(~repeats), [name for name in table.columns if name not in roles], numbers)
+    return StaysTable(table, stays.filter(~repeats), pl.concat(events) if events else None, parsers, others)
+
+
+def _groups_and_scores(rows: pl.DataFrame, columns: list[str], numbers: NumberParser) -> dict[str, pl.Series]:
+    """The columns whose cells repeat or are numbers. Names, record numbers and notes stay out of the cohort."""
+    found = {}
+    for name in columns:
+        cells = rows[name]
+        if plain_name(name) in _BIRTH or not (cells.dtype == pl.String or cells.dtype.is_numeric()):
+            continue
+        if cells.dtype == pl.String:
+            try:
+                cells = missing_as_null(numbers.respelled(rows, name))
+            except InputError:  # ambiguous numbers, in a column that nobody has asked for
+                continue
+        filled = cells.drop_nulls()
+        is_score = not is_id(name) and not filled.cast(pl.Float64, strict=False).has_nulls()
+        if is_score or 2 * filled.n_unique() <= len(filled):
+            found[name] = cells
+    return found
 
 
 def one_patient_each(pairs: pl.DataFrame, where: str) -> pl.DataFrame:
