@@ -13,6 +13,7 @@ from icucast.ingest.spec import CohortSpec, Template
 from icucast.outputs import check_folder, new_folder
 from icucast.sources.formats import read_records
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
+from icucast.sources.sql import as_source
 
 
 @documents_reading
@@ -24,8 +25,9 @@ def prepare(
     Parameters
     ----------
     data : path, frame, list of these, or Cohort
-        One or more tables of events (files, or pandas or Polars frames), a folder of tables, a PhysioNet,
-        MIMIC or MEDS folder, or a prepared cohort or its folder.
+        One or more tables of events (files, or pandas or Polars frames), a folder of tables, a SQLite or DuckDB
+        file, a database URL, a PhysioNet, MIMIC, MEDS, eICU, CLIF, OMOP or YAIB folder, or a prepared cohort
+        or its folder.
     out : path, optional
         The folder to save the cohort in. Without it, nothing is written.
     overwrite : bool, default False
@@ -100,4 +102,4 @@ def _from_prepared(cohort: Cohort, spec: CohortSpec) -> Cohort:
 
 def _parts(data: Any) -> list[Any]:
     parts = data if isinstance(data, list | tuple) else [data]
-    return [Path(part) if isinstance(part, str | PathLike) else part for part in parts]
+    return [as_source(part) if isinstance(part, str | PathLike) else part for part in parts]

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,8 +10,8 @@ import typer
 from icucast.sources.options import OPTIONS, flag
 
 Data = Annotated[
-    list[Path],
-    typer.Argument(metavar="DATA", help="Tables of events, a folder of them, a known database or a cohort."),
+    list[str],  # not Path, which would drop a slash of a URL
+    typer.Argument(metavar="DATA", help="Tables of events, a folder of them, a database or its URL, or a cohort."),
 ]
 
 

@@ -1,5 +1,9 @@
-"""The table of formats. Each is a module with `recognise(path)` and `read(path, options)`."""
+"""The table of formats. Each is a module with `recognise(path)` and `read(path, options)`.
 
+The formats that layouts describe share one module, which tells them apart.
+"""
+
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -7,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from icucast.cohort.cohort import Outcome
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
+from icucast.sources.sql import Database
 
 if TYPE_CHECKING:
     from icucast.sources.records import Records
@@ -20,6 +25,7 @@ class Format(NamedTuple):
 
 _TABLES = Format("tables.reader", ("stays", "static", "sheet"), several=True)
 _MIMIC = Format("mimic.reader", ("min_age", "without"))
+_LAYOUT = Format("layouts.reader", ("min_age", "without", "layout"))
 # In the order in which they are tried. Tables come last: anything may be one.
 FORMATS = {
     "physionet2012": Format("physionet.year_2012", several=True),
@@ -27,6 +33,7 @@ FORMATS = {
     "mimic3": _MIMIC,
     "mimic4": _MIMIC,
     "meds": Format("meds.reader"),
+    **dict.fromkeys(("eicu", "clif", "omop", "yaib"), _LAYOUT),
     "table": _TABLES,
     "wide": _TABLES,
 }
@@ -41,32 +48,40 @@ def read_records(parts: list[Any], options: ReadOptions, learned: tuple[Outcome,
     for part in parts:
         if isinstance(part, Path) and not part.exists():
             raise InputError(f"{part} does not exist. Check the path.")
-    name = options.format or _recognised(parts[0])
-    if name not in FORMATS:
-        raise InputError(f"There is no format {name}. Choose from {listing(FORMATS)}.")
-    chosen = FORMATS[name]
+    if options.format and options.format not in FORMATS:
+        raise InputError(f"There is no format {options.format}. Choose from {listing(FORMATS, len(FORMATS))}.")
+    if options.format and options.layout:
+        raise InputError("--format and --layout both say what the tables are. Choose one.")
+    name = "layout" if options.layout else options.format or _recognised(parts[0], options)
+    chosen = FORMATS.get(name, _LAYOUT)
     particular = {option for other in FORMATS.values() for option in other.options}
+    if chosen is _LAYOUT:
+        particular.add("columns")  # the layout names them
     if unusable := options.given(*sorted(particular.difference(chosen.options))):
         raise InputError(f"{listing(unusable)} cannot apply to data in the format {name}. Leave that out.")
     if chosen is _TABLES:
-        return "table", _module(name).read(parts, options, learned)
-    if not all(isinstance(part, Path) for part in parts) or (len(parts) > 1 and not chosen.several):
+        return "table", _module(chosen).read(parts, options, learned)
+    kinds = (Path, Database) if chosen is _LAYOUT else Path
+    if not all(isinstance(part, kinds) for part in parts) or (len(parts) > 1 and not chosen.several):
         raise InputError(f"Data in the format {name} is read from one folder. Name that folder.")
-    records = _module(name).read(parts if chosen.several else parts[0], options)
+    records = _module(chosen).read(parts if chosen.several else parts[0], replace(options, format=name))
     if name == "meds" and import_module("icucast.sources.meds.files").holds_labels(options.labels):
         return name, records  # labels in the MEDS format define the stays, so the reader has taken them
     add_labels(records, options, learned)
     return name, records
 
 
-def _recognised(data: Any) -> str:
-    if not isinstance(data, Path):
-        return "table"
-    # MIMIC and MEDS are folders, and their readers are slow to import.
-    names = [name for name, known in FORMATS.items() if known.several or data.is_dir()]
-    name = next(name for name in names if _module(name).recognise(data))
-    return "mimic4" if name == "mimic3" and (data / "icu").is_dir() else name
+def _recognised(data: Any, options: ReadOptions) -> str:
+    if isinstance(data, Path):
+        for name, known in FORMATS.items():
+            # MIMIC and MEDS are folders, and their readers are slow to import.
+            if known not in (_LAYOUT, _TABLES) and (known.several or data.is_dir()) and _module(known).recognise(data):
+                return "mimic4" if name == "mimic3" and (data / "icu").is_dir() else name
+    # Whoever names the columns means the tables to be read as plain ones.
+    if (isinstance(data, Database) or (isinstance(data, Path) and data.is_dir())) and not options.columns:
+        return _module(_LAYOUT).recognised(data, options) or "table"
+    return "table"
 
 
-def _module(name: str) -> Any:
-    return import_module(f"icucast.sources.{FORMATS[name].module}")
+def _module(known: Format) -> Any:
+    return import_module(f"icucast.sources.{known.module}")

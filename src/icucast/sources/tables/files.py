@@ -13,6 +13,7 @@ import polars as pl
 from icucast.catalogue.cells import key
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
+from icucast.sources.sql import SqlTable
 from icucast.sources.tables.delimited import open_delimited
 from icucast.sources.tables.headers import HEADER_SEARCH_ROWS, column_names, find_header
 from icucast.sources.tables.rows import ROW, Table, file_errors
@@ -26,6 +27,10 @@ _BATCH_ROWS = 1 << 20
 
 def open_table(source: Any, options: ReadOptions, what: str) -> Table:
     """Open a path or a frame. `what` says which table it holds: "events", "stays" or "labels"."""
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, SqlTable):
+        return _from_frames(str(source), source.columns(), source.frames, options)
     if not isinstance(source, str | PathLike):
         frame = _as_polars(source, what)
         return _from_frames(f"The {what} frame", frame.columns, lambda: frame.iter_slices(_BATCH_ROWS), options)

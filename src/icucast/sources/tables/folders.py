@@ -9,6 +9,7 @@ from typing import Any
 from icucast.cohort.audit import Audit
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
+from icucast.sources.sql import Database
 from icucast.sources.tables.files import BESIDE_EVENTS, EXCEL_FILES, PARQUET_FILES, TEXT_FILES, sheet_names, suffix
 
 _SUFFIXES = (*TEXT_FILES, *PARQUET_FILES, *EXCEL_FILES)
@@ -18,11 +19,15 @@ _NOT_INPUTS = re.compile(r"(?<![a-z])(label|outcome|prediction)s?(?![a-z])")
 
 def classify_tables(parts: list[Any], options: ReadOptions, audit: Audit) -> tuple[list[Any], ReadOptions]:
     """The tables of events, and the options with any `stays` and `labels` that were found beside them."""
+    for database in (part for part in parts if isinstance(part, Database)):  # --stays and --labels may name a table
+        given = {what: getattr(options, what) for what in BESIDE_EVENTS if isinstance(getattr(options, what), str)}
+        tables: dict[str, Any] = {what: database.tables.get(name, name) for what, name in given.items()}
+        options = replace(options, **tables)
     named = [getattr(options, what) for what in BESIDE_EVENTS]
     events: list[Any] = []
     found: dict[str, Any] = {}
     for part in parts:
-        if not isinstance(part, Path) or not part.is_dir():
+        if not is_folder(part):
             events.append(part)
             continue
         for stem, path in _tables_in(part).items():
@@ -46,6 +51,11 @@ def classify_tables(parts: list[Any], options: ReadOptions, audit: Audit) -> tup
     return events, replace(options, **{what: table for what, table in found.items() if getattr(options, what) is None})
 
 
+def is_folder(part: Any) -> bool:
+    """Whether it is a folder or, what is read like one, a database."""
+    return isinstance(part, Database) or (isinstance(part, Path) and part.is_dir())
+
+
 def same_table(one: Any, other: Any) -> bool:
     return _identity(one) == _identity(other)
 
@@ -54,8 +64,12 @@ def _identity(table: Any) -> Path | int:
     return Path(table).resolve() if isinstance(table, str | PathLike) else id(table)
 
 
-def _tables_in(folder: Path) -> dict[str, Path]:
+def _tables_in(folder: Path | Database) -> dict[str, Any]:
     """A folder's tables, by their names in lower case and without suffixes."""
+    if isinstance(folder, Database):
+        return {
+            name.lower() if name.lower() not in folder.tables else name: table for name, table in folder.tables.items()
+        }
     tables: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         name = path.name.lower()

@@ -1,0 +1,154 @@
+"""Which variable each name in a long table stands for, and doses that have to be divided by the weight."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+import polars as pl
+
+from icucast.catalogue.cells import is_missing, key
+from icucast.catalogue.concepts import Catalogue
+from icucast.catalogue.matches import with_close_matches
+from icucast.cohort.audit import Audit
+from icucast.errors import listing
+from icucast.sources.layouts.layout import EventRows, Target
+
+NO_NAME = "no name"
+NOT_RECOGNISED = "name not recognised"
+OTHER_UNIT = "unit cannot be converted"
+
+
+class Reading(NamedTuple):
+    """How the rows with one name and unit are read."""
+
+    variable: str | None = None
+    unit: str | None = None
+    target: int = 0  # index into `Namer.recodings`
+    problem: str | None = None  # why they are not
+
+
+_READINGS = {"variable": pl.Categorical, "unit": pl.Categorical, "target": pl.UInt32, "problem": pl.String}
+
+
+class Namer:
+    """Looks names up in the layout, and then in the catalogue if the layout allows. It never guesses."""
+
+    def __init__(self, spec: EventRows, catalogue: Catalogue, renamed: Iterable[str] = ()) -> None:
+        """The names that --rename maps, further on, are `renamed`."""
+        self.spec = spec
+        self.catalogue = catalogue
+        targets = (*spec.names.values(), *spec.patterns.values())
+        self.recodings = [{}, *(target.values for target in targets if target.values)]
+        self._names = {key(name): target for name, target in spec.names.items()}
+        self._names |= {key(name): Target(name) for name in renamed if key(name) not in self._names}
+        self._unused: dict[str, Counter[str]] = {NOT_RECOGNISED: Counter(), OTHER_UNIT: Counter()}
+        self._reading = cache(self._resolve)
+
+    def read(self, names: list[pl.Series], units: pl.Series) -> pl.DataFrame:
+        """The fields of `Reading` for each row. Each distinct name and unit is looked up once."""
+        keys = pl.DataFrame([cells.alias(str(place)) for place, cells in enumerate([*names, units])])
+        distinct = keys.group_by(keys.columns).len()
+        readings = []
+        for *own, unit, rows in distinct.iter_rows():
+            reading = self._reading(tuple(filter(None, own)), None if is_missing(unit) else unit)
+            readings.append(reading)
+            if reading.problem == NOT_RECOGNISED:
+                self._unused[NOT_RECOGNISED][next(filter(None, own))] += rows
+            elif reading.problem == OTHER_UNIT:
+                self._unused[OTHER_UNIT][f"{reading.variable} in {reading.unit}"] += rows
+        distinct = distinct.hstack(pl.DataFrame(readings, schema=_READINGS, orient="row"))
+        found = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")
+        return found.select(list(_READINGS))
+
+    def notes(self, table: str) -> list[str]:
+        """What was not read, commonest first."""
+        names, units = (sorted(rows, key=lambda name: (-rows[name], name)) for rows in self._unused.values())
+        notes = []
+        if names:
+            if self.spec.others == "skip":  # on purpose, so a few examples will do
+                notes.append(f"{table}: the layout does not read {listing(names, 3)}.")
+            else:
+                notes.append(
+                    f"{table}: not in the catalogue, and not read: {with_close_matches(names, self.catalogue)}."
+                )
+        if units:
+            notes.append(f"{table}: these units cannot be converted, and are not read: {listing(units, 50)}.")
+        return notes
+
+    def _resolve(self, names: tuple[str, ...], unit: str | None) -> Reading:
+        if not names:
+            return Reading(problem=NO_NAME)
+        target = next(filter(None, map(self._target, names)), None)
+        if target is None and self.spec.others != "keep":
+            return Reading(problem=NOT_RECOGNISED)
+        target = target or Target(names[0])
+        unit = target.unit or unit
+        entry = self.catalogue.find(target.name)
+        # A table that is read selectively is taken as distributed: nobody can be asked to correct its units.
+        if self.spec.others != "keep" and unit and entry and entry.unit:
+            spellings = (key(unit), per_kilogram(key(unit)))
+            if not any(self.catalogue.conversion(entry.name, spelling, key(entry.unit)) for spelling in spellings):
+                return Reading(target.name, unit, problem=OTHER_UNIT)
+        return Reading(target.name, unit, self.recodings.index(target.values))
+
+    def _target(self, name: str) -> Target | None:
+        if key(name) in self._names:
+            return self._names[key(name)]
+        for pattern, target in self.spec.patterns.items():
+            if found := re.fullmatch(pattern, name, re.IGNORECASE):
+                return Target(target.name, target.unit or found.groupdict().get("unit"), target.values)
+        if self.spec.others == "catalogue" and (entry := self.catalogue.find(name)):
+            return Target(entry.name)
+        return None
+
+
+def per_kilogram(unit: str) -> str:
+    """Such as mcg/kg/min for mcg/min."""
+    return unit.replace("/", "/kg/", 1)
+
+
+def doses_by_weight(parts: list[pl.DataFrame], catalogue: Catalogue, audit: Audit) -> list[pl.DataFrame]:
+    """Divide the doses that the catalogue has per kilogram by the last weight that was known at their time."""
+    forms = pl.concat(part.select("variable", "unit").unique() for part in parts).unique().cast(pl.String).rows()
+    whole_body = [(name, unit) for name, unit in forms if _needs_weight(catalogue, name, unit)]
+    if not whole_body:
+        return parts
+    is_dose = pl.any_horizontal(
+        (pl.col("variable") == name) & pl.col("unit").eq_missing(unit) for name, unit in whole_body
+    )
+    doses = pl.concat(part.filter(is_dose) for part in parts).sort("time")
+    doses = doses.join_asof(_weights(parts, forms, catalogue), on="time", by="stay", check_sortedness=False)
+    unit = pl.col("unit").cast(pl.String).replace({unit: per_kilogram(unit) for _, unit in whole_body})
+    divided = doses.drop_nulls(["kilograms", "value"]).with_columns(
+        value=(pl.col("value") / pl.col("kilograms")).cast(pl.Float32),
+        text=pl.lit(None, pl.Categorical),
+        unit=unit.cast(pl.Categorical),
+    )
+    audit.count("doses to divide by the weight", "no weight or no number", len(doses) - len(divided))
+    audit.count("doses to divide by the weight", "kept", len(divided))
+    for place, part in enumerate(parts):  # in place, so that only one part is ever held twice
+        parts[place] = part.filter(~is_dose)
+    return [*parts, divided.drop("kilograms")]
+
+
+def _needs_weight(catalogue: Catalogue, name: str, unit: str | None) -> bool:
+    entry = catalogue.find(name)
+    if not (unit and entry and entry.unit) or catalogue.conversion(entry.name, key(unit), key(entry.unit)):
+        return False
+    return catalogue.conversion(entry.name, per_kilogram(key(unit)), key(entry.unit)) is not None
+
+
+def _weights(parts: list[pl.DataFrame], forms: list[tuple[str, str | None]], catalogue: Catalogue) -> pl.DataFrame:
+    """The plausible weights in `kilograms`, sorted by time. A static one comes first."""
+    entry = catalogue.find("weight")
+    assert entry is not None
+    found = [pl.DataFrame(schema={"stay": pl.UInt32, "time": pl.Float64, "kilograms": pl.Float64})]
+    for name, unit in forms:
+        if catalogue.find(name) is entry and (conversion := catalogue.conversion("weight", key(unit or "kg"), "kg")):
+            own = (pl.col("variable") == name) & pl.col("unit").eq_missing(unit)
+            kilograms = pl.col("value").cast(pl.Float64) * conversion[0]
+            time = pl.col("time").fill_null(float("-inf"))
+            found += [part.filter(own).select("stay", time, kilograms=kilograms) for part in parts]
+    return pl.concat(found).filter(pl.col("kilograms").is_between(entry.low, entry.high)).sort("time", "kilograms")
