@@ -17,7 +17,7 @@ from icucast.ingest.gathering import EXCLUDED, LATE, TABLE, Block, Gatherer, las
 from icucast.ingest.spec import CohortSpec, renumber, select_stays
 from icucast.sources.options import ReadOptions
 
-RAW_ONLY = ("format", "stays", "static", "tasks", "category", "sheet", "max_variables", "min_age", "without")
+RAW_ONLY = ("format", "layout", "stays", "static", "tasks", "category", "sheet", "max_variables", "min_age", "without")
 FOR_LABELS = ("columns", "time_unit", "date_order", "decimal", "encoding")
 
 
