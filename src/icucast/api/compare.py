@@ -15,6 +15,7 @@ from icucast.studies.plan import Plan, ResultTable, fold_repeats, listed, with_s
 from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
 from icucast.validation.checks import require_labels
+from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.folds import Candidate
 
 _TABLE_TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "mae": "Mean absolute error"}
@@ -88,6 +89,7 @@ def compare(
     cohort = without_test_split(prepare(data, **reading), bool(reading.get("split")))
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
+    cohort = with_duplicates_tied(cohort)
     require_labels(cohort, folds)
     repeated = f", dealt anew for each of {seeds} seeds" if seeds > 1 else ""
     notes = [f"{folds} folds by patient{repeated}."]

@@ -11,6 +11,8 @@ from icucast.studies.named import NamedStudy, within_steps
 from icucast.studies.plan import AVERAGE, Plan, ResultTable, listed, with_settings
 from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
+from icucast.validation.checks import refuse_dominant_weights
+from icucast.validation.duplicates import with_duplicates_tied
 
 
 @documents_reading
@@ -107,7 +109,8 @@ def reproduce(
     )
 
     labelled = {"tasks": None} if is_prepared(data) else {}  # a prepared cohort has its labels already
-    cohort = prepare(data, **named.content["reading"] | labelled | given)
+    cohort = with_duplicates_tied(prepare(data, **named.content["reading"] | labelled | given))
+    refuse_dominant_weights(cohort)
     outcomes = [column for table in shown for column in table.columns if column != AVERAGE]
     outcomes += [candidate.guide for candidate in candidates.values() if candidate.guide]
     return run_study(plan, named.fitted_to(cohort, outcomes), out, overwrite, allow, workers, cluster)

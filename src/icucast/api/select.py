@@ -21,6 +21,7 @@ from icucast.settings import SEED, check
 from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.training.compilation import random_key
 from icucast.validation.checks import require_labels
+from icucast.validation.duplicates import with_duplicates_tied
 
 BuildEncoder = Callable[[int, jax.Array], Any]  # (inputs at each hour, key) -> an untrained encoder
 HEAVIEST_SHOWN = 5  # variables in a summary, for each outcome
@@ -87,7 +88,7 @@ def select_forecasts(
     method = configured("autoselect", None, settings)
     if method.pretraining.network != "dense":
         raise InputError("An encoder of your own needs the dense forecaster. Leave out pretraining.network.")
-    cohort = prepare(data, **reading)
+    cohort = with_duplicates_tied(prepare(data, **reading))
     if not cohort.outcomes:
         raise InputError("Selecting forecasts takes labels. Give some with labels=.")
     require_labels(cohort, 0)

@@ -22,6 +22,7 @@ from icucast.report.summary import summary
 from icucast.settings import SEED, check, matches
 from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.validation.checks import refuse_leaks, require_labels, strongest_variables
+from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
 from icucast.validation.warm_start import WarmStart
@@ -141,6 +142,7 @@ def _training_cohort(data: Any, reading: Mapping[str, Any], every_hour: bool) ->
     if every_hour:
         reading = {**reading, "until_end": True}
     cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
+    cohort = with_duplicates_tied(cohort)
     return for_training(cohort) if every_hour else cohort
 
 

@@ -70,7 +70,9 @@ class Scale:
 
 
 def _gaussian_ranks(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    knots = np.unique(seen[(_LEVELS * len(seen)).astype(int)])
+    """A knot is the mean of its two neighbours in order, so that no one patient's own value is stored."""
+    place = (_LEVELS * len(seen)).astype(int)
+    knots = np.unique(seen.take(place - 1, mode="clip") / 2 + seen.take(place + 1, mode="clip") / 2)
     middle_rank = (np.searchsorted(seen, knots, "left") + np.searchsorted(seen, knots, "right")) / 2
     return knots, np.array([_NORMAL.inv_cdf(rank / len(seen)) for rank in middle_rank])
 

@@ -25,7 +25,17 @@ def patient_index(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
 
 
 def folds(cohort: Cohort, count: int, seed: object) -> np.ndarray:
-    """Each example's fold. Patients are ordered by class, then by hash, and go to the folds in turn.
+    """Each example's fold. Patients go to the folds in turn, so that each has the cohort's mix of classes."""
+    return _stratified_place(cohort, seed) % count
+
+
+def holdout(cohort: Cohort, share: float, seed: object) -> np.ndarray:
+    """Which examples belong to a `share` of the patients, who have the cohort's mix of classes."""
+    return (_stratified_place(cohort, seed) * share + 1e-9) % 1 < share
+
+
+def _stratified_place(cohort: Cohort, seed: object) -> np.ndarray:
+    """For each example, its patient's place when patients are ordered by class, then by hash.
 
     With several outcomes, the class is the pattern of labels, led by the outcome with the fewest events.
     """
@@ -33,7 +43,7 @@ def folds(cohort: Cohort, count: int, seed: object) -> np.ndarray:
     classes = _classes(cohort, patient_of, len(patients))
     rarest_last = np.argsort(-_minority(classes), kind="stable")
     order = np.lexsort((shuffle_keys(patients, seed), *classes.T[rarest_last]))
-    return (np.argsort(order) % count)[patient_of]
+    return np.argsort(order)[patient_of]
 
 
 def without_test_split(cohort: Cohort, asked: bool) -> Cohort:

@@ -45,10 +45,10 @@ def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
     numbers = range(folds.count)
     with progress("learning curve", len(work)) as advance:
         for readout, plans in work:
-            if folds.shares_pretraining:
-                runs.refit(readout, plans, numbers)
-            else:
+            if folds.pretrains_each_fold:
                 parallel_map(partial(runs.refit, readout, plans), ([number] for number in numbers))
+            else:
+                runs.refit(readout, plans, numbers)
             advance()
     return [runs.figures(outcome) for outcome in range(len(folds.cohort.outcomes))]
 

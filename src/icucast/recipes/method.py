@@ -98,7 +98,7 @@ class Fit(NamedTuple):
 
 class Abilities(NamedTuple):
     causal: bool = True  # scores every hour of a stay in one pass
-    intervals: bool = False  # for a risk; a numeric outcome always has them
+    intervals: bool = False  # for a risk, from `Estimates.epistemic`; a numeric outcome always has them
     forecast_weights: bool = False
     transfer_graph: bool = False
 

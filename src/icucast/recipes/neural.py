@@ -1,5 +1,5 @@
 """Methods that train a network on labels. All choose their checkpoint by the same rule: the lowest loss on
-a fifth of the labelled patients, who also serve for calibration."""
+a share of the labelled patients, who also serve for calibration."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly, blocks, step_of
 from icucast.cohort.scaling import Scaling
-from icucast.cohort.splits import folds, patient_index, sampled
+from icucast.cohort.splits import holdout, patient_index, sampled
 from icucast.networks.heads import Classifier, OutcomeNetwork
 from icucast.networks.layers import LSTM
 from icucast.recipes.attribution import Contributions
@@ -27,7 +27,7 @@ from icucast.training.curve import TrainingCurve
 from icucast.training.loop import AdamW, TrainState, init_state, train
 from icucast.training.steps import LabelStep
 
-LABELLED_CELLS = 400_000_000  # the max_stays input cells held for training; a larger cohort is sampled
+LABELLED_CELLS = 400_000_000  # the most input cells held for training; a larger cohort is sampled
 
 
 @stored("network-predictor")
@@ -59,7 +59,7 @@ class LabelSplit(NamedTuple):
 class Checkpointed(Method):
     """Trains a network that a subclass supplies."""
 
-    steps: int = setting(2000, 1)  # on labels, at max_stays
+    steps: int = setting(2000, 1)  # on labels, at most
     interval: int = setting(20, 1)  # steps between checkpoints
     patience: int = setting(10, 1)  # checkpoints without a better one before it stops
     batch: int = setting(64, 1, 4096)
@@ -74,7 +74,7 @@ class Checkpointed(Method):
         held = labelled & (cohort.stays.split[cohort.examples.stay] == "validation")
         if not held.any() or (held == labelled).all():
             held = labelled.copy()
-            held[labelled] = folds(cohort.subset(labelled), round(1 / self.validation), f"validation/{seed}") == 0
+            held[labelled] = holdout(cohort.subset(labelled), self.validation, f"validation/{seed}")
         patient = patient_index(cohort)[1]
         held = labelled & np.isin(patient, patient[held])
 

@@ -32,6 +32,7 @@ class OutcomeView(ABC):
     definite_noun: ClassVar[str]  # the same with its article, if it takes one
     higher_is_better: ClassVar[bool]
     chance: ClassVar[tuple[str, float]]  # a metric, and its value for a model that knows nothing
+    not_estimable: ClassVar[str]  # the verdict where the headline metric is unknown; {} is the outcome's name
     study_metrics: ClassVar[dict[str, str]]  # the names of the metrics that studies tabulate
     linear_model: ClassVar[str]  # what the method `logistic` is for this kind
     strength: ClassVar[str]  # what `OutcomeKind.strength` measures
@@ -110,6 +111,7 @@ class BinaryView(OutcomeView):
     title = noun = definite_noun = strength = "AUROC"
     higher_is_better = True
     chance = ("auroc", 0.5)
+    not_estimable = "The ranking of {} cannot be judged here: that takes patients with and without it."
     study_metrics: ClassVar = {"auroc": "AUROC", "auprc": "AUPRC"}
     linear_model = "logistic regression"
     prediction_noun = "risk"
@@ -165,6 +167,7 @@ class NumericView(OutcomeView):
     definite_noun = "the mean error"
     higher_is_better = False
     chance = ("r2", 0)
+    not_estimable = "The error in {} cannot be estimated here: too few tested patients have a label for it."
     study_metrics: ClassVar = {"mae": "mean absolute error"}
     linear_model = "linear regression"
     strength = "rank correlation"

@@ -41,7 +41,7 @@ def verdict(name: str, outcome: Metrics) -> str:
     if figure is None:
         return f"How well the model does on {name} is not known: no patient was held out to test it."
     if not known(figure["value"]):
-        return f"The ranking of {name} cannot be judged here: that takes patients with and without it."
+        return view.not_estimable.format(name)
     return " ".join([view.opening(name, figure), *_standing(comparisons(outcome))])
 
 

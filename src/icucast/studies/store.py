@@ -21,16 +21,19 @@ from icucast.studies.jobs import Job, PretrainingJob
 from icucast.studies.user_code import method_version
 
 JOBS = "jobs"
-# What a job's result depends on. Changing how pages look, or how files are read, loses no finished job.
-_CODE = ("networks/*", "training/*", "recipes/**/*", "stats/*", "cohort/*", "model", "reuse", "validation/folds",
-         "validation/budgets", "studies/jobs")  # fmt: skip
+# A job's result may depend on any other part of the package. These only read files or present results.
+_NOT_IN_A_JOB = {"sources", "ingest", "evidence", "report", "service", "api", "cli", "named", "__pycache__"}
 
 
 @cache
 def code_version() -> str:
+    """A hash of the package's code and data files, the built-in model's weights among them."""
     package = Path(icucast.__file__).parent
-    sources = [path.read_text(encoding="utf-8") for pattern in _CODE for path in sorted(package.glob(f"{pattern}.py"))]
-    return _hashed(sources)
+    files = [path.relative_to(package) for path in package.rglob("[!.]*") if path.is_file()]
+    digest = blake2b(digest_size=16)
+    for name in sorted(file.as_posix() for file in files if _NOT_IN_A_JOB.isdisjoint(file.parts)):
+        digest.update(name.encode() + (package / name).read_bytes())
+    return digest.hexdigest()
 
 
 def data_version(cohort: Cohort) -> str:

@@ -1,4 +1,4 @@
-"""What is refused before training: too few labels, and a variable that leaks the label."""
+"""What is refused before training: too few labels, a dominant weight, and a variable that leaks the label."""
 
 from collections.abc import Collection
 from math import ceil
@@ -17,6 +17,10 @@ MIN_EVENTS = 4  # patients of each class; one for each inner fold
 LEAK = 0.98  # a single variable as strong as this is refused
 SAMPLE = 2000  # examples on which variables are checked
 TIME = "prediction time"
+HEAVY = 10  # a sampling weight this many times the median of its class is looked at
+MAX_SHARE = 0.1  # of its class's total weight, for one heavy patient
+MAX_SHARE_IN_STRATUM = 0.5  # the same where the weight is that of a whole stratum of the sample
+MIN_STRATUM = 20  # patients
 
 
 def require_labels(cohort: Cohort, folds: int) -> None:
@@ -33,6 +37,33 @@ def require_labels(cohort: Cohort, folds: int) -> None:
             raise InputError(
                 f"{outcome.name} is {np.nanmin(labels):g} in all {labelled} labelled patients. Check that column."
             )
+    refuse_dominant_weights(cohort)
+
+
+def refuse_dominant_weights(cohort: Cohort) -> None:
+    """Refuse a sampling weight with which one patient would decide the risks and the evidence.
+
+    Each class is judged by itself, since a case-control sample rightly gives all its controls a large weight.
+    """
+    weight = cohort.examples.weight
+    patient = patient_index(cohort)[1]
+    for outcome, labels in zip(cohort.outcomes, cohort.examples.labels.T, strict=True):
+        for members in filter(np.any, outcome.kind.by_class(labels)):
+            usual = np.median(weight[members])
+            heavy = members & (weight > HEAVY * usual)
+            if not heavy.any():
+                continue
+            totals = np.bincount(patient[heavy], weight[heavy])
+            example = np.where(heavy & (patient == totals.argmax()), weight, 0).argmax()
+            share = totals.max() / weight[members].sum()
+            stratum = np.unique(patient[~np.isnan(labels) & (weight >= weight[example] / 2)])
+            if share > (MAX_SHARE_IN_STRATUM if len(stratum) >= MIN_STRATUM else MAX_SHARE):
+                raise InputError(
+                    f"Stay {cohort.stays.id[cohort.examples.stay[example]]!r} has the sampling weight "
+                    f"{weight[example]:g}, where {usual:g} is usual. That is {share:.0%} of the weight of all labels "
+                    f"of {outcome.name} like its own, so one patient would decide the result. Correct or cap the "
+                    "labels' `weight` column, or label more patients like that one."
+                )
 
 
 def _require_same_times(cohort: Cohort) -> None:

@@ -15,6 +15,10 @@ from icucast.recipes.method import Method, Predictions
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.workers import parallel_map
 
+MAX_LEFT_OUT = 1 / 3  # of any variable's values, from a pretraining that serves all folds
+MIN_VALUES = 100  # of a variable; fewer can fall to one side by chance
+_ALL_FOLDS = -2  # in place of a fold's number
+
 
 class Candidate(NamedTuple):
     """A method to validate, under the name that its results go by."""
@@ -66,8 +70,10 @@ class Validated:
 class Folds:
     """A cohort split into folds, which remembers its pretrainings so that candidates share them.
 
-    Where each stay has one prediction time, one pretraining on all stays up to that time serves every fold.
-    Otherwise a stay's later hours would reveal its earlier ones' outcomes, so each fold gets its own.
+    Where each tested patient has one prediction time, one pretraining on all stays up to that time serves every
+    fold and the final model. Otherwise a patient's later hours or stays would reveal the earlier outcomes, so no
+    pretraining may read a patient that it is tested on. The folds then share one of the patients who are never
+    tested, if those hold most of the data, or else each gets its own.
     """
 
     def __init__(
@@ -83,7 +89,10 @@ class Folds:
         self.seed = seed
         self._pretrain = pretrain
         self.count = int(fold.max(initial=-1)) + 1
-        self.shares_pretraining = len(cohort.latest().examples) == len(cohort.examples)
+        patient = patient_index(cohort)[1]
+        self._tested = np.isin(patient, patient[(fold >= 0) & cohort.examples.labelled])
+        self.shares_pretraining = bool((np.bincount(patient[self._tested]) <= 1).all())  # with the final model
+        self.pretrains_each_fold = not self.shares_pretraining and not _is_small_part(cohort, self._tested)
         self._pretrained: dict[tuple[Pretraining, int | None], Pretrained] = {}
         self._locks: dict[tuple[Pretraining, int | None], Lock] = {}
 
@@ -92,16 +101,20 @@ class Folds:
         return Fold.holding_out(self.cohort, self.fold == number)
 
     def pretrained(self, pretraining: Pretraining, fold: int | None) -> Pretrained:
-        fold = None if self.shares_pretraining else fold
+        if self.shares_pretraining:
+            fold = None
+        elif fold is not None and not self.pretrains_each_fold:
+            fold = _ALL_FOLDS
         with self._locks.setdefault((pretraining, fold), Lock()):
             if (pretraining, fold) not in self._pretrained:
-                training = self.holding_out(fold).training
+                held_out = self._tested if fold == _ALL_FOLDS else self.fold == fold
+                training = Fold.holding_out(self.cohort, held_out).training
                 self._pretrained[pretraining, fold] = self._pretrain(pretraining, training, self.seed)
         return self._pretrained[pretraining, fold]
 
     def run(self, candidates: Sequence[Candidate], final: bool = False) -> tuple[list[Validated], Model | None]:
         """Cross-validate each candidate and, if `final`, fit the first on all labels as well."""
-        if self.shares_pretraining or not self.count:
+        if self.shares_pretraining:
             for candidate in candidates:  # here a pretraining has every core
                 self.pretrained(candidate.method.pretraining, None)
         predictions = [Predictions.empty(len(self.fold), len(self.cohort.outcomes)) for _ in candidates]
@@ -121,3 +134,21 @@ class Folds:
             models = dict(zip(jobs, parallel_map(fit, jobs) if len(jobs) > 1 else map(fit, jobs), strict=True))
         by_fold = [tuple(models[index, fold] for fold in range(self.count)) for index in range(len(candidates))]
         return list(map(Validated, predictions, by_fold)), models.get((0, None))
+
+
+def _is_small_part(cohort: Cohort, chosen: np.ndarray) -> bool:
+    """Whether the other stays hold most of every variable's values, so that a pretraining can do without these."""
+    events = cohort.events
+
+    def values_in(stays: np.ndarray) -> np.ndarray:
+        counts = np.zeros(len(cohort.variables))
+        for stay in np.unique(stays):
+            counts += np.bincount(
+                events.variable[events.offsets[stay] : events.offsets[stay + 1]], minlength=len(counts)
+            )
+        return counts
+
+    part = values_in(cohort.examples.stay[chosen])
+    whole = part + values_in(cohort.examples.stay[~chosen])
+    by_variable = (part <= MAX_LEFT_OUT * whole) | (whole < MIN_VALUES)
+    return bool(by_variable.all() and part.sum() < MAX_LEFT_OUT * whole.sum())

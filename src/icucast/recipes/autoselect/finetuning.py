@@ -86,13 +86,15 @@ class PretrainAll(Checkpointed):
         steps = self.interval * ceil(self.epochs * stays / self.batch / self.interval)
         shortened = replace(self, steps=min(steps, self.steps))
         classifier, curve = shortened.trained(TrainState.of(classifier), inputs.split, inputs.key, "fine-tuning")
-        held_out = self.held_out_scores(NetworkPredictor(classifier), cohort, pretrained, inputs.split)
         weights = np.tile(start.weights, (len(cohort.outcomes), 1))
+        stand_in = classifier  # scores the held-out patients, for calibration
         if self.ridge:
+            # The saved head learns from all labels, so one fitted in the same way without theirs stands in for it.
+            stand_in, _ = with_gated_head(classifier, start, cohort.subset(~inputs.split.held), inputs.scaling, seed)
             classifier, weights = with_gated_head(classifier, start, cohort, inputs.scaling, seed)
         return Fit(
             predictor=FineTuned(classifier, start.forecaster, start.weights),
-            held_out=held_out,
+            held_out=self.held_out_scores(NetworkPredictor(stand_in), cohort, pretrained, inputs.split),
             curves=(*start.curves, curve),
             forecast_weights=weights if self.abilities.forecast_weights else None,
         )

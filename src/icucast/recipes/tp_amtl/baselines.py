@@ -143,10 +143,6 @@ class UncertainBaseline(Baseline):
     body: Literal["retain"] = "retain"
     samples: int = setting(30, 4, 200)
 
-    @property
-    def abilities(self) -> Abilities:
-        return Abilities(causal=False, intervals=True)
-
     def context(self, key: jax.Array) -> Context:
         return Retain(self.width, key, uncertain=True)
 

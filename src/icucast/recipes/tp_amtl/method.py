@@ -63,8 +63,7 @@ class TpAmtl(MultiTask):
 
     @property
     def abilities(self) -> Abilities:
-        intervals = self.aleatoric or (self.epistemic and self.noise_levels(gaussian=False).masked)
-        return Abilities(causal=not self.later_hours, intervals=intervals, transfer_graph=True)
+        return Abilities(causal=not self.later_hours, transfer_graph=True)
 
     def warm_started(self) -> Method:
         return self.changed({"pretraining.encoders": 1})
