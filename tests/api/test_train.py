@@ -196,11 +196,6 @@ def test_a_time_that_gives_the_label_away_stops_training():
 
 
 def test_no_risk_is_given_at_a_time_that_lacked_labels():
-    apart = pl.concat(
-        [WARD.labels.select("stay_id", "shock", time=6), WARD.labels.select("stay_id", "days", time=12)], how="diagonal"
-    )
-    with pytest.raises(InputError, match="days is labelled at hour 12"):
-        trained(labels=apart)
     stray = WARD.labels.with_columns(time=pl.when(pl.int_range(pl.len()) == 0).then(2).otherwise(HOURS))
     assert trained(labels=stray).model.times.only == (HOURS,)
 

@@ -76,7 +76,7 @@ def test_inputs_carry_values_forward_and_say_how_old_they_are():
     cohort = cohort_of(VARIABLES, [(0, 1.5, 0, 60), (0, 4, 0, 120), (1, 1, 0, 90)], [(0, 5), (1, 5)])
     scaling, [hourly] = Scaling.fit(cohort), blocks(cohort)
     value, measured, recency = scaling.inputs(hourly)[:, 0, [0, 4, 8]].T
-    np.testing.assert_allclose(value, np.array([0, -1, -1, 1, 1]) * 0.9674, atol=1e-4)  # the normal's 5/6 quantile
+    np.testing.assert_allclose(value, np.array([0, -1, -1, 1, 1]) * 0.4307, atol=1e-4)  # the normal's 2/3 quantile
     np.testing.assert_array_equal(measured, [0, 1, 0, 1, 0])
     np.testing.assert_allclose(recency, [0, 1, np.exp(-1 / 12), 1, np.exp(-1 / 12)], rtol=1e-6)
 

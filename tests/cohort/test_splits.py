@@ -4,6 +4,8 @@ from wards import HOURS, small_tables, small_ward
 
 import icucast
 from icucast.cohort import splits
+from icucast.cohort.scaling import Scaling
+from icucast.recipes.neural import Supervised
 
 
 def test_a_patient_is_in_one_fold_and_folds_are_stratified():
@@ -44,3 +46,13 @@ def test_thinning_keeps_the_rare_class_and_stands_for_everyone():
     assert labels[kept].sum() == 20
     assert len(kept) == pytest.approx(200, abs=30)
     assert np.average(labels[kept, 0], weights=weight) == pytest.approx(0.04, abs=0.006)
+
+
+@pytest.mark.parametrize("share", [0.2, 0.3, 0.4, 0.5])
+def test_a_network_holds_out_the_share_of_patients_that_it_is_asked_to(share):
+    cohort = small_ward()
+    held = Supervised(validation=share).split(cohort, Scaling.fit(cohort), seed=0).held
+    assert len(set(cohort.patients[held])) == pytest.approx(share * cohort.patient_count, abs=1)
+    assert set(cohort.patients[held]).isdisjoint(cohort.patients[~held])
+    negative, positive = splits.class_counts(cohort.subset(held))[0]
+    assert [negative, positive] == pytest.approx(share * splits.class_counts(cohort)[0], abs=2)

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from icucast.api.prepare import prepare
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.silence import observed
 from icucast.cohort.splits import without_test_split
 from icucast.errors import InputError, listing
 from icucast.recipes.registry import configured
@@ -89,7 +90,7 @@ def compare(
     cohort = without_test_split(prepare(data, **reading), bool(reading.get("split")))
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
-    cohort = with_duplicates_tied(cohort)
+    cohort = observed(with_duplicates_tied(cohort))
     require_labels(cohort, folds)
     repeated = f", dealt anew for each of {seeds} seeds" if seeds > 1 else ""
     notes = [f"{folds} folds by patient{repeated}."]

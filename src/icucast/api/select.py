@@ -10,6 +10,7 @@ import numpy as np
 
 from icucast.api.prepare import prepare
 from icucast.cohort.scaling import Scaling
+from icucast.cohort.silence import observed
 from icucast.display import Displayed
 from icucast.errors import InputError, listing
 from icucast.model import Model
@@ -88,7 +89,7 @@ def select_forecasts(
     method = configured("autoselect", None, settings)
     if method.pretraining.network != "dense":
         raise InputError("An encoder of your own needs the dense forecaster. Leave out pretraining.network.")
-    cohort = with_duplicates_tied(prepare(data, **reading))
+    cohort = observed(with_duplicates_tied(prepare(data, **reading)))
     if not cohort.outcomes:
         raise InputError("Selecting forecasts takes labels. Give some with labels=.")
     require_labels(cohort, 0)

@@ -12,6 +12,7 @@ from icucast.api.prepare import prepare
 from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.schedule import for_training
+from icucast.cohort.silence import observed
 from icucast.display import Displayed
 from icucast.evidence import gather
 from icucast.model import Model
@@ -25,6 +26,7 @@ from icucast.validation.checks import refuse_leaks, require_labels, strongest_va
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
+from icucast.validation.stopping import refuse_stopped_records
 from icucast.validation.warm_start import WarmStart
 
 _FOLDS = (lambda folds: matches(folds, int) and (folds == 0 or 2 <= folds <= 100), "0, or a whole number from 2 to 100")
@@ -118,7 +120,9 @@ def train(
     chosen.method.check(cohort)
     require_labels(cohort, folds)
     strongest = strongest_variables(cohort)
-    refuse_leaks(strongest, [allow] if isinstance(allow, str) else allow)
+    allowed = [allow] if isinstance(allow, str) else allow
+    refuse_leaks(strongest, allowed)
+    refuse_stopped_records(cohort, allowed)
 
     fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)
@@ -143,7 +147,7 @@ def _training_cohort(data: Any, reading: Mapping[str, Any], every_hour: bool) ->
         reading = {**reading, "until_end": True}
     cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
     cohort = with_duplicates_tied(cohort)
-    return for_training(cohort) if every_hour else cohort
+    return observed(for_training(cohort) if every_hour else cohort)
 
 
 def _baselines(chosen: Candidate, fold: np.ndarray) -> list[Candidate]:

@@ -40,7 +40,6 @@ class OutcomeView(ABC):
     prediction_noun: ClassVar[str]
     prediction_prefix: ClassVar[str]  # before the outcome's name, over one stay's prediction
     contribution_hint: ClassVar[str] = ""
-    sampled_interval: ClassVar[bool]  # a network's 90% interval comes from its own noise, not from held-out errors
     calibration_axis: ClassVar[Axis]
     mean_axis: ClassVar[Axis]
     subgroup_axis: ClassVar[Axis]
@@ -117,7 +116,6 @@ class BinaryView(OutcomeView):
     prediction_noun = "risk"
     prediction_prefix = "Risk of "
     contribution_hint = "; +0.7 doubles the odds"
-    sampled_interval = True
     calibration_axis = Axis(low=0, form=fine_percent)
     mean_axis = Axis("Share of positive hours", low=0, form=fine_percent)
     subgroup_axis = Axis(low=0.4, high=1, ticks=(0.5, 0.75, 1))
@@ -174,7 +172,6 @@ class NumericView(OutcomeView):
     overview_prefix = "error "
     prediction_noun = "estimate"
     prediction_prefix = "Expected "
-    sampled_interval = False
     calibration_axis = Axis()
     mean_axis = Axis("Mean")
     subgroup_axis = Axis(low=0)

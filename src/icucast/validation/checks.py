@@ -9,7 +9,6 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import blocks
 from icucast.cohort.splits import patient_index, subsample
-from icucast.cohort.times import PredictionTimes
 from icucast.errors import InputError
 from icucast.recipes.features.summaries import BASIC, PHASES, table, table_owners
 
@@ -26,7 +25,6 @@ MIN_STRATUM = 20  # patients
 def require_labels(cohort: Cohort, folds: int) -> None:
     """Each fold needs both classes, and must leave enough of both to learn from."""
     needed = max(folds, ceil(MIN_EVENTS * folds / (folds - 1))) if folds > 1 else MIN_EVENTS
-    _require_same_times(cohort)
     remedy = "Label more patients" + (", or use fewer --folds." if folds else ".")
     patient = patient_index(cohort)[1]
     for outcome, labels in zip(cohort.outcomes, cohort.examples.labels.T, strict=True):
@@ -64,22 +62,6 @@ def refuse_dominant_weights(cohort: Cohort) -> None:
                     f"of {outcome.name} like its own, so one patient would decide the result. Correct or cap the "
                     "labels' `weight` column, or label more patients like that one."
                 )
-
-
-def _require_same_times(cohort: Cohort) -> None:
-    """A model gives every outcome at each of its times, so each must have been labelled at them all."""
-    known = ~np.isnan(cohort.examples.labels.T)
-    time = cohort.examples.time
-    if not known.any():
-        return
-    everyone = PredictionTimes.of(time[cohort.examples.labelled], cohort.step)
-    for outcome, own in zip(cohort.outcomes, known, strict=True):
-        times = PredictionTimes.of(time[own], cohort.step) if own.any() else everyone
-        if times.only and not times.cover(np.array(everyone.only or (everyone.first, everyone.last))).all():
-            raise InputError(
-                f"{outcome.name} is labelled at {times}, and the other outcomes at {everyone}, where it could not "
-                "be checked. Train it in a run of its own, with --outcome."
-            )
 
 
 class Strongest(NamedTuple):
