@@ -4,6 +4,7 @@ Records stop at death or discharge, so a model that saw stopped records would le
 silence. No label is read here, and no event after a stay's last prediction time.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -78,7 +79,11 @@ def observed(cohort: Cohort) -> Cohort:
     if not left_out.any():
         return cohort
     within = f" (within {limit:g} hours)" if np.isfinite(limit) else ""
-    return cohort.subset(~left_out).after(OBSERVED + within)
+    kept = cohort.subset(~left_out).after(OBSERVED + within)
+    if not is_last.all():  # the flow counts stays, and these may have lost only some of their hours
+        note = f"Left out {left_out.sum():,} prediction times, at which the record had not begun or had fallen silent."
+        kept = replace(kept, audit=replace(kept.audit, notes=[*kept.audit.notes, note]))
+    return kept
 
 
 def known_present(cohort: Cohort) -> np.ndarray:
@@ -90,13 +95,14 @@ def known_present(cohort: Cohort) -> np.ndarray:
 
 
 def mean_gaps(cohort: Cohort) -> np.ndarray:
-    """[stay]: the mean hours between measurements up to its last example, or that example's time if it has no gap."""
+    """[stay]: the mean hours between measurements up to its last example; the usual mean if it has no gap."""
     last = cohort.latest().examples
-    means = np.zeros(len(cohort.stays.id))
+    means = np.full(len(cohort.stays.id), np.nan)
     for stay, time in zip(last.stay, last.time, strict=True):
-        gaps = _gaps(cohort, stay, time)
-        means[stay] = gaps.mean() if len(gaps) else time
-    return means
+        if len(gaps := _gaps(cohort, stay, time)):
+            means[stay] = gaps.mean()
+    known = means[~np.isnan(means)]
+    return np.nan_to_num(means, nan=np.median(known) if len(known) else 0)
 
 
 def _stop_limit(cohort: Cohort, last_silence: np.ndarray) -> float:
