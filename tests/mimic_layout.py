@@ -10,17 +10,21 @@ ADMITTED = datetime(2150, 3, 1, 6, 30)
 HEADERS = {
     "patients": "subject_id gender dob",
     "admissions": "subject_id hadm_id dischtime deathtime hospital_expire_flag",
-    "icustays": "subject_id hadm_id icustay_id intime outtime",
+    "icustays": "subject_id hadm_id icustay_id first_careunit intime outtime",
     "chartevents": "subject_id icustay_id itemid charttime storetime value valuenum valueuom error",
     "labevents": "subject_id hadm_id itemid charttime value valuenum valueuom",
-    "outputevents": "subject_id icustay_id itemid charttime value valueuom iserror",
-    "procedureevents_mv": "icustay_id itemid starttime endtime value cancelreason statusdescription",
-    "inputevents_mv": "icustay_id itemid starttime endtime amount amountuom rate rateuom cancelreason",
+    "outputevents": "subject_id icustay_id itemid charttime storetime value valueuom iserror",
+    "procedureevents_mv": (
+        "icustay_id itemid starttime endtime storetime value cancelreason statusdescription ordercategorydescription"
+    ),
+    "inputevents_mv": "icustay_id itemid starttime endtime storetime amount amountuom rate rateuom patientweight",
+    "inputevents_cv": "icustay_id itemid charttime storetime amount amountuom rate rateuom stopped",
     "microbiologyevents": "subject_id chartdate charttime spec_type_desc org_name",
     "diagnoses_icd": "subject_id hadm_id icd9_code",
 }
 HEART_RATE, MEAN_BP, FAHRENHEIT, FIO2, CHARTED_CREATININE = 220045, 220181, 223761, 223835, 220615
 CREATININE, BILIRUBIN, FOLEY, VENTILATION = 50912, 50885, 226559, 225792
+NOREPINEPHRINE, VASOPRESSIN, WEIGHT = 221906, 222315, 226512
 
 
 class Database:
@@ -34,7 +38,7 @@ class Database:
         ids = {"subject_id": patient or stay, "hadm_id": stay, "icustay_id": stay}
         if patient is None:
             self.add("patients", **ids, gender=sex, dob=ADMITTED.replace(year=ADMITTED.year - age, month=1))
-        self.add("icustays", **ids, intime=at(start), outtime=at(start + hours))
+        self.add("icustays", **ids, first_careunit="MICU", intime=at(start), outtime=at(start + hours))
         left = at(start + hours + 72 if death is None else death)
         died = death is not None
         self.add("admissions", **ids, dischtime=left, deathtime=at(death), hospital_expire_flag=int(died))
@@ -47,6 +51,10 @@ class Database:
 
     def lab(self, patient, hour, item, value, **columns):
         return self.chart(patient, hour, item, value, "labevents", **columns)
+
+    def infuse(self, stay, item, start, end, rate, unit="mcg/kg/min", **columns):
+        span = {"starttime": at(start), "endtime": at(end)}
+        return self.add("inputevents_mv", icustay_id=stay, itemid=item, rate=rate, rateuom=unit, **span, **columns)
 
     def add(self, table, **row):
         self.tables[table].append(row)

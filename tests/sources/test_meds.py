@@ -117,6 +117,50 @@ def test_deaths_discharges_and_billing_codes_are_never_inputs(dataset):
     assert not [name for name in names if any(part in name for part in ("DEATH", "DISCHARGE", "ICD", "DRG"))]
 
 
+def test_a_diagnosis_of_any_vocabulary_is_no_input(tmp_path):
+    diagnoses = ["SNOMED/91302008", "SNOMED//91302008", "Read/H26", "Nebraska Lexicon/5", "ADMISSION_DIAGNOSIS//sepsis"]
+    inputs = [(1, 0, "SNOMED/364075005", 80), (1, 0, "RxNorm/7512", None)]
+    rows = [*ROWS, *inputs, *((1, 0, code, None) for code in diagnoses)]
+    names = variable_names(icucast.prepare(write_dataset(tmp_path, rows)))
+    assert names.isdisjoint(diagnoses)
+    assert names >= {code for _, _, code, _ in inputs}
+
+
+@pytest.mark.parametrize("ids", [None, {0: 7, 100: 7, 10: 8, 14: 8}])
+def test_a_stay_inside_another_ends_neither_early(tmp_path, ids):
+    moves = [(1, hour, "ICU_ADMISSION" if hour < 14 else "ICU_DISCHARGE", None) for hour in (0, 10, 14, 100)]
+    discharges = [(1, 14, "HOSPITAL_DISCHARGE//HOME", None), (1, 120, "HOSPITAL_DISCHARGE//DIED", None)]
+    write_dataset(tmp_path, [*moves, *discharges, *((1, hour, "heart_rate", 80) for hour in (2, 12, 20))])
+    for shard in (tmp_path / "data").rglob("*.parquet") if ids else ():
+        own = pl.col("time").replace_strict({at(hour): stay for hour, stay in ids.items()}, default=None)
+        pl.read_parquet(shard).with_columns(icustay_id=own).write_parquet(shard)
+    cohort = icucast.prepare(tmp_path, hours=4)
+    outer, inner = cohort.stays.id
+    assert cohort.stays.end.tolist() == [100, 4]
+    assert recorded(cohort, outer, "heart_rate") == [(2, 80), (12, 80), (20, 80)]
+    assert recorded(cohort, inner, "heart_rate") == [(2, 80)]
+    assert labels_of(cohort, "mortality")[outer] == 1
+
+
+@pytest.mark.parametrize(
+    ("death", "discharge", "died"),
+    [(65.5, 80, 1), (80, 65.5, 1), (70, None, 1), (89.5, 80, 0), (85, 80, 0)],  # hours 65.5 and 89.5 are midnight
+)
+def test_a_death_is_in_hospital_if_it_may_have_come_by_the_discharge(tmp_path, death, discharge, died):
+    rows = [row for row in ROWS if row[0] == 1 or row[1] is None or row[1] <= 50]
+    rows += [(2, death, "MEDS_DEATH", None), *([(2, discharge, "HOSPITAL_DISCHARGE", None)] if discharge else [])]
+    assert labels_of(icucast.prepare(write_dataset(tmp_path, rows)), "mortality")[OTHER] == died
+
+
+def test_without_discharge_codes_there_is_another_outcome_or_the_reason_for_none(tmp_path):
+    rows = [row for row in ROWS if "HOSPITAL_DISCHARGE" not in row[2]]
+    cohort = icucast.prepare(write_dataset(tmp_path, rows))
+    assert labels_of(cohort, "icu_mortality") == {FIRST: 0, SECOND: 1, OTHER: 0}
+    cohort = icucast.prepare(write_dataset(tmp_path, [row for row in rows if "DISCHARGE" not in row[2]]), hours=2)
+    assert not cohort.outcomes
+    assert any("nothing says who left alive" in note for note in cohort.audit.notes)
+
+
 def test_task_rules_read_the_diagnoses_of_the_stays_own_admission(dataset):
     cohort = icucast.prepare(dataset, tasks="heart-failure", outcome="heart_failure")
     assert labels_of(cohort, "heart_failure") == {FIRST: 1, SECOND: None, OTHER: None}

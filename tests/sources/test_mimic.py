@@ -8,7 +8,11 @@ from mimic_layout import (
     FIO2,
     FOLEY,
     HEART_RATE,
+    MEAN_BP,
+    NOREPINEPHRINE,
+    VASOPRESSIN,
     VENTILATION,
+    WEIGHT,
     Database,
     at,
     simulate,
@@ -16,7 +20,7 @@ from mimic_layout import (
 
 import icucast
 from icucast.errors import InputError
-from icucast.sources.mimic import reader, tables
+from icucast.sources.mimic import events, tables
 
 
 @pytest.fixture
@@ -29,7 +33,7 @@ def test_case_compression_and_batch_size_change_nothing(tmp_path, monkeypatch):
     database.chart(12, 1, 220048, 'Sinus, "slow"\nat night')
     plain = icucast.prepare(database.write(tmp_path / "demo"))
     monkeypatch.setattr(tables, "_BLOCK_BYTES", 4096)
-    monkeypatch.setattr(reader, "_ROWS_AT_ONCE", 200)
+    monkeypatch.setattr(events, "_ROWS_AT_ONCE", 200)
     packed = icucast.prepare(database.write(tmp_path / "full", upper=True, compressed=True))
     assert plain.variables == packed.variables
     np.testing.assert_equal(vars(plain.events), vars(packed.events))
@@ -65,14 +69,79 @@ def test_a_lab_joins_the_stay_in_which_it_was_drawn(one, tmp_path):
     assert cohort.stays.patient.tolist() == ["1", "1"]
 
 
-def test_a_lab_and_its_charted_copy_are_visible_once_stored(one, tmp_path):
+def test_each_of_two_overlapping_stays_gets_the_labs_inside_it(one, tmp_path):
+    one.stay(2, 4, start=10, patient=1)
+    for hour in (5, 12, 20):
+        one.lab(1, hour, CREATININE, 1)
+    cohort = icucast.prepare(one.write(tmp_path), hours=4)
+    assert recorded(cohort, 1, "creatinine") == [(5, 1), (12, 1), (20, 1)]
+    assert recorded(cohort, 2, "creatinine") == [(2, 1)]
+    assert cohort.audit.rows["LABEVENTS.csv"] == {"kept": 3}
+
+
+def test_a_value_in_any_table_is_visible_once_stored(one, tmp_path):
     one.headers["labevents"].append("storetime")
-    one.lab(1, 10, CREATININE, 1, storetime=at(12)).lab(1, 20, CREATININE, 2)
-    one.lab(1, 47, CREATININE, 9, storetime=at(49)).chart(1, 47, CHARTED_CREATININE, 9, storetime=at(49))
-    one.chart(1, 47, HEART_RATE, 90, storetime=at(49))
+    late = {"storetime": at(49)}
+    one.lab(1, 10, CREATININE, 1, storetime=at(12)).lab(1, 20, CREATININE, 2).lab(1, 47, CREATININE, 9, **late)
+    one.chart(1, 47, HEART_RATE, 90, **late).chart(1, 47, FOLEY, 30, "outputevents", **late)
+    one.add("procedureevents_mv", icustay_id=1, itemid=225802, starttime=at(47), endtime=at(48), **late)
+    one.infuse(1, NOREPINEPHRINE, 47, 60, 0.1, **late)
+    cohort = icucast.prepare(one.write(tmp_path), hours=50)
+    assert recorded(cohort, 1, "creatinine") == [(12, 1), (20, 2), (49, 9)]
+    assert recorded(cohort, 1, "heart_rate") == [(1, 80), (49, 90)]
+    assert {recorded(cohort, 1, name)[0][0] for name in ("urine_foley", "dialysis", "norepinephrine")} == {49}
+
+
+def test_a_lab_with_no_store_time_takes_that_of_its_copy_in_the_chart(one, tmp_path):
+    one.lab(1, 47, CREATININE, 9).chart(1, 47, CHARTED_CREATININE, 9, storetime=at(49)).lab(1, 20, CREATININE, 2)
     cohort = icucast.prepare(one.write(tmp_path))
-    assert [pair for pair in recorded(cohort, 1, "creatinine") if pair[0] <= 48] == [(12, 1), (20, 2)]
-    assert recorded(cohort, 1, "heart_rate") == [(1, 80), (47, 90)]
+    assert recorded(cohort, 1, "creatinine") == [(20, 2), (49, 9), (49, 9)]
+    assert any("from when they were drawn" in note for note in cohort.audit.notes)
+
+
+def test_rules_judge_by_when_a_value_was_measured(one, tmp_path):
+    one.chart(1, 47, MEAN_BP, 50, storetime=at(49))
+    one.stay(2).chart(2, 40, HEART_RATE, 80).chart(2, 95, MEAN_BP, 50, storetime=at(101))
+    cohort = icucast.prepare(one.write(tmp_path), tasks="autoselect", outcome="shock")
+    assert labels_of(cohort, "shock") == {"1": None, "2": 1}
+
+
+def test_a_result_may_stand_in_the_comments(one, tmp_path):
+    one.headers["labevents"].append("comments")
+    comments = ["<0.01.  CTROPNT > 0.10 NG/ML", "GREATER THAN 25.  VERIFIED.", "UNABLE TO REPORT.", "2 TUBES SENT."]
+    for hour, comment in enumerate(comments):
+        one.lab(1, hour, 51003, None, comments=comment)
+    one.lab(1, 5, 51003, "LESS THAN 0.02").lab(1, 6, 51003, 0.5, comments="<0.01 IS NORMAL")
+    cohort = icucast.prepare(one.write(tmp_path))
+    assert recorded(cohort, 1, "troponin_t") == [(0, 0.01), (1, 25), (5, 0.02), (6, 0.5)]
+
+
+def test_urine_is_summed_over_its_routes_less_irrigant(one, tmp_path):
+    routes = [(1, item, 100) for item in (226560, 226561, 226567, 226563, 226564, 226565, 226584)]
+    irrigation = [(2, 227488, 3000), (2, 227489, 3200), (3, 227488, 3000), (4, 227489, 1500), (5, 227489, 1650)]
+    never_returned = [(6, 227488, 3000), (30, 226560, 250)]
+    for hour, item, volume in (*routes, (1, 227701, 999), *irrigation, *never_returned):
+        one.chart(1, hour, item, volume, "outputevents")
+    urine = recorded(icucast.prepare(one.write(tmp_path)), 1, "urine")
+    assert urine == [*[(1, 100)] * 7, (2, 200), (4, 0), (5, 150), (30, 250)]
+
+
+def test_a_ventilator_counts_unless_it_is_on_standby(one, tmp_path):
+    one.chart(1, 1, 223849, "Standby", valuenum=30).chart(1, 2, 229314, "APV (cmv)").chart(1, 3, 223849, "CPAP/PSV")
+    closed = {"endtime": at(60), "storetime": at(60), "ordercategorydescription": "ContinuousProcess"}
+    one.add("procedureevents_mv", icustay_id=1, itemid=VENTILATION, starttime=at(4), **closed)
+    assert recorded(icucast.prepare(one.write(tmp_path)), 1, "ventilated") == [(2, 1), (3, 1), (4, 1)]
+
+
+def test_a_blood_gas_is_arterial_only_where_its_sample_says_so(one, tmp_path):
+    for hour, kinds, saturation in ((1, ["ART"], 97), (2, ["VEN"], 60), (3, ["MIX"], 70), (4, [], 80)):
+        one.lab(1, hour, 50817, saturation).lab(1, hour, 50821, saturation + 1)
+        for kind in kinds:
+            one.lab(1, hour, 50800, kind)
+    one.lab(1, 5, 50817, 55).lab(1, 5, 50800, "ART").lab(1, 5, 50800, "VEN")
+    cohort = icucast.prepare(one.write(tmp_path))
+    assert [recorded(cohort, 1, name) for name in ("sao2", "pao2", "svo2")] == [[(1, 97)], [(1, 98)], [(3, 70)]]
+    assert len(recorded(cohort, 1, "so2_any")) == 5
 
 
 def test_what_is_known_only_at_an_orders_end_is_not_seen_at_its_start(one, tmp_path):
@@ -80,19 +149,40 @@ def test_what_is_known_only_at_an_orders_end_is_not_seen_at_its_start(one, tmp_p
     one.add("procedureevents_mv", itemid=VENTILATION, value=1680, **span)
     one.add("procedureevents_mv", itemid=225802, statusdescription="Rewritten", **span)
     one.add("inputevents_mv", itemid=225158, amount=2, amountuom="L", **span)
-    one.add("inputevents_mv", itemid=221906, rate=0.1, rateuom="mcg/kg/min", **span)
-    (tmp_path / "mine.toml").write_text(
-        '[variables.saline]\nunit = "mL"\nsummary = "sum"\nitems = [225158]\n'
-        '[variables.noradrenaline]\nunit = "ug/kg/min"\nitems = [221906]'
-    )
-    cohort = icucast.prepare(one.write(tmp_path / "data"), catalogue=tmp_path / "mine.toml")
-    seen = {name: recorded(cohort, 1, name) for name in ("ventilated", "dialysis", "saline", "noradrenaline")}
-    assert seen == {
-        "ventilated": [(2, 1)],
-        "dialysis": [],
-        "saline": [(30, 2000)],
-        "noradrenaline": [(2, 0.1)],
-    }
+    one.add("inputevents_mv", itemid=225798, amount=1, amountuom="dose", **span)
+    cohort = icucast.prepare(one.write(tmp_path))
+    seen = {name: recorded(cohort, 1, name) for name in ("ventilated", "dialysis", "crystalloid", "antibiotic")}
+    assert seen == {"ventilated": [(2, 1)], "dialysis": [], "crystalloid": [(30, 2000)], "antibiotic": [(2, 1)]}
+
+
+def test_an_infusion_is_seen_while_it_runs_and_is_0_once_it_has_stopped(tmp_path):
+    database = Database().stay(1, 7)
+    database.infuse(1, NOREPINEPHRINE, -1, 1.5, 0.1)
+    database.infuse(1, NOREPINEPHRINE, 1.5, 4.5, 16, "mcg/min", patientweight=80, storetime=at(2.5))
+    database.infuse(1, NOREPINEPHRINE, 3, 4, 0.05)  # a second bag
+    database.infuse(1, VASOPRESSIN, 1, 3, 2.4, "units/hour").infuse(1, VASOPRESSIN, 3, 6, 10, "mL/hour")
+    cohort = icucast.prepare(database.write(tmp_path), hours=7)
+    running = [(0, 0.1), (1, 0.1), (2, 0.1), (2.5, 0.2), (3, 0.25), (4, 0.2)]
+    assert recorded(cohort, 1, "norepinephrine") == [*running, (4.5, 0), (5, 0), (6, 0), (7, 0)]
+    assert recorded(cohort, 1, "vasopressin") == [(1, 0.04), (2, 0.04), (6, 0), (7, 0)]  # unknown while in mL/h
+
+
+def test_carevue_rates_last_until_the_next_and_use_the_charted_weight(tmp_path):
+    database = Database().stay(1, 5).chart(1, 0, WEIGHT, 50)
+    rows = [(1, 30047, 5, "mcgmin", None), (3, 30120, 0.3, "mcgkgmin", None), (4, 30120, None, None, "D/C'd")]
+    for hour, item, rate, unit, stopped in rows:
+        columns = {"rate": rate, "rateuom": unit, "stopped": stopped}
+        database.add("inputevents_cv", icustay_id=1, itemid=item, charttime=at(hour), **columns)
+    cohort = icucast.prepare(database.write(tmp_path), hours=5)
+    assert recorded(cohort, 1, "norepinephrine") == [(1, 0.1), (2, 0.1), (3, 0.3), (4, 0), (5, 0)]
+
+
+def test_a_death_with_only_a_date_does_not_end_the_stay_at_midnight(one, tmp_path):
+    one.stay(2, 60, death=41.5).chart(2, 45, HEART_RATE, 80)  # hour 41.5 is midnight
+    one.tables["admissions"][-1]["dischtime"] = at(50)
+    cohort = icucast.prepare(one.write(tmp_path))
+    assert cohort.stays.end.tolist() == [100, 50]
+    assert labels_of(cohort, "mortality")["2"] == 1
 
 
 def test_adults_only_and_hidden_ages_are_capped(one, tmp_path):

@@ -139,10 +139,15 @@ class _Builder:
                 f"{examples.time[0] + tasks.reach:g}. Give earlier --hours, or other tasks."
             )
 
+        inputs = records.events
+        if records.observed is not None:
+            records.events = records.observed
         needs = {catalogue.identity(name) for name in tasks.needs}
         until = last_times(examples, count) + tasks.reach
         variables = self._infer(until, lambda name: catalogue.identity(name) in needs, None, Audit())
         events = self._gather(Gatherer(Coder(variables, catalogue), until, np.inf, Audit()), [], last_use=False)
+        records.events = inputs
+        records.observed = None
         ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, audit=self.audit)
         ruled = apply_tasks(tasks, ruled, records.findings, self.places, catalogue)
         places = self._keep_stays(np.isin(np.arange(count), ruled.examples.stay))

@@ -62,6 +62,8 @@ class Records:
     zoned: bool = False  # the times had offsets, and the starts are in UTC
     horizon: float = math.inf  # the hour at which the source's records stop
     stay_columns: dict[str, pl.Series] = field(default_factory=dict)  # beside `stays`, such as the site; no inputs
+    # Where `events` are timed by when they became visible, task rules read these: the same, timed as they happened.
+    observed: pl.DataFrame | None = None
 
     def set_labels(self, table: pl.DataFrame, outcomes: tuple[Outcome, ...] = ()) -> None:
         """Take the source's own labels.

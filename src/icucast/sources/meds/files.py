@@ -17,7 +17,8 @@ from icucast.sources.records import HOUR
 LABEL_VALUES = ("boolean_value", "integer_value", "float_value")
 
 _SHARD = pl.Schema({"subject_id": pl.Int64(), "time": pl.Datetime("us"), "code": pl.String()})
-_EXTRAS = pl.Schema({"numeric_value": pl.Float32, "text_value": pl.String, "icustay_id": pl.String})
+_TEXTS = ("text_value", "unit", "icustay_id", "hadm_id", "order_id")
+_EXTRAS = pl.Schema({"numeric_value": pl.Float32, **dict.fromkeys(_TEXTS, pl.String)})
 _EARLY_NAMES = {"patient_id": "subject_id"}  # of MEDS 0.3.0
 
 

@@ -1,9 +1,7 @@
 """MEDS datasets, read shard by shard: only the events inside a stay are held."""
 
-from datetime import datetime
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from icucast.catalogue.concepts import load_catalogue
@@ -12,14 +10,14 @@ from icucast.cohort.cohort import DEFAULT_HOURS, Outcome
 from icucast.cohort.kinds import BINARY, NUMERIC
 from icucast.errors import InputError
 from icucast.progress import progress
-from icucast.sources.hospital import age_at, as_events, end_of_day, hours_since_start, with_mortality
+from icucast.sources.hospital import age_at, as_events, hours_since_start, with_mortality
 from icucast.sources.meds import files
-from icucast.sources.meds.codes import DIAGNOSIS, describe_codes
+from icucast.sources.meds.codes import DIAGNOSIS, describe_codes, matches
+from icucast.sources.meds.events import read_events
 from icucast.sources.meds.stays import MARKERS, stay_findings, stays_from_admissions, stays_from_labels
+from icucast.sources.mimic.items import HELD, interpret
 from icucast.sources.options import ReadOptions
-from icucast.sources.records import STAYS, Records
-
-_TABLE = "MEDS data"
+from icucast.sources.records import EVENTS, STAYS, Records
 
 
 def recognise(path: Path) -> bool:
@@ -36,11 +34,11 @@ def read(path: Path, options: ReadOptions) -> Records:
         raise InputError(f"{path} has no data/*.parquet. Name the root folder of a MEDS dataset.")
     audit = Audit()
     everything = pl.concat(shards.values())
-    catalogue = load_catalogue(options.catalogue) if files.from_mimic(path) else None
+    catalogue = load_catalogue(options.catalogue)
     patterns = (*MARKERS, DIAGNOSIS) if options.tasks else MARKERS
     with files.parquet_errors(path / "data"):
-        codes = describe_codes(everything, catalogue)
-        marker_codes = codes["code"].filter(codes["code"].str.contains("|".join(f"(?:{one})" for one in patterns)))
+        codes = describe_codes(everything, catalogue, files.from_mimic(path))
+        marker_codes = codes.filter(matches(*patterns))["code"]
         marked = everything.filter(pl.col("code").is_in(marker_codes.to_list()), pl.col("time").is_not_null())
         markers = marked.collect(engine="streaming")
         subjects = everything.select("subject_id").unique().collect(engine="streaming")
@@ -61,19 +59,44 @@ def read(path: Path, options: ReadOptions) -> Records:
     stays = stays.sort("stay_id").with_row_index("stay")
 
     events = [as_events(stays.drop_nulls("birth"), variable="age", value=age_at(pl.col("birth")))]
+    until = stays.select(hours_since_start(pl.col("last"))).to_series()
     with progress("Reading MEDS shards", len(shards)) as advance:
-        for shard, rows in shards.items():
-            with files.parquet_errors(shard):
-                events.append(_read_events(rows, codes, stays, audit))
+        for file, shard in shards.items():
+            with files.parquet_errors(file):
+                rows = read_events(shard, codes, stays, audit)
+            events.append(rows.filter(~HELD).select(EVENTS.names()))
+            if len(held := rows.filter(HELD)):
+                events.append(interpret(held, until, catalogue, audit))
             advance()
+    audit.notes.append(
+        "MEDS gives an event one time. If that is when a sample was drawn, its result is seen too early."
+    )
 
     table = stays.select("stay_id", patient_id="subject_id", start="start", end="end", split="split")
     records = Records(pl.concat(events), table.cast(STAYS), audit, stay_findings(stays, markers))
     if not labelled:
-        return with_mortality(records)
+        return _with_deaths(records)
     values = [name for name in files.LABEL_VALUES if name in stays.columns]
     outcomes = tuple(Outcome(name, BINARY if name == "boolean_value" else NUMERIC) for name in values)
     records.set_labels(stays.select("stay", pl.lit(hours, pl.Float64).alias("time"), *values), outcomes)
+    return records
+
+
+def _with_deaths(records: Records) -> Records:
+    """Label the stays with death in hospital, or else in the ICU, or else say why they have no labels."""
+    found = records.findings["finding"]
+    if "in_hospital_death" in found:
+        return with_mortality(records)
+    if "icu_death" in found:
+        records.audit.notes.append(
+            "No stay has a HOSPITAL_DISCHARGE code to tell deaths in hospital from later ones. The data's own outcome "
+            "is therefore icu_mortality, death in the ICU."
+        )
+        return with_mortality(records, "icu_death", "icu_mortality")
+    records.audit.notes.append(
+        "The data gives no labels of its own: with no HOSPITAL_DISCHARGE or ICU_DISCHARGE code, nothing says who left "
+        "alive. Give --labels or --tasks."
+    )
     return records
 
 
@@ -84,57 +107,3 @@ def _labels_of_subjects(labels: pl.DataFrame, subjects: pl.DataFrame, path: Path
     audit.count("MEDS labels", "subject not in the data", len(labels) - len(matched))
     audit.count("MEDS labels", KEPT, len(matched))
     return matched
-
-
-def _read_events(shard: pl.LazyFrame, codes: pl.DataFrame, stays: pl.DataFrame, audit: Audit) -> pl.DataFrame:
-    """A shard's inputs, each once for every stay that it falls in."""
-    total = shard.select(pl.len()).collect().item()
-    time = pl.col("time")
-    number = pl.coalesce("numeric_value", pl.col("text_value").cast(pl.Float32, strict=False))
-    rows = (
-        shard.join(codes.filter("input").lazy(), on="code")
-        .with_columns(value=pl.when("occurrence").then(1.0).otherwise(number))
-        .select(
-            "subject_id",
-            "variable",
-            "unit",
-            "value",
-            "date_only",
-            time=pl.when("date_only").then(end_of_day(time)).otherwise(time),
-            text=pl.when(pl.col("value").is_null()).then(pl.coalesce("level", "text_value")),
-        )
-        .collect(engine="streaming")
-    )
-    audit.count(_TABLE, "birth, death, discharge or billing code: never an input", total - len(rows))
-    filled = rows.filter(pl.col("value").is_not_null() | pl.col("text").is_not_null())
-    audit.count(_TABLE, "no value", len(rows) - len(filled))
-
-    rows = filled.sort("subject_id", "time").with_row_index("row")
-    pairs = _rows_in_stays(rows, stays)
-    used = np.zeros(len(rows), bool)
-    used[pairs["row"].to_numpy()] = True
-    audit.count(_TABLE, "outside every stay", int((~used).sum()))
-    audit.count(_TABLE, KEPT, int(used.sum()))
-    moved = rows.filter(used).filter("date_only", time.is_not_null())
-    audit.change("date without a time, visible from the end of its day", len(moved))
-    chosen = rows[pairs["row"]].with_columns(pairs.select("stay", "start"))
-    unchanged = {name: pl.col(name) for name in ("variable", "value", "text", "unit")}
-    return as_events(chosen, time=hours_since_start(time), **unchanged)
-
-
-def _rows_in_stays(rows: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    """Pair each `stay` with every `row` inside it. Rows are sorted by subject and time, so a stay's are a range."""
-    timed = rows.drop_nulls("time").select("subject_id", "time", "row")
-    spans = stays.select("stay", "subject_id", "start", last=pl.col("last").fill_null(datetime.max))
-    for side, strategy in (("start", "forward"), ("last", "backward")):
-        spans = spans.sort(side).join_asof(
-            timed.rename({"time": side, "row": f"{side}_row"}),
-            on=side,
-            by="subject_id",
-            strategy=strategy,  # type: ignore[arg-type]
-            check_sortedness=False,
-        )
-    spans = spans.filter(pl.col("start_row") <= pl.col("last_row"))
-    within = spans.select("stay", "start", row=pl.int_ranges("start_row", pl.col("last_row") + 1, dtype=pl.UInt32))
-    static = rows.filter(pl.col("time").is_null()).join(stays, on="subject_id").select("stay", "start", "row")
-    return pl.concat([static, within.explode("row")])

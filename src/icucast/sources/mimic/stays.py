@@ -4,14 +4,23 @@ import polars as pl
 
 from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError
-from icucast.sources.hospital import age_at, diagnosis, end_of_day, finding, hospital_outcomes, hours_since_start
+from icucast.sources.hospital import (
+    age_at,
+    diagnosis,
+    end_of_day,
+    finding,
+    hospital_outcomes,
+    hours_since_start,
+    latest_moment,
+)
 from icucast.sources.mimic.tables import MimicTable
 
 
 def read_stays(tables: dict[str, MimicTable], min_age: float, audit: Audit) -> pl.DataFrame:
     """The stays that are old enough, numbered in `stay`, with their patient's and admission's columns."""
     icustays = tables["icustays"]
-    stays = icustays.read(["stay_id", "subject_id", "hadm_id", "intime", "outtime"]).rename({"intime": "start"})
+    stays = icustays.read(["stay_id", "subject_id", "hadm_id", "intime", "outtime"], ("first_careunit",))
+    stays = stays.rename({"intime": "start"})
     if stays["stay_id"].has_nulls() or stays["stay_id"].is_duplicated().any():
         raise InputError(f"{icustays.path} has empty or repeated stay ids. Use the file as distributed.")
     if "dob" in tables["patients"].header:
@@ -20,12 +29,12 @@ def read_stays(tables: dict[str, MimicTable], min_age: float, audit: Audit) -> p
     else:
         patients = tables["patients"].read(["subject_id", "gender", "anchor_age", "anchor_year"])
         age = pl.col("anchor_age") + pl.col("start").dt.year() - pl.col("anchor_year")
-    admissions = tables["admissions"].read(["hadm_id", "dischtime", "deathtime"], ("hospital_expire_flag",))
+    death = pl.when("died").then("left_hospital")
     stays = (
         stays.join(patients.unique("subject_id"), on="subject_id", how="left")
-        .join(admissions.unique("hadm_id"), on="hadm_id", how="left")
+        .join(_read_admissions(tables["admissions"]), on="hadm_id", how="left")
         # A bed is often signed out hours after a death, and those hours would leak the death.
-        .with_columns(age=age, end=hours_since_start(pl.min_horizontal("outtime", "deathtime")).clip(0))
+        .with_columns(age=age, end=hours_since_start(pl.min_horizontal("outtime", death)).clip(0))
     )
 
     audit.flow.append(("ICU stays read", len(stays)))
@@ -41,21 +50,25 @@ def read_stays(tables: dict[str, MimicTable], min_age: float, audit: Audit) -> p
     return adults.sort("stay_id").with_row_index("stay")
 
 
-def join_by_time(rows: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    """Give rows that name only a patient the last stay that began by their time `at`."""
-    return rows.sort("at").join_asof(
-        stays.select("subject_id", "stay", "start", "end").sort("start"),
-        left_on="at",
-        right_on="start",
-        by="subject_id",
-        check_sortedness=False,
+def _read_admissions(table: MimicTable) -> pl.DataFrame:
+    """For each hospital admission, whether the patient `died`, and when they `left_hospital`, dead or alive."""
+    rows = table.read(["hadm_id", "dischtime", "deathtime"], ("hospital_expire_flag", "discharge_location"))
+    death = pl.col("deathtime")
+    discharge = pl.col("dischtime")
+    died = pl.any_horizontal(
+        death.is_not_null(),
+        pl.col("hospital_expire_flag") == 1,
+        pl.col("discharge_location").is_in(["DIED", "DEAD/EXPIRED"]),
     )
+    # A death with only a date came by the discharge on that day, or else by the day's end.
+    died_at = pl.min_horizontal(latest_moment(death), pl.when(discharge > death).then(discharge))
+    left = pl.when(death.is_not_null()).then(died_at).when(died).then(latest_moment(discharge)).otherwise(discharge)
+    return rows.select("hadm_id", died=died.fill_null(False), left_hospital=left).unique("hadm_id")
 
 
 def discharge_findings(stays: pl.DataFrame) -> pl.DataFrame:
-    died = pl.col("deathtime").is_not_null() | pl.col("hospital_expire_flag").eq_missing(1)
-    left = hours_since_start(pl.coalesce("deathtime", "dischtime"))
-    return pl.concat(hospital_outcomes(stays.filter(left.is_not_null()), died, left))
+    left = hours_since_start(pl.col("left_hospital"))
+    return pl.concat(hospital_outcomes(stays.drop_nulls("left_hospital"), pl.col("died"), left))
 
 
 def diagnosis_findings(table: MimicTable, stays: pl.DataFrame) -> pl.DataFrame:
@@ -69,7 +82,8 @@ def culture_findings(table: MimicTable, stays: pl.DataFrame) -> pl.DataFrame:
     rows = table.read(["subject_id", "chartdate", "charttime", "spec_type_desc", "org_name"])
     rows = rows.with_columns(at=pl.coalesce("charttime", end_of_day(pl.col("chartdate")))).drop_nulls("at")
     time = hours_since_start(pl.col("at"))
-    rows = join_by_time(rows, stays).filter(time <= pl.col("end").fill_null(float("inf")))
+    rows = rows.join(stays.select("subject_id", "stay", "start", "end"), on="subject_id")
+    rows = rows.filter(time.is_between(0, pl.col("end").fill_null(float("inf"))))
     specimen = pl.col("spec_type_desc")
     organism = pl.col("org_name").str.to_uppercase()
     grew = organism.is_not_null() & ~organism.is_in(["CANCELLED", "NEGATIVE"])

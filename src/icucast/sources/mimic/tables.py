@@ -20,7 +20,10 @@ _BLOCK_BYTES = 4 << 20  # Arrow decompresses up to 32 blocks ahead, in a thread 
 _RENAMED = {"icustay_id": "stay_id", "iserror": "error", "icd9_code": "icd_code"}  # to MIMIC-IV's names
 
 _TIMES = "intime outtime dob dischtime deathtime charttime chartdate storetime starttime endtime"
-_TEXTS = "gender value amountuom rateuom statusdescription spec_type_desc org_name icd_code"
+_TEXTS = (
+    "gender first_careunit discharge_location value valueuom comments amountuom rateuom stopped statusdescription "
+    "ordercategorydescription spec_type_desc org_name icd_code"
+)
 # Ids are numbers like the rest: a table that went through pandas spells them 200001.0 where some are empty.
 _TYPES = dict.fromkeys(_TIMES.split(), pa.timestamp("us")) | dict.fromkeys(_TEXTS.split(), pa.string())
 

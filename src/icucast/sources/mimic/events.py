@@ -1,0 +1,200 @@
+"""MIMIC's tables of events, streamed: the rows of the catalogue's items, timed and joined to ICU stays."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute
+
+from icucast.cohort.audit import KEPT, Audit
+from icucast.sources.hospital import hours_since_start, with_schema
+from icucast.sources.mimic.items import ITEM_ROWS, on_standby, written_result
+from icucast.sources.mimic.tables import MimicTable, to_frame
+
+_ROWS_AT_ONCE = 250_000
+
+_NO_TEXT = pl.lit(None, pl.String)
+_SUMMED = pl.col("summed")
+_OCCURRENCE = pl.col("occurrence")
+_CANCELLED = (pl.col("cancelreason") > 0) | (pl.col("statusdescription") == "Rewritten")
+_ORDER_STATUS = ("cancelreason", "statusdescription")
+
+
+@dataclass(frozen=True)
+class EventColumns:
+    """Where a table keeps each part of an event, as expressions over its row and the catalogue's entry."""
+
+    required: tuple[str, ...]  # besides itemid; the first is stay_id, or subject_id where rows name no stay
+    optional: tuple[str, ...]  # besides storetime
+    measured: pl.Expr
+    number: pl.Expr
+    mistaken: pl.Expr = _CANCELLED
+    unit: pl.Expr = _NO_TEXT
+    text: pl.Expr = _NO_TEXT
+    stored: pl.Expr = field(default_factory=lambda: pl.col("storetime"))
+    ends: pl.Expr = field(default_factory=lambda: pl.lit(None, pl.Datetime("us")))
+    others: dict[str, pl.Expr] = field(default_factory=dict)  # further columns of `ITEM_ROWS`
+
+
+def _measurements(key: str, *numbers: str) -> EventColumns:
+    number = pl.coalesce(*numbers, pl.col("value").cast(pl.Float64, strict=False))
+    words = pl.when(number.is_null()).then("value")
+    return EventColumns(
+        required=(key, "charttime", "value", *numbers),
+        optional=("error",),
+        measured=pl.col("charttime"),
+        number=number,
+        mistaken=pl.col("error") == 1,
+        unit=pl.col("unit"),  # the catalogue's, since the tables' own are often empty or wrong (FiO2 in torr)
+        text=pl.coalesce(written_result(words), words),
+    )
+
+
+def _labs() -> EventColumns:
+    """MIMIC-IV has a result such as <0.01 only in the comments."""
+    layout = _measurements("subject_id", "valuenum")
+    blank = layout.number.is_null() & pl.col("value").fill_null("___").is_in(["___"])
+    return replace(
+        layout,
+        optional=(*layout.optional, "valueuom", "specimen_id", "comments"),
+        unit=pl.coalesce(pl.when("needs_unit").then("valueuom").cast(pl.Categorical), "unit"),
+        text=pl.when(blank).then(written_result(pl.when(blank).then("comments"))).otherwise(layout.text),
+        others={"specimen": pl.col("specimen_id")},
+    )
+
+
+def _inputs(times: tuple[str, ...], measured: pl.Expr, rate: pl.Expr) -> EventColumns:
+    """Drugs and fluids. A variable that is summed reads the amount given, and any other reads the rate."""
+    # CareVue writes mcgkgmin for mcg/kg/min.
+    rate_unit = pl.col("rateuom").str.replace(r"^(\w+?)(min|hr)$", "$1/$2").str.replace(r"(\w)kg/", "$1/kg/")
+    dose = pl.when(_SUMMED).then(pl.lit("amount")).otherwise(pl.lit("rate"))
+    return EventColumns(
+        required=("stay_id", *times, "amount", "amountuom", "rate", "rateuom"),
+        optional=(*_ORDER_STATUS, "stopped", "patientweight"),
+        measured=measured,
+        number=pl.when(_SUMMED).then("amount").when(_OCCURRENCE).then(1.0).otherwise(rate),
+        unit=pl.when(_SUMMED).then("amountuom").otherwise(rate_unit),
+        others={"dose": pl.when(~_OCCURRENCE).then(dose), "weight": pl.col("patientweight")},
+    )
+
+
+def _infusions() -> EventColumns:
+    """An amount is known only when its infusion ends."""
+    layout = _inputs(("starttime", "endtime"), pl.when(_SUMMED).then("endtime").otherwise("starttime"), pl.col("rate"))
+    return replace(layout, ends=pl.when(~_SUMMED & ~_OCCURRENCE).then("endtime"))
+
+
+def _charted_inputs() -> EventColumns:
+    stopped = pl.col("stopped").is_in(["Stopped", "D/C'd"])
+    return _inputs(("charttime",), pl.col("charttime"), pl.when(stopped).then(0.0).otherwise("rate"))
+
+
+def _procedures() -> EventColumns:
+    """The row of a lasting procedure is stored again as it ends, which says nothing of when its start was known."""
+    lasting = pl.col("ordercategorydescription") == "ContinuousProcess"
+    closed = lasting & (pl.col("storetime") >= pl.col("endtime") - pl.duration(minutes=5))
+    return EventColumns(
+        required=("stay_id", "starttime"),
+        optional=(*_ORDER_STATUS, "endtime", "ordercategorydescription"),
+        measured=pl.col("starttime"),
+        number=pl.lit(1.0),
+        stored=pl.when(closed).then("starttime").otherwise("storetime"),
+    )
+
+
+EVENT_TABLES = {
+    "chartevents": _measurements("stay_id", "valuenum"),
+    "labevents": _labs(),
+    "outputevents": _measurements("stay_id"),
+    "inputevents": _infusions(),
+    "inputevents_mv": _infusions(),
+    "inputevents_cv": _charted_inputs(),
+    "procedureevents": _procedures(),
+    "procedureevents_mv": _procedures(),
+}
+
+
+def read_events(
+    table: MimicTable, layout: EventColumns, items: pl.DataFrame, stays: pl.DataFrame, audit: Audit
+) -> Iterator[pl.DataFrame]:
+    """A table's `ITEM_ROWS`, in batches. Each is visible from when it was measured or stored, whichever is later."""
+    name = table.path.name
+    exclusions = {
+        "marked as an error": pl.col("mistaken"),
+        "no time": pl.col("measured").is_null(),
+        "no value": pl.col("number").is_null() & pl.col("text").is_null(),
+        "ventilator on standby": on_standby(pl.col("value") if "value" in layout.required else _NO_TEXT),
+    }
+    number = pl.when(_OCCURRENCE).then(1.0).otherwise("number")
+    columns = {
+        **{time: hours_since_start(pl.col(time)) for time in ("time", "measured", "ends")},
+        **{kept: pl.col(kept) for kept in ("variable", "itemid")},
+        "value": number,
+        "text": pl.when(number.is_null()).then("text"),
+        "unit": pl.when(~_OCCURRENCE).then(layout.unit),
+        **layout.others,
+    }
+    batches = table.batches([*layout.required, "itemid"], (*layout.optional, "storetime"))
+    for batch in _prefetched(_catalogued(batches, items["itemid"], name, audit)):
+        rows = batch.lazy().join(items.lazy(), on="itemid")
+        rows = rows.with_columns(
+            time=pl.max_horizontal(layout.measured, layout.stored),
+            measured=layout.measured,
+            ends=layout.ends,
+            number=layout.number,
+            text=layout.text,
+            mistaken=layout.mistaken,
+        )
+        usable = _exclude(rows.collect(), exclusions, name, audit)
+        yield with_schema(_in_stays(usable, stays, layout.required[0], name, audit), ITEM_ROWS, columns)
+
+
+def _exclude(rows: pl.DataFrame, exclusions: dict[str, pl.Expr], table: str, audit: Audit) -> pl.DataFrame:
+    """Drop the rows that meet any exclusion, and count each under the first that it meets."""
+    first = pl.coalesce(pl.when(met).then(index) for index, met in enumerate(exclusions.values()))
+    found = rows.select(first).to_series()
+    for index, reason in enumerate(exclusions):
+        audit.count(table, reason, int((found == index).sum()))
+    return rows.filter(found.is_null())
+
+
+def _in_stays(rows: pl.DataFrame, stays: pl.DataFrame, key: str, table: str, audit: Audit) -> pl.DataFrame:
+    """Each row once for every stay that has its `key` and its time. One patient's stays may overlap."""
+    joined = rows.with_row_index("row").join(stays.select(key, "stay", "start", "end"), on=key, maintain_order="left")
+    after_start = pl.max_horizontal("time", "ends") >= pl.col("start")
+    before_end = hours_since_start(pl.col("measured")) <= pl.col("end").fill_null(float("inf"))
+    inside = joined.filter(after_start, before_end)
+    with_stay, kept = (part["row"].set_sorted().n_unique() for part in (joined, inside))
+    audit.count(table, "in no ICU stay of the cohort", len(rows) - with_stay)
+    audit.count(table, "outside the stay", with_stay - kept)
+    audit.count(table, KEPT, kept)
+    return inside
+
+
+def _catalogued(
+    batches: Iterator[pa.RecordBatch], items: pl.Series, table: str, audit: Audit
+) -> Iterator[pl.DataFrame]:
+    """The rows of the catalogue's `items`, which are a minority, gathered into frames large enough to work on."""
+    wanted = items.cast(pl.Float64).to_arrow()
+    rows = 0
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        if rows >= _ROWS_AT_ONCE:
+            yield to_frame(held)
+            held = []
+            rows = 0
+        held.append(batch.filter(pyarrow.compute.is_in(batch["itemid"], wanted)))
+        rows += len(held[-1])
+        audit.count(table, "item not in the catalogue", len(batch) - len(held[-1]))
+    yield to_frame(held)
+
+
+def _prefetched(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The same frames, each parsed in another thread while the one before it is worked on."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = thread.submit(next, frames, None)
+            yield frame
