@@ -30,6 +30,8 @@ from icucast.recipes.method import Predictions
 from icucast.report.run_page import METRICS, write_evidence
 from icucast.report.summary import summary
 from icucast.sources.options import ReadKeywords, documents_reading
+from icucast.validation.checks import refuse_dominant_weights
+from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.overlap import unseen
 
@@ -90,8 +92,9 @@ def evaluate(
     model, fingerprints, reference = _opened(run)
     model.require_predictor()
     cohort = _labelled(model, observed(_ongoing(_read(model, data, reading))))
-    cohort, overlap = unseen(cohort, fingerprints)
+    cohort, overlap = unseen(with_duplicates_tied(cohort), fingerprints)
     cohort, predictions = _scored(model, cohort)
+    refuse_dominant_weights(cohort)
     evidence = gather.of_evaluation(model, cohort, predictions)
     evidence |= {"overlap": overlap, "reference": reference}
     evidence["shift"] = None if reference is None else shift(reference, evidence["cohort"])
