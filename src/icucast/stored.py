@@ -5,6 +5,7 @@ fields are part of the format: changing one needs a new `VERSION` and a migratio
 """
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Callable
 from enum import Enum
@@ -15,6 +16,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from icucast.damage import check_version_1
 from icucast.errors import InputError
 from icucast.migration import from_version_1, tag_of
 
@@ -56,6 +58,7 @@ def write(content: Any, outline: Path, arrays: Path, kind: str, **header: Any) -
         "content": outlined(content, found),
     }
     save_file(found, arrays)
+    document["checksum"] = _checksum(document, arrays)
     outline.write_text(json.dumps(document, allow_nan=False, ensure_ascii=False), encoding="utf-8")
     arrays.chmod(outline.stat().st_mode)  # safetensors ignores the umask
 
@@ -63,31 +66,54 @@ def write(content: Any, outline: Path, arrays: Path, kind: str, **header: Any) -
 def read_header(outline: Path, kind: str) -> dict[str, Any]:
     """The JSON document, once it is known to be of this kind and no newer than this release."""
     if not outline.is_file():
-        raise InputError(f"{outline.parent} is not an icucast {kind}: that is a folder holding {outline.name}. "
-                         "Other formats, pickles included, are never loaded.")  # fmt: skip
+        raise InputError(
+            f"{outline.parent} is not an icucast {kind}: that is a folder holding {outline.name}. "
+            "Other formats, pickles included, are never loaded."
+        )
     try:
         document = json.loads(outline.read_text(encoding="utf-8"))
-        known, newer = document["format"] == f"icucast {kind}", document["version"] > VERSION
-    except (ValueError, KeyError, TypeError) as error:
+        is_known = document["format"] == f"icucast {kind}"
+        is_newer = document["version"] > VERSION
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{outline} is damaged or not icucast's ({error}). Copy it again.") from error
-    if not known:
+    if not is_known:
         raise InputError(f"{outline} is not an icucast {kind}.")
-    if newer:
-        raise InputError(f"{outline} has format version {document['version']}, and this release reads up to "
-                         f"{VERSION}. Upgrade icucast.")  # fmt: skip
+    if is_newer:
+        raise InputError(
+            f"{outline} has format version {document['version']}, and this release reads up to {VERSION}. "
+            "Upgrade icucast."
+        )
     return document
 
 
 def read(outline: Path, arrays: Path, kind: str) -> Any:
-    """What `write` stored, with NumPy arrays for leaves."""
+    """What `write` stored, with NumPy arrays for leaves. Damage to either file is refused."""
     document = read_header(outline, kind)
+    checksum = document.pop("checksum", None)
     try:
-        content = from_version_1(document["content"]) if document["version"] == 1 else document["content"]
-        return _rebuilt(content, load_file(arrays))
-    except (SafetensorError, FileNotFoundError) as error:
-        raise InputError(f"{arrays} is missing, cut short or not safetensors ({error}). Copy it again.") from error
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{outline} does not match {arrays.name} ({error!r}). Copy both again.") from error
+        found = load_file(arrays)
+    except (SafetensorError, FileNotFoundError, TypeError) as error:
+        raise InputError(
+            f"{arrays} is damaged: missing, cut short or not safetensors ({error}). Copy it again."
+        ) from error
+    try:
+        if document["version"] == 1 and checksum is None:
+            check_version_1(document["content"], found)
+            return _rebuilt(from_version_1(document["content"]), found)
+        if checksum != _checksum(document, arrays):
+            raise ValueError("one was changed after it was written, or they are not of the same result")
+        return _rebuilt(document["content"], found)
+    except (LookupError, TypeError, ValueError) as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise InputError(f"{outline} or {arrays.name} is damaged ({cause}). Copy both again.") from error
+
+
+def _checksum(document: dict[str, Any], arrays: Path) -> str:
+    """SHA-256 of the arrays' file and then the outline. How the JSON is spaced makes no difference."""
+    with arrays.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(json.dumps(document).encode())
+    return digest.hexdigest()
 
 
 def outlined(node: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
@@ -143,8 +169,16 @@ def _rebuilt(node: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"tag": tag, "fields": fields}:
             instance: Any = object.__new__(CLASSES[tag])
             for field in dataclasses.fields(instance):
-                is_new = field.name not in fields and field.default is not dataclasses.MISSING
-                value = field.default if is_new else _rebuilt(fields[field.name], arrays)
+                value = _rebuilt(fields[field.name], arrays) if field.name in fields else _default(field)
                 object.__setattr__(instance, field.name, value)
             return instance
     return node
+
+
+def _default(field: dataclasses.Field) -> Any:
+    """The value of a field that is newer than the file."""
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory()
+    if field.default is dataclasses.MISSING:
+        raise KeyError(field.name)
+    return field.default
