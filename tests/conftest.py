@@ -1,5 +1,6 @@
 import os
 import tarfile
+import tempfile
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +12,12 @@ from hypothesis import settings
 # XLA aborts on a flag that it does not know, hence the version.
 if version("jaxlib").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0")
+
+# Nothing is written to the home folder. Compiled code is kept between runs of the tests, and the secret is not.
+_CONFIG = tempfile.TemporaryDirectory()
+os.environ["XDG_CONFIG_HOME"] = _CONFIG.name
+os.environ.setdefault("XDG_CACHE_HOME", str(Path(__file__).parents[1] / ".pytest_cache"))
+os.environ.pop("ICUCAST_SECRET", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

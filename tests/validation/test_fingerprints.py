@@ -1,14 +1,19 @@
+import re
 import stat
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from safetensors.numpy import load_file
 
 import icucast
 from icucast.validation.fingerprints import FILE, Fingerprints
+from icucast.validation.secret import own_secret
 
 HOURS = 24
+RELEASED = Path(__file__).parents[1] / "stored/version-1"
 
 
 @pytest.fixture(scope="module")
@@ -44,13 +49,14 @@ def test_training_stays_are_recognised_by_their_records(ward, trained, change, h
     assert (found.until[:96] == HOURS).all()
 
 
-def test_strangers_with_the_same_ids_and_coarse_values_are_not_recognised():
+@pytest.mark.parametrize("compact", [False, True])
+def test_strangers_with_the_same_ids_and_coarse_values_are_not_recognised(compact):
     def coarse(seed):
         events = icucast.simulate(1500, variables=8, hours=12, seed=seed).events
         ids, value = pl.col("stay_id").str.slice(3), pl.col("value").round()
         return icucast.prepare(events.with_columns(ids, value, pl.col("time").ceil()), hours=12)
 
-    fingerprints = Fingerprints.of(coarse(1))
+    fingerprints = Fingerprints.of(coarse(1), compact)
     assert not fingerprints.recognise(coarse(2)).seen.any()
     assert fingerprints.recognise(coarse(1)).seen.all()
 
@@ -69,14 +75,105 @@ def test_joined_fingerprints_know_both_trainings(ward, trained):
     np.testing.assert_array_equal(found.until, [HOURS] * 96 + [np.nan] * 12 + [12] * 12)
 
 
-def test_the_file_is_private_and_optional(trained, tmp_path):
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """`home(name)` becomes another user, and gives the place of their secret."""
+
+    def move_to(name):
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / name))
+        return tmp_path / name / "icucast" / "secret"
+
+    return move_to
+
+
+def test_only_the_secret_opens_the_file(trained, tmp_path, home, monkeypatch):
     assert Fingerprints.load(tmp_path) is None
+    mine = home("mine")
     trained.save(tmp_path)
-    assert stat.S_IMODE((tmp_path / FILE).stat().st_mode) == 0o600
-    np.testing.assert_equal(vars(Fingerprints.load(tmp_path)), vars(trained))
-    (tmp_path / FILE).write_bytes(b"cut")
-    with pytest.raises(icucast.InputError, match="damaged"):
+    assert stat.S_IMODE(mine.stat().st_mode) == 0o600
+    assert Fingerprints.load(tmp_path).to_bytes() == trained.to_bytes()
+
+    theirs = home("theirs")
+    assert Fingerprints.load(tmp_path) is None
+    assert not theirs.exists()
+    own_secret()
+    assert Fingerprints.load(tmp_path) is None
+    theirs.write_text(theirs.read_text() + mine.read_text())
+    assert Fingerprints.load(tmp_path).to_bytes() == trained.to_bytes()
+
+    home("a job")
+    monkeypatch.setenv("ICUCAST_SECRET", mine.read_text())
+    assert Fingerprints.load(tmp_path).to_bytes() == trained.to_bytes()
+    monkeypatch.setenv("ICUCAST_SECRET", "password")
+    with pytest.raises(icucast.InputError, match="too short"):
         Fingerprints.load(tmp_path)
+
+
+def test_the_file_has_nothing_in_common_under_two_secrets(trained, tmp_path, home):
+    files = []
+    for name in ("mine", "theirs"):
+        home(name)
+        trained.save(tmp_path)
+        files.append(np.concatenate([array for _, array in sorted(load_file(tmp_path / FILE).items())]))
+    assert (files[0] == files[1]).mean() < 2 / 256
+
+
+def test_without_a_place_for_a_secret_nothing_is_written(trained, tmp_path, home, caplog):
+    (tmp_path / "a file").touch()
+    home("a file")
+    trained.save(tmp_path)
+    assert not (tmp_path / FILE).exists()
+    assert "cannot check it for overlap" in caplog.text
+
+
+def test_a_stranger_is_told_that_overlap_is_unchecked(ward, tmp_path, home):
+    reading = {"labels": ward.labels, "hours": HOURS, "outcome": "shock"}
+    home("mine")
+    run = icucast.train(ward.events, tmp_path / "run", method="boosting", folds=0, **reading)
+    with pytest.raises(icucast.InputError, match="overlap"):
+        icucast.evaluate(run.folder, ward.events, **reading)
+    assert re.search(r"feature_infos=(none ?)+\\n", (run.folder / "model.json").read_text())
+    home("theirs")
+    result = icucast.evaluate(run.folder, ward.events, **reading)
+    assert result.metrics["overlap"] == {"checked": False}
+    assert "could not be checked" in result.summary
+
+
+def test_a_changed_file_or_another_runs_is_refused(trained, tmp_path):
+    model = icucast.load(RELEASED / "methods/logistic")
+    model.save(tmp_path)
+    trained.save(tmp_path)
+    whole = (tmp_path / FILE).read_bytes()
+    for damaged in (b"cut", whole[:1000] + bytes(8) + whole[1008:]):
+        (tmp_path / FILE).write_bytes(damaged)
+        with pytest.raises(icucast.InputError, match="damaged"):
+            Fingerprints.load(tmp_path)
+    (tmp_path / FILE).write_bytes(whole)
+    replace(model, name="another").save(tmp_path)
+    with pytest.raises(icucast.InputError, match="another run"):
+        Fingerprints.load(tmp_path)
+
+
+def test_what_comes_of_a_format_1_run_is_sealed(trained, tmp_path, home):
+    Fingerprints.load(RELEASED / "methods/logistic").joined(trained).save(tmp_path)
+    assert Fingerprints.load(tmp_path).recognise(icucast.prepare(RELEASED / "cohort")).seen.all()
+    home("theirs")
+    assert Fingerprints.load(tmp_path) is None
+
+
+def test_compact_fingerprints_know_a_stay_under_other_names_and_units_in_a_wide_table(ward):
+    cohort = icucast.prepare(ward.events, hours=HOURS)
+    packed = Fingerprints.of(cohort.subset(cohort.examples.stay < 96), compact=True).to_bytes()
+    timed = renamed(ward.events).drop_nulls("time").sort("value")
+    wide = timed.pivot("variable", index=["stay_id", "time"], values="value", aggregate_function="first")
+    in_fahrenheit = pl.when(pl.col("variable") == "temperature")
+    long = timed.with_columns(
+        value=in_fahrenheit.then(pl.col("value") * 1.8 + 32).otherwise("value"),
+        unit=in_fahrenheit.then(pl.lit("F")),
+    )
+    for table in (long, wide.rename({"heart_rate": "Heart Rate"}).drop("lactate")):
+        found = Fingerprints.from_bytes(packed).recognise(icucast.prepare(table, hours=HOURS))
+        assert found.seen.tolist() == [True] * 96 + [False] * 24
 
 
 def test_physionet_set_b_holds_no_stay_of_set_a(real_data):
@@ -85,3 +182,7 @@ def test_physionet_set_b_holds_no_stay_of_set_a(real_data):
     assert not fingerprints.recognise(set_b).seen.any()
     other_ids = replace(set_a, stays=replace(set_a.stays, id=set_b.stays.id))
     assert fingerprints.recognise(other_ids).seen.mean() > 0.98
+    packed = Fingerprints.of(set_a, compact=True).to_bytes()
+    assert len(packed) < 36 * 4000
+    assert not Fingerprints.from_bytes(packed).recognise(set_b).seen.any()
+    assert Fingerprints.from_bytes(packed).recognise(other_ids).seen.mean() > 0.98

@@ -1,5 +1,6 @@
 """Gradient-boosted trees on summaries, kept in LightGBM's text format."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -65,4 +66,9 @@ def fit_trees(
         count,
         keep_training_booster=True,
     )
-    return Trees(booster.model_to_string())
+    return Trees(_without_ranges(booster.model_to_string()))
+
+
+def _without_ranges(text: str) -> str:
+    """LightGBM notes each column's least and greatest value. Each is one patient's, and scoring needs neither."""
+    return re.sub(r"(?m)^feature_infos=.*$", lambda line: re.sub(r"\[\S+\]", "none", line[0]), text)

@@ -13,6 +13,7 @@ from icucast.model import Model, load
 from icucast.recipes.method import Method
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.reuse import carried_over, forecasters_of
+from icucast.validation import secret
 from icucast.validation.checks import require_labels
 from icucast.validation.fingerprints import FILE, Fingerprints
 from icucast.validation.folds import Folds
@@ -89,8 +90,9 @@ class WarmStart:
             return np.zeros(len(cohort.examples), bool)
         if self.fingerprints is None:
             raise InputError(
-                f"The earlier run came without {FILE}, so it cannot be checked whether it already saw the "
-                "patients that cross-validation would hold out. Restore that file, or use --folds 0."
+                f"The earlier run came without {FILE}, or you lack the secret that opens it. So it cannot be checked "
+                "whether it already saw the patients that cross-validation would hold out. Restore that file, set "
+                f"{secret.VARIABLE} to the secret of whoever trained it, or use --folds 0."
             )
         seen = self.fingerprints.recognise(cohort)
         examples = cohort.examples
