@@ -1,5 +1,6 @@
 """The HTTP service: its routes, and a server that logs nothing of a request."""
 
+import asyncio
 import json
 import logging
 from importlib.metadata import version
@@ -9,19 +10,24 @@ import uvicorn
 from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from icucast import limits
 from icucast.ingest.coding import Coder
 from icucast.live.rows import FieldError
 from icucast.model import Model
-from icucast.service import answers, schema
-from icucast.service.guard import OPEN_PATH, Guard
+from icucast.service import answers, guard, schema
+from icucast.service.guard import OPEN_PATH, SCORING_PATH, Guard
 
+MAX_CONNECTIONS = 1000
+STOP_SECONDS = 5  # that requests under way are given to finish, once the server is told to stop
 _REFUSALS = {
     400: "The body is not JSON in UTF-8.",
     401: "The token is missing or wrong.",
+    408: "The body came too slowly.",
     413: f"The body is over {limits.REQUEST_BYTES:,} bytes.",
     421: "There is no token, and the Host header is not loopback.",
+    503: "The request waited too long for its turn.",
 }
 
 
@@ -31,6 +37,9 @@ def server(model: Model, token: str | None) -> uvicorn.Server:
     config = uvicorn.Config(
         Guard(_application(model, token is not None), token),
         interface="asgi3",
+        http=_ImpatientConnection,
+        limit_concurrency=MAX_CONNECTIONS,
+        timeout_graceful_shutdown=STOP_SECONDS,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -38,6 +47,41 @@ def server(model: Model, token: str | None) -> uvicorn.Server:
         server_header=False,
     )
     return uvicorn.Server(config)
+
+
+class _ImpatientConnection(H11Protocol):
+    """Drops a caller who stalls where `Guard` cannot see it: in the headers, after a refusal, or over an answer."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_clock()
+
+    def on_response_complete(self) -> None:
+        self._clock.cancel()
+        self._start_clock()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._clock.cancel()
+        super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        if self._is_answering() and self.cycle.more_body:  # an upload is not waited for
+            self.transport.abort()
+        else:
+            super().shutdown()
+
+    def _is_answering(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def _start_clock(self) -> None:
+        self._clock = self.loop.call_later(guard.STALL_SECONDS, self._time_out)
+
+    def _time_out(self) -> None:
+        if self._is_answering() and not self.flow.write_paused:
+            self._start_clock()
+        else:
+            self.transport.abort()
 
 
 def _application(model: Model, has_token: bool) -> FastAPI:
@@ -56,7 +100,7 @@ def _application(model: Model, has_token: bool) -> FastAPI:
     )
     declared = [Depends(HTTPBearer(auto_error=False))] if has_token else []  # for the schema; `Guard` checks it
 
-    @app.post("/predict", dependencies=declared)
+    @app.post(SCORING_PATH, dependencies=declared)
     def predict(request: schema.Request) -> schema.Answer:
         """Score stays from their events so far."""
         return answers.answer(model, coder, request)
