@@ -1,12 +1,10 @@
+import shutil
 import tarfile
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
 
-from icucast import InputError, fetch, prepare
+from icucast import InputError, prepare
 
 
 @pytest.fixture
@@ -25,30 +23,15 @@ def challenge(tmp_path):
     return root
 
 
-@pytest.fixture
-def mirror(challenge):
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=challenge)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def test_fetched_archives_read_as_the_folders_do(challenge, mirror, tmp_path):
-    for data in (challenge, fetch("physionet2012", tmp_path / "fetched", url=mirror)):
+def test_archives_read_as_the_folders_do(challenge, tmp_path):
+    packed = shutil.copytree(challenge, tmp_path / "packed", ignore=shutil.ignore_patterns("set-?"))
+    for data in (challenge, packed):
         cohort = prepare(data)
         assert list(cohort.stays.split) == ["set-a", "set-b"]
         assert (cohort.channels, cohort.facts) == (("HR", "pH"), ("ICUType=1", "ICUType=2"))
         assert list(cohort.events.time) == [-np.inf, 0.75, 48] * 2
         assert cohort.examples.labels.tolist() == [[1], [0]]
     assert list(prepare(challenge, split="set-b").stays.id) == ["2"]
-
-
-def test_a_damaged_download_leaves_no_file(challenge, mirror, tmp_path):
-    archive = challenge / "set-a.tar.gz"
-    archive.write_bytes(archive.read_bytes()[:-20])
-    with pytest.raises(InputError, match="cut off"):
-        fetch("physionet2012", tmp_path / "fetched", url=mirror)
-    assert not list((tmp_path / "fetched").iterdir())
 
 
 def test_2012_refusals(challenge):

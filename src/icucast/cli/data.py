@@ -19,7 +19,7 @@ def fetch(
     from icucast.api.fetch import PHYSIONET_2012, fetch
 
     folder = fetch(name, to, url=url or PHYSIONET_2012)
-    print(f"Sets A and B are in {folder}. Next: icucast train {folder / 'set-a.tar.gz'} --out run")
+    print(f"Sets A, B and C are in {folder}. Next: icucast train {folder / 'set-a.tar.gz'} --out run")
     print("Licence ODC-By 1.0. Cite Silva, Moody, Mark and Celi (2012), and Goldberger et al. (2000).")
 
 
