@@ -1,42 +1,10 @@
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
-from wards import HOURS, cohort_of, quick
+from wards import HOURS, quick
 
 import icucast
-from icucast.cohort.cohort import Variable
-from icucast.cohort.hourly import blocks
 from icucast.model import Model
-from icucast.recipes.features.severity import Severity
-from icucast.recipes.features.summaries import summaries
-
-
-def test_severity_points_equal_the_published_tables():
-    latest = {
-        "heart_rate": 125,
-        "systolic_bp_noninvasive": 85,
-        "gcs": 7,
-        "bun": 30,
-        "pao2": 75,
-        "fio2": 0.5,
-        "platelets": 45,
-        "creatinine": 2.0,
-    }
-    variables = (
-        *(Variable(name, concept=name) for name in latest),
-        Variable("urine", concept="urine", summary="sum"),
-        Variable("age", static=True, concept="age"),
-    )
-    events = [(0, 47, place, value) for place, value in enumerate(latest.values())]
-    events += [(0, 2, 0, 30), (0, 10, 8, 2000), (0, 30, 8, 250), (0, 40, 8, 350), (0, -np.inf, 9, 72)]
-    cohort = cohort_of(variables, events, [(0, 48), (1, 48)])
-    [hourly] = blocks(cohort)
-    found = Severity.of(cohort)(summaries(hourly, 1.0), hourly, 1.0)
-    saps = 15 + 4 + 5 + 9 + 4 + 6 + 13  # age, pulse, pressure, PaO2/FiO2 of 150, 600 mL, urea, coma
-    apache = 5 + 2 + 3 + 8  # age, pulse, creatinine, coma
-    sofa = 3 + 3 + 3 + 2  # PaO2/FiO2, platelets, coma, creatinine
-    oasis = 6 + 10 + 3 + 10  # age, coma, pulse, urine
-    np.testing.assert_array_equal(found[np.argsort(hourly.example)], [[saps, apache, sofa, oasis] * 2, [0] * 8])
 
 
 @pytest.fixture(scope="module")

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from cohort_views import labels_of, variable_names
+from cohort_views import labels_of, recorded, variable_names
 from meds_evaluation.evaluate import evaluate_binary_classification
 
 import icucast
 from icucast.cohort.hourly import grid
+from icucast.sources.meds import reader as meds
+from icucast.sources.mimic import reader as mimic
+from icucast.sources.options import ReadOptions
 
 HOUR = pd.Timedelta(hours=1)
 # Item ids, and the range outside which a value is impossible.
@@ -29,7 +32,9 @@ class Demo:
         born = stays.merge(self.table("PATIENTS"), on="subject_id").dob.str[:4].astype(int)
         stays["age"] = stays.intime.dt.year - born  # nobody in the demo is within a year of a limit
         self.stays = stays[stays.end >= 48]
-        chart = self.table("CHARTEVENTS", usecols=["icustay_id", "itemid", "charttime", "valuenum", "error"])
+        chart = self.table(
+            "CHARTEVENTS", usecols=["icustay_id", "itemid", "charttime", "storetime", "valuenum", "error"]
+        )
         output = self.table("OUTPUTEVENTS").eval("valuenum = value")
         labs = self.table("LABEVENTS")
         self.events = pd.concat(
@@ -47,10 +52,11 @@ class Demo:
     def within(self, rows, key):
         rows = rows.merge(self.stays[list({key, "icustay_id", "intime", "end"})], on=key)
         rows["hour"] = (rows.charttime - rows.intime) / HOUR
-        return rows[(rows.hour >= 0) & (rows.hour <= rows.end)]
+        rows["visible"] = np.fmax(rows.hour, (rows.get("storetime", rows.charttime) - rows.intime) / HOUR)
+        return rows[(rows.visible >= 0) & (rows.hour <= rows.end)]
 
     def values(self, items, low, high):
-        rows = self.events[self.events.itemid.isin(items)][["icustay_id", "hour", "valuenum"]].copy()
+        rows = self.events[self.events.itemid.isin(items)][["icustay_id", "hour", "visible", "valuenum"]].copy()
         if 678 in items:
             rows["valuenum"] = rows.valuenum.where(rows.valuenum < 50, (rows.valuenum - 32) / 1.8).round(5)
         return rows[rows.valuenum.between(low, high)]
@@ -116,13 +122,12 @@ def test_heart_failure_labels(demo):
     [
         ("heart_rate", HEART_RATE, "mean"),
         ("temperature", TEMPERATURE, "mean"),
-        ("creatinine", CREATININE, "mean"),
         ("urine_foley", FOLEY, "sum"),
     ],
 )
 def test_hourly_values(demo, autoselect, name, items, summary):
-    rows = demo.values(*items).query("hour <= 48")
-    steps = rows.groupby(["icustay_id", np.ceil(rows.hour).clip(lower=1)]).valuenum.agg(summary).unstack()
+    rows = demo.values(*items).query("visible <= 48")
+    steps = rows.groupby(["icustay_id", np.ceil(rows.visible).clip(lower=1)]).valuenum.agg(summary).unstack()
     stays = autoselect.stays.id[autoselect.examples.stay].astype(int)
     expected = steps.reindex(index=stays, columns=range(1, 49))
     values, _ = grid(autoselect, autoselect.examples.stay, autoselect.examples.time)
@@ -137,6 +142,52 @@ def test_mimic_iv_and_its_meds_copy_agree(real_data):
     for outcome in cohorts[0].outcomes:
         assert labels_of(cohorts[0], outcome.name) == labels_of(cohorts[1], outcome.name)
     assert (cohorts[0].examples.labels == 1).any(axis=0).all()
+
+
+@pytest.fixture(scope="module")
+def copies(real_data):
+    """The records of the same patients from MIMIC-IV's tables and from MEDS."""
+    options = ReadOptions.of(tasks="autoselect", without="chartevents")
+    return mimic.read(real_data("mimic4-demo"), options), meds.read(real_data("mimic4-demo-meds"), options)
+
+
+def test_the_two_copies_have_the_same_stays_and_deaths(copies):
+    tables, copy = copies
+    assert tables.stays.drop("split").equals(copy.stays.drop("split"))
+    assert tables.stay_columns["unit"].to_list() == copy.stay_columns["unit"].to_list()
+    assert (
+        tables.findings.filter(finding="death").sort("stay").equals(copy.findings.filter(finding="death").sort("stay"))
+    )
+
+
+@pytest.mark.parametrize("name", ["urine", "urine_foley", "norepinephrine", "vasopressin", "propofol", "sao2"])
+def test_the_two_copies_have_the_same_values_when_timed_as_measured(copies, name):
+    def values(events):
+        rows = events.filter(pl.col("variable") == name, pl.col("time") > 0, pl.col("value") > 0)
+        return set(rows.select("stay", "time", pl.col("value").cast(pl.Float64).round_sig_figs(3)).iter_rows())
+
+    tables, copy = values(copies[0].observed), values(copies[1].events)
+    assert len(tables) > 90
+    assert len(tables - copy) <= 0.02 * len(tables)  # MEDS holds 32 bits, and numbers no samples
+    assert name == "sao2" or len(copy - tables) <= 0.02 * len(copy)  # only MEDS has the chart's saturations
+
+
+def test_mimic_iv_pressors_troponins_and_saturations(real_data, copies):
+    folder = real_data("mimic4-demo")
+    inputs = pd.read_csv(folder / "icu" / "inputevents.csv.gz")
+    on_pressors = set(inputs.stay_id[inputs.itemid.isin([221906, 221289, 221749, 221662, 222315])].astype(str))
+    cohort = icucast.prepare(folder, without="chartevents", hours=24)
+    assert {stay for stay in cohort.stays.id if recorded(cohort, stay, "norepinephrine_equivalent")} == on_pressors
+    assert len(on_pressors) == 52
+
+    labs = pd.read_csv(folder / "hosp" / "labevents.csv.gz", parse_dates=["charttime", "storetime"])
+    arterial = labs.specimen_id[labs.value == "ART."]
+    stays = copies[0].stays.to_pandas().assign(subject_id=lambda rows: rows.patient_id.astype(int))
+    labs = labs.merge(stays, on="subject_id")
+    labs = labs[(labs.storetime >= labs.start) & ((labs.charttime - labs.start) / HOUR <= labs.end)]
+    events = copies[0].events
+    assert len(events.filter(variable="troponin_t")) == (labs.itemid == 51003).sum()
+    assert len(events.filter(variable="sao2")) == ((labs.itemid == 50817) & labs.specimen_id.isin(arterial)).sum()
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from icucast.cohort.cohort import DEFAULT_HOURS, Cohort, Events, Examples, Outco
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.ingest.coding import Coder, RowForm
+from icucast.ingest.derived import with_derived_variables, with_parts
 from icucast.ingest.examples import last_times, make_examples
 from icucast.ingest.gathering import BLOCK, Block, Gatherer
 from icucast.ingest.inference import AS_WRITTEN, Inference
@@ -142,7 +143,7 @@ class _Builder:
         inputs = records.events
         if records.observed is not None:
             records.events = records.observed
-        needs = {catalogue.identity(name) for name in tasks.needs}
+        needs = {catalogue.identity(name) for name in with_parts(tuple(tasks.needs), catalogue)}
         until = last_times(examples, count) + tasks.reach
         variables = self._infer(until, lambda name: catalogue.identity(name) in needs, None, Audit())
         events = self._gather(Gatherer(Coder(variables, catalogue), until, np.inf, Audit()), [], last_use=False)
@@ -164,7 +165,7 @@ class _Builder:
     ) -> tuple[Variable, ...]:
         categories = {key(name) for name in (*self.records.categories, *self.spec.options.category)}
         inference = Inference(self.records.events, np.append(until, np.nan)[self.places], self.spec.catalogue, audit)
-        return inference.variables(wanted, categories, most)
+        return with_derived_variables(inference.variables(wanted, categories, most), self.spec.catalogue, wanted)
 
     def _gather(self, gatherer: Gatherer, hidden: list[str], last_use: bool) -> Events:
         """The events of the gatherer's variables. Those named in `hidden` count as having no value."""

@@ -23,6 +23,7 @@ from icucast.ingest.coding import (
     RowForm,
     sort_events,
 )
+from icucast.ingest.derived import with_derived_events
 
 BLOCK = 1 << 20  # events worked on at once
 TABLE = "events"
@@ -83,7 +84,8 @@ class Gatherer:
                 sizes[first + 1 : first + width + 1] = np.diff(some.offsets)
         for status, count in zip(_ALL_STATUSES, self.counts.sum(axis=0), strict=True):
             self.audit.count(TABLE, status, count)
-        return Events(np.cumsum(sizes), time, variable, value)
+        events = Events(np.cumsum(sizes), time, variable, value)
+        return with_derived_events(events, self.coder.variables, self.coder.catalogue)
 
     def check_for_model(self, events: Events, wanted: Callable[[str], bool]) -> None:
         """Refuse data that is unlike the model's, and note what is ignored."""

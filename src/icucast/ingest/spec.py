@@ -12,6 +12,7 @@ from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Outcome, Stays, Variable
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
+from icucast.ingest.derived import derivable, with_parts
 from icucast.sources.options import ReadOptions
 from icucast.sources.stays import in_split
 
@@ -78,9 +79,9 @@ class CohortSpec:
 
         for option in ("variables", "drop"):
             for name in getattr(options, option):
-                if not any(map(matcher((name,), spelled), names)):
+                if not any(map(matcher((name,), spelled), [*names, *derivable(names, catalogue)])):
                     raise InputError(f"--{option} {name} matches no variable. They are: {listing(sorted(names), 50)}.")
-        chosen = options.variables or keep
+        chosen = with_parts(options.variables or keep or (), catalogue)
         kept = matcher((*chosen, *options.static), spelled if options.variables else ()) if chosen else None
         dropped = matcher(options.drop, spelled)
         dropped_by_tasks = matcher(drop)

@@ -14,6 +14,7 @@ from icucast.cohort.hourly import blocks
 from icucast.cohort.schedule import current, last_events
 from icucast.errors import InputError
 from icucast.ingest.coding import Coder
+from icucast.ingest.derived import with_derived_events
 from icucast.live.events import LATE, LiveEvents
 from icucast.live.rows import FieldError, hours_since
 from icucast.live.scorer import Scorer
@@ -124,4 +125,5 @@ class LiveStay:
     def _cohort(self, time: float) -> Cohort:
         stays = Stays(_UNNAMED, _UNNAMED, np.array([NO_START]), np.array([self.end]), _UNNAMED)
         example = Examples.unlabelled(np.zeros(1, np.int64), np.array([time], np.float64))
-        return Cohort(self.model.variables, (), stays, self.events, example, self.model.step)
+        events = with_derived_events(self.events, self.coder.variables, self.coder.catalogue)
+        return Cohort(self.model.variables, (), stays, events, example, self.model.step)

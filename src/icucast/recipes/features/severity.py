@@ -17,6 +17,7 @@ from icucast.cohort.scaling import running
 from icucast.recipes.features.summaries import SUMMARIES, recent
 from icucast.stored import stored
 
+_GRADES = (0, 1, 1, 2, 2, 3, 3, 4, 4)
 # An item's points: those of the lowest values, then each threshold and the points from it upward.
 SCORES: dict[str, dict[str, tuple[float, ...]]] = {
     "SAPS II": {
@@ -24,7 +25,7 @@ SCORES: dict[str, dict[str, tuple[float, ...]]] = {
         "heart_rate": (11, 40, 2, 70, 0, 120, 4, 160, 7),
         "systolic_bp": (13, 70, 5, 100, 0, 200, 2),
         "temperature": (0, 39, 3),
-        "oxygenation": (11, 100, 9, 200, 6),
+        "ventilated oxygenation": (11, 100, 9, 200, 6),
         "urine": (11, 500, 4, 1000, 0),
         "bun": (0, 28, 6, 84, 10),
         "wbc": (12, 1, 0, 20, 3),
@@ -40,7 +41,8 @@ SCORES: dict[str, dict[str, tuple[float, ...]]] = {
         "mean_bp": (4, 50, 2, 70, 0, 110, 2, 130, 3, 160, 4),
         "heart_rate": (4, 40, 3, 55, 2, 70, 0, 110, 2, 140, 3, 180, 4),
         "respiratory_rate": (4, 6, 2, 10, 1, 12, 0, 25, 1, 35, 3, 50, 4),
-        "pao2": (4, 55, 3, 61, 1, 71, 0),
+        "pao2 on little oxygen": (4, 55, 3, 61, 1, 71, 0),
+        "alveolar gradient": (0, 200, 2, 350, 3, 500, 4),
         "ph": (4, 7.15, 3, 7.25, 2, 7.33, 0, 7.5, 1, 7.6, 3, 7.7, 4),
         "sodium": (4, 111, 3, 120, 2, 130, 0, 150, 1, 155, 2, 160, 3, 180, 4),
         "potassium": (4, 2.5, 2, 3, 1, 3.5, 0, 5.5, 1, 6, 3, 7, 4),
@@ -50,12 +52,13 @@ SCORES: dict[str, dict[str, tuple[float, ...]]] = {
         "gcs": (12, *(part for gcs in range(4, 16) for part in (gcs, 15 - gcs))),
     },
     "SOFA": {
-        "oxygenation": (4, 100, 3, 200, 2, 300, 1, 400, 0),
+        "oxygenation": (2, 300, 1, 400, 0),
+        "ventilated oxygenation": (2, 100, 1, 200, 0),  # 3 and 4 points need respiratory support
         "platelets": (4, 20, 3, 50, 2, 100, 1, 150, 0),
         "bilirubin": (0, 1.2, 1, 2, 2, 6, 3, 12, 4),
-        "mean_bp": (1, 70, 0),
+        "circulation grade": _GRADES,
         "gcs": (4, 6, 3, 10, 2, 13, 1, 15, 0),
-        "creatinine": (0, 1.2, 1, 2, 2, 3.5, 3, 5, 4),
+        "kidney grade": _GRADES,
     },
     "OASIS": {
         "age": (0, 24, 3, 54, 6, 78, 9, 90, 7),
@@ -70,7 +73,16 @@ SCORES: dict[str, dict[str, tuple[float, ...]]] = {
 }
 _ITEMS = [(score, concept, points) for score, items in SCORES.items() for concept, points in items.items()]
 _GCS_PARTS = ("gcs_eye", "gcs_motor", "gcs_verbal")
-_CONCEPTS = (*dict.fromkeys(concept for _, concept, _ in _ITEMS), "fio2", *_GCS_PARTS)
+# What the items read: the catalogue's variables, and quantities computed from them.
+# A stored `Severity` refers to these by place, so a new one goes at the end.
+_CONCEPTS = (
+    *("age", "heart_rate", "systolic_bp", "temperature", "oxygenation", "urine", "bun", "wbc", "potassium", "sodium"),
+    *("bicarbonate", "bilirubin", "gcs", "mean_bp", "respiratory_rate", "pao2", "ph", "creatinine", "hematocrit"),
+    *("platelets", "ventilated", "fio2", *_GCS_PARTS),
+    *("peep", "paco2", "dopamine", "dobutamine", "epinephrine", "norepinephrine"),
+    *("ventilated oxygenation", "pao2 on little oxygen", "alveolar gradient", "circulation grade", "kidney grade"),
+)
+_ONLY_WHILE_CHARTED = ("ventilated", "peep", "dopamine", "dobutamine", "epinephrine", "norepinephrine")
 _STAND_INS = {
     "systolic_bp": "systolic_bp_noninvasive",
     "mean_bp": "mean_bp_noninvasive",
@@ -113,20 +125,23 @@ class Severity:
 
     def __call__(self, summaries: np.ndarray, hourly: Hourly, step: float) -> np.ndarray:
         """[example, column] from summaries [example, channel, summary]. Points are whole, so sums are exact."""
+        channels = np.full((len(_CONCEPTS), 2), -1)
+        channels[: len(self.channels)] = self.channels
         latest, lately = (
-            np.where(self.channels < 0, np.float32("nan"), summaries[:, self.channels, SUMMARIES.index(name)])
+            np.where(channels < 0, np.float32("nan"), summaries[:, channels, SUMMARIES.index(name)])
             for name in ("last", "mean of 12 h")
         )
         # A stand-in speaks when the first choice has been silent for 12 hours and it has not.
         stand_in = np.isnan(latest[..., 0]) | (np.isnan(lately[..., 0]) & ~np.isnan(lately[..., 1]))
         latest, lately = (np.where(stand_in, part[..., 1], part[..., 0]) for part in (latest, lately))
         values = np.stack([latest.T, np.where(np.isnan(lately), latest, lately).T], axis=-1)
+        for concept in _ONLY_WHILE_CHARTED:
+            values[_AT[concept], np.isnan(lately[:, _AT[concept]])] = np.nan
         values[_AT["ventilated"]] = lately[:, _AT["ventilated"], None]
         values[_AT["age"]] = hourly.facts[hourly.series, self.age, None] if self.age >= 0 else np.nan
         values[_AT["urine"]] = self._daily_urine(hourly, step)[:, None]
-        values[_AT["oxygenation"]] = values[_AT["pao2"]] / values[_AT["fio2"]]
-        gcs = values[_AT["gcs"]]
-        values[_AT["gcs"]] = np.where(np.isnan(gcs), values[-len(_GCS_PARTS) :].sum(axis=0), gcs)
+        for concept, computed in _computed(dict(zip(_CONCEPTS, values, strict=True))).items():
+            values[_AT[concept]] = computed
         reached = values.transpose(1, 2, 0)[..., self.concept, None] >= self.thresholds
         return (reached.reshape(-1, len(self.rises)) @ self.rises).reshape(len(summaries), -1)
 
@@ -138,3 +153,34 @@ class Severity:
         hours = np.minimum((hourly.last + 1) * step, 24)
         charted = running(np.logical_or, ~np.isnan(output).all(axis=2))[hourly.last, hourly.series]
         return np.where(charted & (hours >= 6), volume * 24 / hours, np.nan)
+
+
+def _computed(of: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The quantities that the scores compute from several variables. NaN scores nothing."""
+    oxygenation = of["pao2"] / of["fio2"]
+    supported = (of["ventilated"] >= 0.5) | (of["peep"] > 0)  # the scores count CPAP too
+    gradient = 713 * of["fio2"] - of["paco2"] / 0.8 - of["pao2"]  # the alveolar gas equation at sea level
+    much_oxygen = of["fio2"] >= 0.5
+    catecholamine = np.fmax(of["epinephrine"], of["norepinephrine"]).round(3)  # pumps record 0.1 as 0.10002
+    dopamine = of["dopamine"].round(1)
+    circulation = {
+        4: (dopamine > 15) | (catecholamine > 0.1),
+        3: (dopamine > 5) | (catecholamine > 0),
+        2: (dopamine > 0) | (of["dobutamine"] > 0),
+        1: of["mean_bp"] < 70,
+    }
+    kidney = {
+        4: (of["creatinine"] >= 5) | (of["urine"] < 200),
+        3: (of["creatinine"] >= 3.5) | (of["urine"] < 500),
+        2: of["creatinine"] >= 2,
+        1: of["creatinine"] >= 1.2,
+    }
+    return {
+        "gcs": np.where(np.isnan(of["gcs"]), sum(of[part] for part in _GCS_PARTS), of["gcs"]),
+        "oxygenation": oxygenation,
+        "ventilated oxygenation": np.where(supported, oxygenation, np.nan),
+        "pao2 on little oxygen": np.where(much_oxygen, np.nan, of["pao2"]),
+        "alveolar gradient": np.where(much_oxygen, gradient, np.nan),
+        "circulation grade": np.select(list(circulation.values()), list(circulation)),
+        "kidney grade": np.select(list(kidney.values()), list(kidney)),
+    }

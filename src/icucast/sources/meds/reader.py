@@ -75,6 +75,7 @@ def read(path: Path, options: ReadOptions) -> Records:
     table = stays.select("stay_id", patient_id="subject_id", start="start", end="end", split="split")
     records = Records(pl.concat(events), table.cast(STAYS), audit, stay_findings(stays, markers))
     if not labelled:
+        records.stay_columns["unit"] = stays["unit"]
         return _with_deaths(records)
     values = [name for name in files.LABEL_VALUES if name in stays.columns]
     outcomes = tuple(Outcome(name, BINARY if name == "boolean_value" else NUMERIC) for name in values)

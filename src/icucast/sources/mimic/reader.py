@@ -50,6 +50,7 @@ def read(path: Path, options: ReadOptions) -> Records:
 
     table = stays.select("stay_id", patient_id="subject_id", start="start", end="end", split=None).cast(STAYS)
     records = Records(pl.concat(events, rechunk=False), table, audit, discharge_findings(stays))
+    records.stay_columns["unit"] = stays["first_careunit"]
     if options.tasks:
         observed.append(interpret(_as_measured(pl.concat(held)), stays["end"], catalogue, Audit()))
         records.observed = pl.concat(observed, rechunk=False)
