@@ -146,14 +146,14 @@ class Model(Displayed):
             if (refusals := predictor.refusals(hourly, self.pretrained)) is not None:
                 reasons[rows] = np.where(reasons[rows] == "", refusals, reasons[rows])
 
-        parts = blocks(cohort.subset(chosen), self.method.abilities.causal)
+        parts = blocks(cohort if len(chosen) == len(reasons) else cohort.subset(chosen), self.method.abilities.causal)
         if len(chosen) > 1:
             parallel_map(predict_block, parts)
         elif len(chosen):  # a live stay, which threads would only slow down
             predict_block(next(parts))
-        refused = reasons != ""
-        for figures in predictions:
-            figures[refused] = np.nan
+        if (refused := reasons != "").any():
+            for figures in predictions:
+                figures[refused] = np.nan
         return predictions, reasons
 
     def _reasons(self, cohort: Cohort) -> np.ndarray:

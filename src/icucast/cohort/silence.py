@@ -34,7 +34,8 @@ def silences(cohort: Cohort) -> np.ndarray:
         has_facts = events.offsets[examples.stay + 1] > events.offsets[examples.stay]
         return np.where(has_facts, 0.0, np.inf)
     latest = np.full(len(examples), -np.inf)
-    bounds = np.flatnonzero(np.diff(examples.stay, prepend=-1, append=-1))
+    changes = (examples.stay[1:] != examples.stay[:-1]).nonzero()[0] + 1
+    bounds = [0, *changes.tolist(), len(examples)] if len(examples) else []
     for first, stop in pairwise(bounds):
         if len(times := _event_times(cohort, examples.stay[first])):
             seen = times.searchsorted(examples.time[first:stop], "right")

@@ -117,9 +117,10 @@ class LiveStay:
 
     def _own_times(self) -> list[float]:
         cohort = self._cohort(0)
-        [latest] = last_events(replace(cohort, events=self.overrun.events), cohort.examples.stay).tolist()
-        if latest > self.model.times.last:
-            return [latest]
+        if len(self.overrun.events.time):
+            [latest] = last_events(replace(cohort, events=self.overrun.events), cohort.examples.stay).tolist()
+            if latest > self.model.times.last:
+                return [latest]
         return current(cohort, self.model.times).examples.time.tolist()
 
     def _cohort(self, time: float) -> Cohort:
