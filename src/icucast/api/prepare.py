@@ -8,10 +8,11 @@ from typing import Any, Unpack
 
 from icucast.catalogue.concepts import load_catalogue
 from icucast.cohort.cohort import Cohort
+from icucast.errors import InputError
 from icucast.ingest.rebuild import check_options, rebuild_cohort
 from icucast.ingest.spec import CohortSpec, Template
 from icucast.outputs import check_folder, new_folder
-from icucast.sources.formats import read_records
+from icucast.sources.formats import UnknownTables, read_records
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 from icucast.sources.sql import as_source
 
@@ -40,7 +41,12 @@ def prepare(
     """
     if out is not None:
         check_folder(Path(out), overwrite, cohort=True)
-    cohort = _cohort(data, ReadOptions.of(**reading), None)
+    try:
+        cohort = _cohort(data, ReadOptions.of(**reading), None)
+    except UnknownTables as error:
+        if out is None:
+            raise
+        raise _with_draft_saved(error, Path(out)) from None
     if out is not None:
         with new_folder(Path(out), overwrite, cohort=True) as draft:
             cohort.save(draft)
@@ -62,6 +68,17 @@ def is_prepared(data: Any) -> bool:
     return False
 
 
+def _with_draft_saved(error: UnknownTables, out: Path) -> InputError:
+    """Save the drafted layout beside `out`, and name it. A file that is there may hold corrections, and stays."""
+    path = out.with_name(f"{out.name}.layout.toml")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(error.draft)
+    except OSError:
+        return error
+    return InputError(f"{error.problem} Or correct the layout drafted in {path}, and pass it with --layout.")
+
+
 def _cohort(data: Any, options: ReadOptions, like: Template | None) -> Cohort:
     spec = CohortSpec(options, load_catalogue(options.catalogue), like)
     parts = _parts(data)
@@ -79,7 +96,7 @@ def _from_raw(parts: list[Any], spec: CohortSpec) -> Cohort:
     if spec.like:  # what a source may have to know of the model
         facts = tuple(variable.name for variable in spec.like.variables if variable.static)
         outcomes = options.outcome or tuple(outcome.name for outcome in spec.like.outcomes)
-        options = replace(options, facts=facts, outcome=outcomes, hours=spec.hours(None))
+        options = replace(options, facts=facts, outcome=outcomes, hours=spec.hours(None), step=spec.step())
     if options.tasks:
         options = replace(options, default_min_age=load_tasks(options.tasks).min_age)
     source, records = read_records(parts, options, learned)

@@ -17,6 +17,18 @@ if TYPE_CHECKING:
     from icucast.sources.records import Records
 
 
+class UnknownTables(InputError):
+    """Tables that need a layout. `problem` is what stopped the reading, and `draft` a layout to start from."""
+
+    def __init__(self, problem: str, draft: str) -> None:
+        super().__init__(f"{problem} Or correct this layout, save it as a file, and pass it with --layout:\n\n{draft}")
+        self.problem = problem
+        self.draft = draft
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.problem, self.draft)
+
+
 class Format(NamedTuple):
     module: str
     options: tuple[str, ...] = ()  # the options that it takes, among those that only some formats take
@@ -60,7 +72,7 @@ def read_records(parts: list[Any], options: ReadOptions, learned: tuple[Outcome,
     if unusable := options.given(*sorted(particular.difference(chosen.options))):
         raise InputError(f"{listing(unusable)} cannot apply to data in the format {name}. Leave that out.")
     if chosen is _TABLES:
-        return "table", _module(chosen).read(parts, options, learned)
+        return "table", _read_tables(parts, options, learned)
     kinds = (Path, Database) if chosen is _LAYOUT else Path
     if not all(isinstance(part, kinds) for part in parts) or (len(parts) > 1 and not chosen.several):
         raise InputError(f"Data in the format {name} is read from one folder. Name that folder.")
@@ -71,6 +83,23 @@ def read_records(parts: list[Any], options: ReadOptions, learned: tuple[Outcome,
     return name, records
 
 
+def _read_tables(parts: list[Any], options: ReadOptions, learned: tuple[Outcome, ...] | None) -> "Records":
+    """Read plain tables. Where a folder's tables are not such, the error comes with a draft of a layout."""
+    try:
+        return _module(_TABLES).read(parts, options, learned)
+    except InputError as error:
+        from icucast.sources.layouts.draft import draft_layout
+
+        described = options.given("format", "columns", "stays")
+        if len(parts) == 1 and _is_folder(parts[0]) and not described and (draft := draft_layout(parts[0], options)):
+            raise UnknownTables(str(error), draft) from None
+        raise
+
+
+def _is_folder(data: Any) -> bool:
+    return isinstance(data, Database) or (isinstance(data, Path) and data.is_dir())
+
+
 def _recognised(data: Any, options: ReadOptions) -> str:
     if isinstance(data, Path):
         for name, known in FORMATS.items():
@@ -78,7 +107,7 @@ def _recognised(data: Any, options: ReadOptions) -> str:
             if known not in (_LAYOUT, _TABLES) and (known.several or data.is_dir()) and _module(known).recognise(data):
                 return "mimic4" if name == "mimic3" and (data / "icu").is_dir() else name
     # Whoever names the columns means the tables to be read as plain ones.
-    if (isinstance(data, Database) or (isinstance(data, Path) and data.is_dir())) and not options.columns:
+    if _is_folder(data) and not options.columns:
         return _module(_LAYOUT).recognised(data, options) or "table"
     return "table"
 

@@ -103,6 +103,9 @@ class Database:
     def _connect(self) -> Any:
         if self.kind == "sqlite":
             return sqlite3.connect(f"{Path(self._address).resolve().as_uri()}?mode=ro", uri=True)
+        # A driver would take a part of such a password for the host, and look it up on the network.
+        if self.kind != "duckdb" and re.match(r"[^/]*@[^/]*@|[^?]*/[^?]*@", self._address.partition("://")[2]):
+            raise InputError(f"The URL of {self} has @ or / in its user or password. Write them as %40 and %2F.")
         if self.kind == "postgresql":
             return _driver("adbc_driver_postgresql.dbapi").connect(self._address)
         manager = _driver("adbc_driver_manager.dbapi")
@@ -182,7 +185,7 @@ def _as_frame(batches: list[Any]) -> "pl.DataFrame":
             cells = pa.array([_microseconds(interval) for interval in cells.to_pylist()], pa.duration("us"))
         series = pl.Series(str(place), cells)
         if series.dtype == pl.Binary:  # such as PostgreSQL's UUID, which may be an id
-            series = series.bin.encode("hex")
+            series = series.bin.encode("hex").str.replace("^(.{8})(.{4})(.{4})(.{4})(.{12})$", "$1-$2-$3-$4-$5")
         columns.append(series.cast(pl.String) if series.dtype.is_decimal() else series)
     return pl.DataFrame(columns)
 
