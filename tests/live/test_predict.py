@@ -106,6 +106,7 @@ def test_times_in_the_labels_are_scored_where_the_model_has_them():
         (one_time, {"hours": 6}, "no risk at hour 6.*--every-hour"),
         (every_hour, {"hours": 13}, "no risk at hour 13"),
         (one_time, {"outcome": "fever"}, "no outcome fever"),
+        (every_hour, {"every_hour": "no"}, "True or False"),
         (one_time, {"meds": True}, "one binary outcome"),
         (one_time, {"out": "risks.xlsx"}, "ends in .csv"),
     ],

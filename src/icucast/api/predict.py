@@ -16,6 +16,7 @@ from icucast.cohort.schedule import current, last_events, to_the_end, trajectory
 from icucast.errors import InputError, listing
 from icucast.model import Model, TrainedRun, load
 from icucast.predictions import as_frame, write_frame
+from icucast.settings import check
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 
 
@@ -54,6 +55,8 @@ def predict(
         value. `low` and `high` bound its 90% interval, and are null where the method gives none. A stay that
         cannot be scored keeps its row, with a null `prediction` and a `reason`.
     """
+    for name, switch in {"every_hour": every_hour, "variances": variances, "meds": meds}.items():
+        check(name, switch, (bool | np.bool_, "True or False"))
     model = load(run)
     chosen = _chosen_outcomes(model, ReadOptions.of(**reading).outcome)
     first = model.outcomes[chosen[0]]
