@@ -9,8 +9,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import icucast
+from icucast.cohort.cohort import NO_START, Stays
 from icucast.validation.fingerprints import FILE, Fingerprints
 from icucast.validation.secret import own_secret
+from icucast.validation.warm_start import _returned_later
 
 HOURS = 24
 RELEASED = Path(__file__).parents[1] / "stored/version-1"
@@ -186,3 +188,13 @@ def test_physionet_set_b_holds_no_stay_of_set_a(real_data):
     assert len(packed) < 36 * 4000
     assert not Fingerprints.from_bytes(packed).recognise(set_b).seen.any()
     assert Fingerprints.from_bytes(packed).recognise(other_ids).seen.mean() > 0.98
+
+
+@pytest.mark.parametrize(
+    ("starts", "expected"),
+    [([1, 2, 3, 1], [True, False, False, False]), ([NO_START] * 4, [True, False, True, False])],
+)
+def test_a_later_stay_in_the_earlier_run_keeps_a_patient_from_being_held_out(starts, expected):
+    ids, patients = np.array([list("abcd"), list("pppq")], object)
+    stays = Stays(ids, patients, np.array(starts), np.full(4, np.nan), np.full(4, "", object))
+    assert _returned_later(stays, np.array([False, True, False, True])).tolist() == expected

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from icucast.cohort import splits
-from icucast.cohort.cohort import Cohort
+from icucast.cohort.cohort import NO_START, Cohort, Stays
 from icucast.errors import InputError
 from icucast.model import Model, load
 from icucast.recipes.method import Method
@@ -80,9 +80,10 @@ class WarmStart:
         return Fingerprints.of(cohort).joined(self.fingerprints)
 
     def _cannot_leak(self, cohort: Cohort) -> bool:
-        """Whether the earlier run saw no label and no hour after this cohort's first prediction."""
+        """Whether the earlier run saw no label, no hour after this cohort's first prediction and no readmission."""
         had_labels = self.model.outcomes or self.used_labels
-        return not had_labels and self.model.times.last <= cohort.examples.time.min()
+        has_readmissions = cohort.stay_count > cohort.patient_count
+        return not (had_labels or has_readmissions) and self.model.times.last <= cohort.examples.time.min()
 
     def _known(self, cohort: Cohort) -> np.ndarray:
         """[example]: the patients whose outcomes the earlier run may have given to the encoder."""
@@ -97,6 +98,7 @@ class WarmStart:
         seen = self.fingerprints.recognise(cohort)
         examples = cohort.examples
         known = examples.labelled & (seen.until[examples.stay] > examples.time + 1e-6)
+        known |= examples.labelled & _returned_later(cohort.stays, ~np.isnan(seen.until))[examples.stay]
         known |= seen.labelled[examples.stay] & self.used_labels
         patient = splits.patient_index(cohort)[1]
         return np.isin(patient, patient[known])
@@ -105,6 +107,15 @@ class WarmStart:
         if not pretraining.encoders:  # a baseline
             return pretraining.run(cohort, seed)
         return carried_over(self.model, cohort, pretraining.columns)
+
+
+def _returned_later(stays: Stays, trained: np.ndarray) -> np.ndarray:
+    """[stay]: whether training read another stay of its patient that may have come later, which tells of survival."""
+    patient = np.unique(stays.patient.astype(str), return_inverse=True)[1]
+    latest = np.full(len(patient), NO_START)
+    np.maximum.at(latest, patient[trained], stays.start[trained])
+    has_others = np.bincount(patient, trained)[patient] > trained
+    return np.where(stays.start == NO_START, has_others, latest[patient] > stays.start)
 
 
 def _suffices(cohort: Cohort, folds: int) -> bool:
