@@ -4,46 +4,55 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from wards import HOURS, quick, small_ward
+from wards import HOURS, quick, small_tables, small_ward
 
 import icucast
 from icucast.cohort.hourly import blocks
-from icucast.model import Model
+from icucast.cohort.splits import patient_index
 from icucast.recipes.registry import METHODS
+from icucast.validation.folds import Candidate, Folds
+
+WARD = small_ward()
+PATIENT = patient_index(WARD)[1]
+HELD = PATIENT % 2 == 1
+READMITTED = HELD & (np.diff(PATIENT, prepend=-1) == 0)  # the held-out patients' second stays
+TESTING = WARD.subset(HELD)
+TRUE_RISK = small_tables().truth["shock"].to_numpy()[TESTING.examples.stay]
 
 
-def fitted(name, cohort):
-    method = quick(name)
-    return Model.fit(name, method, cohort, method.pretraining.run(cohort, 0), 0)
-
-
-@pytest.fixture(scope="module")
-def cohorts():
-    """Half to train on, with some labels missing, and half to score."""
-    cohort = small_ward()
-    training = cohort.subset(cohort.examples.stay % 2 == 0)
-    labels = training.examples.labels.copy()
+def fitted(name, cohort, held=HELD):
+    """The model of the fold that holds out `held`, by the path that `train` takes."""
+    labels = cohort.examples.labels.copy()
     labels[::7, 0] = labels[::5, 1] = np.nan
-    return training.with_labels(labels), cohort.subset(cohort.examples.stay % 2 == 1)
+    folds = Folds(cohort.with_labels(labels), np.where(held, 0, -1), seed=0)
+    [validated], _ = folds.run([Candidate(name, quick(name))])
+    return validated.models[0]
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_contract(name, cohorts, tmp_path):
+def test_contract(name, tmp_path):
     """One test to a method, because fitting is what takes the time."""
-    training, testing = cohorts
-    model = fitted(name, training)
-    scored = model.score(testing)
-    learns_the_planted_signal(scored, testing)
-    gives_the_intervals_it_claims(model, scored)
-    ignores_later_events(model, testing)
-    ignores_the_other_stays(model, testing, scored)
+    model = fitted(name, WARD)
+    scored = model.score(TESTING)
+    learns_the_planted_signal(scored, TESTING)
+    is_calibrated(scored.prediction[:, 0])
+    learns_nothing_from_held_out_patients(name, scored)
+    numeric_intervals_cover_the_labels(scored)
+    if model.method.abilities.intervals:
+        risk_intervals_cover_the_truth(name, scored)
+    else:
+        assert np.isnan([scored.low[:, 0], scored.high[:, 0]]).all()
+    assert (model.forecast_weights is not None) == model.method.abilities.forecast_weights
+    ignores_later_events(model, TESTING)
+    ignores_the_other_stays(model, TESTING, scored)
     if model.method.abilities.causal:
-        scores_all_hours_in_one_pass_as_it_does_alone(model, testing)
+        scores_all_hours_in_one_pass_as_it_does_alone(model, TESTING)
 
     model.save(tmp_path)
-    np.testing.assert_array_equal(icucast.load(tmp_path).score(testing), scored)
-    np.testing.assert_array_equal(fitted(name, training).score(testing), scored)
+    np.testing.assert_array_equal(icucast.load(tmp_path).score(TESTING), scored)
 
 
 def learns_the_planted_signal(scored, cohort):
@@ -53,17 +62,35 @@ def learns_the_planted_signal(scored, cohort):
     assert abs(scored.prediction[:, 0].mean() - shock.mean()) < 0.12
 
 
-def gives_the_intervals_it_claims(model, scored):
-    has_interval = (scored.low < scored.prediction) & (scored.prediction < scored.high)
-    assert has_interval[:, 1].all()
-    if model.method.abilities.intervals:
-        # A learned variance can shrink until it rounds to 0, as tp-amtl-aleatoric's does for a few stays.
-        assert ((scored.low <= scored.prediction) & (scored.prediction <= scored.high)).all()
-        assert has_interval[scored.epistemic[:, 0] > 0, 0].all()
-        assert has_interval[:, 0].mean() > 0.9
-    else:
-        assert np.isnan(scored.low[:, 0]).all()
-    assert (model.forecast_weights is not None) == model.method.abilities.forecast_weights
+def is_calibrated(risk):
+    """The slope is taken against the true risks, so the only luck in it is that of the training labels."""
+    line = LogisticRegression(C=1e6).fit(
+        np.tile(logit(risk), 2)[:, None], np.repeat([1, 0], len(risk)), np.append(TRUE_RISK, 1 - TRUE_RISK)
+    )
+    assert 0.5 < line.coef_.item() < 1.6
+
+
+def learns_nothing_from_held_out_patients(name, scored):
+    """A second fit, with their labels flipped and their later stays changed, gives the very same model."""
+    labels = np.where(HELD[:, None], 1 - WARD.examples.labels, WARD.examples.labels)
+    later = np.repeat(READMITTED, np.diff(WARD.events.offsets))
+    events = replace(WARD.events, value=np.where(later, WARD.events.value / 2, WARD.events.value))
+    np.testing.assert_array_equal(fitted(name, replace(WARD.with_labels(labels), events=events)).score(TESTING), scored)
+
+
+def numeric_intervals_cover_the_labels(scored):
+    days = TESTING.examples.labels[:, 1]
+    assert ((scored.low < scored.prediction) & (scored.prediction < scored.high))[:, 1].all()
+    assert 0.8 < np.mean((scored.low[:, 1] <= days) & (days <= scored.high[:, 1])) < 0.98
+
+
+def risk_intervals_cover_the_truth(name, scored):
+    """The records show a stay's state only through noise, so even ideal intervals miss some of its true risks."""
+    low, high = scored.low[:, 0], scored.high[:, 0]
+    assert ((low < scored.prediction[:, 0]) & (scored.prediction[:, 0] < high)).all()
+    assert np.mean((low <= TRUE_RISK) & (high >= TRUE_RISK)) > 0.65
+    other = fitted(name, WARD, held=~HELD).score(TESTING)
+    assert np.mean((other.low[:, 0] <= high) & (low <= other.high[:, 0])) > 0.95
 
 
 def ignores_later_events(model, cohort):

@@ -14,6 +14,7 @@ from icucast.stored import stored
 SLOPE_SPREAD = 0.25
 INTERCEPT_SPREAD = 2.0
 DRIFT_SPREAD = 0.25  # for each standard deviation of the log time
+WIDENING_STEPS = 10
 MIN_SLOPE = 0.01  # a score that tells nothing gives a flat risk, never a reversed one
 
 
@@ -45,7 +46,7 @@ class Calibration:
         late = (time - middle) / spread if np.ptp(time) else np.zeros(len(score))
         design = np.column_stack([score - centre, np.ones(len(score)), (score - centre) * late, late])
         newton = Newton(design, labels, weight, kind, offset=score, intercept=False)
-        newton.converge(np.array([SLOPE_SPREAD, INTERCEPT_SPREAD, DRIFT_SPREAD, DRIFT_SPREAD]) ** 2)
+        _converge(newton)
 
         steeper, higher, slope_drift, level_drift = newton.coefficients
         slope = float(max(1 + steeper, MIN_SLOPE))
@@ -97,6 +98,15 @@ class Calibration:
         calibrated = self.linear(score)
         low, high = self.kind.interval(calibrated, self.slope * np.sqrt(variance), (self.below, self.above))
         return self.kind.prediction(calibrated), low, high
+
+
+def _converge(newton: Newton) -> None:
+    """The slope's prior has heavy tails: it widens as the labels pull the slope far from 1."""
+    variances = np.array([SLOPE_SPREAD, INTERCEPT_SPREAD, DRIFT_SPREAD, DRIFT_SPREAD]) ** 2
+    for _ in range(WIDENING_STEPS):
+        newton.step(variances)
+        variances[0] = max(SLOPE_SPREAD**2, newton.coefficients[0] ** 2 / 2)
+    newton.converge(variances)
 
 
 def _log_time(hours: Any) -> Any:

@@ -19,7 +19,7 @@ class Step(NamedTuple):
 
 
 class Newton:
-    """A fit under way. Its matrix products have the precision of `design`.
+    """A fit under way. Its matrix products have the precision of `design`, except a least-squares Hessian's.
 
     With `intercept`, there is one beside the coefficients, and its prior is flat. The Hessian is the costly part,
     so it is kept until the scores have moved by `stale`.
@@ -52,7 +52,10 @@ class Newton:
     def refresh(self) -> None:
         """Take the Hessian at the present scores."""
         precision = self.weight * np.maximum(self.kind.curvature(self.score), MIN_CURVATURE)
-        self.hessian = Hessian(self.design, precision, self._has_intercept)
+        # Numbers can be fitted almost without error. The likelihood then outweighs the prior so far that
+        # rounding in single precision would leave their sum indefinite.
+        dtype = np.dtype(np.float64) if self.kind.least_squares else self.design.dtype
+        self.hessian = Hessian(self.design, precision, self._has_intercept, dtype)
         self._hessian_score = self.score
 
     def step(self, variances: np.ndarray, counting: bool = False) -> Step:
@@ -95,13 +98,13 @@ class Hessian:
     Centring the columns on their precision-weighted mean integrates out an intercept with a flat prior.
     """
 
-    def __init__(self, design: np.ndarray, precision: np.ndarray, centred: bool) -> None:
+    def __init__(self, design: np.ndarray, precision: np.ndarray, centred: bool, dtype: np.dtype) -> None:
         self.total = precision.sum()
         self._share = precision / self.total
         self.centre = self._share.astype(design.dtype) @ design if centred else np.zeros_like(design[0])
         self._wide = design.shape[0] < design.shape[1]
-        rows = design - self.centre
-        rows *= np.sqrt(precision, dtype=design.dtype)[:, None]
+        rows = np.subtract(design, self.centre, dtype=dtype)
+        rows *= np.sqrt(precision, dtype=dtype)[:, None]
         self._matrix = rows if self._wide else rows.T @ rows
 
     def distance(self, change: np.ndarray) -> float:
@@ -111,8 +114,9 @@ class Hessian:
     def solve(self, gradient: np.ndarray, variances: np.ndarray, counting: bool) -> tuple[np.ndarray, np.ndarray]:
         """The Newton step and, if `counting`, how far the labels determine each coefficient."""
         rows, gram = self._whitened(variances)
+        rounding = np.finfo(gram.dtype).resolution * gram.diagonal()
         gram = gram.astype(np.float64)
-        gram[np.diag_indices_from(gram)] += 1 + 1e-6 * gram.diagonal()  # single precision rounds the product
+        gram[np.diag_indices_from(gram)] += rounding + np.float64(1)
         root = cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
         gradient = gradient * np.sqrt(variances)
         if self._wide:
