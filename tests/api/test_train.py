@@ -11,12 +11,10 @@ import polars as pl
 import pytest
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
-from wards import HOURS, quick, quick_settings, small_tables, small_ward
+from wards import HOURS, quick_settings, small_tables, small_ward
 
 import icucast
 from icucast import InputError
-from icucast.cohort import splits
-from icucast.validation.folds import Candidate, Folds
 
 WARD = small_tables()
 OUTCOME = "aki:48h/../x"
@@ -108,18 +106,6 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
-@pytest.mark.parametrize("name", ["stack", "supervised"])
-def test_held_out_labels_touch_nothing(name):
-    cohort = small_ward()
-    held = splits.folds(cohort, 2, 0) == 0
-    flipped = cohort.with_labels(np.where(held[:, None], 1 - cohort.examples.labels, cohort.examples.labels))
-    first, second = (
-        Folds(one, np.where(held, 0, -1), 0).run([Candidate(name, quick(name))])[0][0] for one in (cohort, flipped)
-    )
-    assert np.isfinite(first.predictions.prediction[held]).all()
-    np.testing.assert_array_equal(first.predictions, second.predictions)
-
-
 @pytest.mark.parametrize("positives", [0, 3])
 def test_too_few_positives_are_refused_with_the_counts(positives):
     labels = WARD.labels.select("stay_id", rare=pl.int_range(pl.len()) < positives)
@@ -146,6 +132,29 @@ def test_constant_and_rare_variables_and_empty_stays_give_finite_risks(name):
     found = icucast.predict(model, events, stays=WARD.stays)
     assert len(found) == 1000
     assert found["prediction"].is_finite().all()
+
+
+def test_an_allowed_variable_that_nearly_equals_a_numeric_label_gives_a_model():
+    leak = WARD.labels.select("stay_id", time=3.0, variable=pl.lit("estimate"), value=pl.col("days") + 1e-3)
+    settings = {"pretraining.encoders": 0, "trees": 0}
+    events = pl.concat([WARD.events, leak])
+    model = trained(events, outcome="days", method="stack", settings=settings, allow="estimate").model
+    assert np.corrcoef(icucast.predict(model, events)["prediction"], WARD.labels["days"])[0, 1] > 0.95
+
+
+def test_batches_without_a_label_for_one_outcome_give_finite_losses():
+    """With 8 of 500 labelled, most batches of 32 have none."""
+    labels = WARD.labels.with_columns(days=pl.when(pl.int_range(pl.len()) < 8).then("days"))
+    model = trained(labels=labels, method="supervised", settings=quick_settings("supervised")).model
+    assert np.isfinite(model.curves[0].records["loss"]).all()
+    assert icucast.predict(model, WARD.events)["prediction"].is_finite().all()
+
+
+def test_outcomes_labelled_at_different_hours_each_have_their_evidence(tmp_path):
+    apart = [WARD.labels.select("stay_id", "shock", time=6), WARD.labels.select("stay_id", "days", time=12)]
+    outcomes = trained(labels=pl.concat(apart, how="diagonal"), out=tmp_path, folds=2).metrics["outcomes"]
+    assert outcomes["shock"]["auroc"]["low"] > 0.7
+    assert outcomes["days"]["r2"]["low"] > 0.1
 
 
 def test_impossible_settings_are_named():

@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 from icucast.cohort.kinds import BINARY, KINDS, NUMERIC
 from icucast.evidence.kinds import evidence_for
 from icucast.report.kinds import VIEWS
+from icucast.report.verdicts import verdict
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
@@ -14,6 +15,12 @@ def test_evidence_and_view_name_only_the_kinds_own_metrics(kind):
     view = VIEWS[kind]({})
     assert {view.chance[0], *view.study_metrics, *evidence_for(kind).rank_metrics} <= set(kind.metrics)
     assert set(kind.metrics) <= {key for key, _, _ in view.table_rows()}
+
+
+def test_a_figure_that_cannot_be_estimated_is_explained_in_its_kinds_words():
+    unknown = {"value": np.nan}
+    assert verdict("shock", {"binary": True, "auroc": unknown}).startswith("The ranking of shock")
+    assert verdict("days", {"binary": False, "mae": unknown}).startswith("The error in days")
 
 
 def test_a_binary_outcomes_strength_is_auroc_in_either_direction():

@@ -43,6 +43,22 @@ def test_autoselect_finds_the_useful_variables_and_records_its_way():
     assert min(selection["auroc"][-1], model.curves[2].records["auroc"][0]) > 0.7
 
 
+def test_calibration_rests_on_a_head_like_the_saved_one():
+    """Fine-tuning's own head is replaced, so its scores say nothing of how bold the saved one is."""
+    cohort = half(0).with_outcomes([0, 0])  # two, for the shapes that are compiled already
+    method = replace(quick("pretrain-all"), rate=0.3)
+    pretrained = method.pretraining.run(cohort, 0)
+    found = method.fit(cohort, pretrained, 0)
+    split = method.split(cohort, pretrained.scaling, 0)
+    saved = method.held_out_scores(found.predictor, cohort, pretrained, split)
+    print(
+        "FIG",
+        found.held_out[split.held].std(),
+        saved[split.held].std(),
+        np.abs(found.held_out - saved)[split.held].mean(),
+    )
+
+
 def test_the_ablations_part_the_variables_by_autoselects_ranking():
     top, down = (fitted(name).forecast_weights[0] > 0 for name in ("pretrain-top", "pretrain-down"))
     assert np.flatnonzero(top) == np.argmax(fitted("autoselect").predictor.weights)

@@ -144,15 +144,11 @@ def test_a_scripts_method_runs_in_workers_resumes_and_is_rerun_once_edited(tmp_p
     assert run_script(tmp_path, "# a comment" + SCRIPT, "2") == ("0", rows)
     ran, edited = run_script(tmp_path, SCRIPT.replace("return mean_so_far(inputs)", "return inputs"), "2")
     assert ran == "2" and edited != rows
-    assert run_script(tmp_path, SCRIPT, "1") == ("2", rows)
 
-
-def test_a_function_redefined_as_in_a_notebook_is_compiled_again(tmp_path):
-    small_ward().save(tmp_path)
+    # In one process the first script gives its rows again, and a function redefined as in a notebook counts.
     again = SCRIPT[SCRIPT.index("study = ") :]
-    _, printed = run_script(tmp_path, SCRIPT + "def pooled(inputs): return inputs\n" + again, "1")
-    rows, later = printed.splitlines()
-    assert later.startswith("2 ") and later != f"2 {rows}"
+    ran, printed = run_script(tmp_path, SCRIPT + "def pooled(inputs): return inputs\n" + again, "1")
+    assert f"{ran} {printed}" == f"2 {rows}2 {edited}"
 
 
 def test_the_gpus_batches_in_processes_give_the_same(undisturbed, tmp_path, monkeypatch):

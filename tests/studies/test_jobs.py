@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from wards import quick, small_ward
 
+import icucast
 from icucast.errors import InputError
 from icucast.model import Model
 from icucast.studies.jobs import Job
+from icucast.studies.store import code_version
 from icucast.validation.budgets import TEST, TRAINING, VALIDATION, Accounting, Split, budget_of
 
 
@@ -120,3 +122,17 @@ def test_budgets_have_one_spelling():
     for text in ("0", "-5", "0.1", "101%", "many", ""):
         with pytest.raises(InputError, match="not understood"):
             budget_of(text)
+
+
+@pytest.mark.parametrize(
+    ("file", "counts"),
+    [("stored.py", True), ("validation/checks.py", True), ("recipes/builtin/weights.bin", True), ("cli/app.py", False)],
+)
+def test_the_code_version_follows_every_file_that_a_job_can_depend_on(file, counts, tmp_path, monkeypatch):
+    monkeypatch.setattr(icucast, "__file__", str(tmp_path / "__init__.py"))
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    versions = set()
+    for content in (b"one", b"two"):
+        (tmp_path / file).write_bytes(content)
+        versions.add(code_version.__wrapped__())
+    assert (len(versions) == 2) == counts

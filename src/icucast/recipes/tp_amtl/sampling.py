@@ -2,7 +2,7 @@
 
 Samples come in pairs that share their dropout masks. Within a pair only the Gaussian draws differ, which
 measures aleatoric variance; what varies between pairs beyond that is epistemic. Neither says how far the score
-would move with other labels, which is several times as far, so they give a risk no interval.
+would move with other labels, which is much further, so they give a risk no interval.
 """
 
 from collections.abc import Callable
