@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+import equinox as eqx
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -11,6 +12,7 @@ from wards import HOURS, quick, small_tables, small_ward
 import icucast
 from icucast.model import Model
 from icucast.recipes.autoselect.autosem import Bandit, next_mix
+from icucast.recipes.neural import Checkpointed
 from icucast.recipes.registry import configured
 
 GUIDED = ("autoselect", "cotrain", "autosem")
@@ -43,10 +45,15 @@ def test_autoselect_finds_the_useful_variables_and_records_its_way():
     assert min(selection["auroc"][-1], model.curves[2].records["auroc"][0]) > 0.7
 
 
-def test_calibration_rests_on_a_head_like_the_saved_one():
+def test_calibration_rests_on_a_head_like_the_saved_one(monkeypatch):
     """Fine-tuning's own head is replaced, so its scores say nothing of how bold the saved one is."""
+
+    def to_a_bold_head(self, state, *_):
+        return eqx.tree_at(lambda it: it.head.weight, state.network, replace_fn=lambda weight: 3 * weight), None
+
+    monkeypatch.setattr(Checkpointed, "trained", to_a_bold_head)
     cohort = half(0).with_outcomes([0, 0])  # two, for the shapes that are compiled already
-    method = replace(quick("pretrain-all"), rate=0.3)
+    method = quick("pretrain-all")
     pretrained = method.pretraining.run(cohort, 0)
     found = method.fit(cohort, pretrained, 0)
     split = method.split(cohort, pretrained.scaling, 0)
