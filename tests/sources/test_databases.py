@@ -148,6 +148,37 @@ unit_concept_id,unit_source_value
     assert recorded(cohort, 11, "age") == [(None, 70)]
 
 
+def test_clif(tmp_path):
+    tables = {
+        "clif_patient": "patient_id,sex_category\np,Female\n",
+        "clif_hospitalization": """patient_id,hospitalization_id,discharge_dttm,age_at_admission,discharge_category
+p,h,2020-01-09 00:00:00+00:00,70,Expired
+""",
+        "clif_adt": """hospitalization_id,in_dttm,out_dttm,location_category
+h,2020-01-01 00:00:00+00:00,2020-01-01 06:00:00+00:00,ICU
+h,2020-01-01 06:00:00+00:00,2020-01-03 00:00:00+00:00,ward
+h,2020-01-03 00:00:00+00:00,,icu
+""",
+        "clif_vitals": """hospitalization_id,recorded_dttm,vital_category,vital_value
+h,2020-01-01 01:00:00+01:00,weight_kg,50
+h,2020-01-03 02:00:00+00:00,temp_c,38
+""",
+        "clif_medication_admin_continuous": """hospitalization_id,admin_dttm,med_category,med_dose,med_dose_unit
+h,2020-01-01 00:30:00+00:00,norepinephrine,5,mcg/min
+h,2020-01-01 02:30:00+00:00,norepinephrine,0,mcg/min
+h,2020-01-01 02:30:00+00:00,norepinephrine,0.2,mcg/kg/min
+h,2020-01-01 03:30:00+00:00,norepinephrine,0,mcg/kg/min
+""",
+    }
+    cohort = icucast.prepare(write(tmp_path, tables), hours=4)
+
+    assert labels_of(cohort, "mortality") == {"h": 1, "h-2": 1}
+    assert cohort.stays.end.tolist() == [6, 144]
+    assert recorded(cohort, "h-2", "temperature") == [(2, 38)]
+    rates = [(0.5, 0.1), (1, 0.1), (2, 0.1), (2.5, 0.2), (3, 0.2), (3.5, 0), (4, 0), (5, 0), (6, 0)]
+    assert recorded(cohort, "h", "norepinephrine") == rates
+
+
 def test_a_row_of_yaib_is_known_when_its_hour_ends(tmp_path):
     (folder := tmp_path / "sepsis" / "hirid").mkdir(parents=True)
     keys = pl.DataFrame({"stay_id": 1, "time": [0, 1, 2]}).with_columns(time=pl.duration(hours="time"))

@@ -92,6 +92,7 @@ class EventRows:
     columns: dict[str, Target] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
     thin: bool = False
+    rates: bool = False
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ _EVENT_KEYS = _ROWS_KEYS | {
     "units": (dict[str, str], 'a unit for each cell, such as { 8840 = "mg/dL" }'),
     "others": one_of("keep", "catalogue", "skip"),
     "missing": _CELLS,
-    "thin": (bool, "true or false"),
+    **dict.fromkeys(("thin", "rates"), (bool, "true or false")),
 }
 _LABEL_KEYS = _ROWS_KEYS | {"stay": _COLUMN, "time": _COLUMN, "delay": _HOURS, "columns": _TARGETS}
 _FILE_KEYS = {

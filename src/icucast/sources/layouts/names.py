@@ -1,4 +1,4 @@
-"""Which variable each name in a long table stands for, and doses that have to be divided by the weight."""
+"""Which variable each name in a long table stands for."""
 
 import re
 from collections import Counter
@@ -11,8 +11,8 @@ import polars as pl
 from icucast.catalogue.cells import is_missing, key
 from icucast.catalogue.concepts import Catalogue
 from icucast.catalogue.matches import with_close_matches
-from icucast.cohort.audit import Audit
 from icucast.errors import listing
+from icucast.sources.layouts.doses import needs_weight
 from icucast.sources.layouts.layout import EventRows, Target
 
 NO_NAME = "no name"
@@ -88,8 +88,8 @@ class Namer:
         entry = self.catalogue.find(target.name)
         # A table that is read selectively is taken as distributed: nobody can be asked to correct its units.
         if self.spec.others != "keep" and unit and entry and entry.unit:
-            spellings = (key(unit), per_kilogram(key(unit)))
-            if not any(self.catalogue.conversion(entry.name, spelling, key(entry.unit)) for spelling in spellings):
+            conversion = self.catalogue.conversion(entry.name, key(unit), key(entry.unit))
+            if not conversion and not needs_weight(self.catalogue, entry.name, unit):
                 return Reading(target.name, unit, problem=OTHER_UNIT)
         return Reading(target.name, unit, self.recodings.index(target.values))
 
@@ -102,53 +102,3 @@ class Namer:
         if self.spec.others == "catalogue" and (entry := self.catalogue.find(name)):
             return Target(entry.name)
         return None
-
-
-def per_kilogram(unit: str) -> str:
-    """Such as mcg/kg/min for mcg/min."""
-    return unit.replace("/", "/kg/", 1)
-
-
-def doses_by_weight(parts: list[pl.DataFrame], catalogue: Catalogue, audit: Audit) -> list[pl.DataFrame]:
-    """Divide the doses that the catalogue has per kilogram by the last weight that was known at their time."""
-    forms = pl.concat(part.select("variable", "unit").unique() for part in parts).unique().cast(pl.String).rows()
-    whole_body = [(name, unit) for name, unit in forms if _needs_weight(catalogue, name, unit)]
-    if not whole_body:
-        return parts
-    is_dose = pl.any_horizontal(
-        (pl.col("variable") == name) & pl.col("unit").eq_missing(unit) for name, unit in whole_body
-    )
-    doses = pl.concat(part.filter(is_dose) for part in parts).sort("time")
-    doses = doses.join_asof(_weights(parts, forms, catalogue), on="time", by="stay", check_sortedness=False)
-    unit = pl.col("unit").cast(pl.String).replace({unit: per_kilogram(unit) for _, unit in whole_body})
-    divided = doses.drop_nulls(["kilograms", "value"]).with_columns(
-        value=(pl.col("value") / pl.col("kilograms")).cast(pl.Float32),
-        text=pl.lit(None, pl.Categorical),
-        unit=unit.cast(pl.Categorical),
-    )
-    audit.count("doses to divide by the weight", "no weight or no number", len(doses) - len(divided))
-    audit.count("doses to divide by the weight", "kept", len(divided))
-    for place, part in enumerate(parts):  # in place, so that only one part is ever held twice
-        parts[place] = part.filter(~is_dose)
-    return [*parts, divided.drop("kilograms")]
-
-
-def _needs_weight(catalogue: Catalogue, name: str, unit: str | None) -> bool:
-    entry = catalogue.find(name)
-    if not (unit and entry and entry.unit) or catalogue.conversion(entry.name, key(unit), key(entry.unit)):
-        return False
-    return catalogue.conversion(entry.name, per_kilogram(key(unit)), key(entry.unit)) is not None
-
-
-def _weights(parts: list[pl.DataFrame], forms: list[tuple[str, str | None]], catalogue: Catalogue) -> pl.DataFrame:
-    """The plausible weights in `kilograms`, sorted by time. A static one comes first."""
-    entry = catalogue.find("weight")
-    assert entry is not None
-    found = [pl.DataFrame(schema={"stay": pl.UInt32, "time": pl.Float64, "kilograms": pl.Float64})]
-    for name, unit in forms:
-        if catalogue.find(name) is entry and (conversion := catalogue.conversion("weight", key(unit or "kg"), "kg")):
-            own = (pl.col("variable") == name) & pl.col("unit").eq_missing(unit)
-            kilograms = pl.col("value").cast(pl.Float64) * conversion[0]
-            time = pl.col("time").fill_null(float("-inf"))
-            found += [part.filter(own).select("stay", time, kilograms=kilograms) for part in parts]
-    return pl.concat(found).filter(pl.col("kilograms").is_between(entry.low, entry.high)).sort("time", "kilograms")

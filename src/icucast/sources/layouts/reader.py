@@ -13,10 +13,10 @@ from icucast.cohort.audit import Audit
 from icucast.errors import InputError, listing
 from icucast.sources.hospital import with_mortality
 from icucast.sources.layouts import yaib
+from icucast.sources.layouts.doses import Doses
 from icucast.sources.layouts.events import EventReader
 from icucast.sources.layouts.joined import Joined, Store, recoded, table_key
 from icucast.sources.layouts.layout import SHIPPED, EventRows, LabelRows, Layout, load_layout
-from icucast.sources.layouts.names import doses_by_weight
 from icucast.sources.layouts.stays import read_stays
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import Records
@@ -64,13 +64,18 @@ def read(place: Path | Database, options: ReadOptions) -> Records:
     records = stays.records
     # Every table is opened before any is read, so that a missing column is reported at once.
     readers = [EventReader(section, store, stays, catalogue, options.step or 1.0) for section in sections]
-    parts = [part for reader in readers for part in reader.read()]
-    if not sum(map(len, parts)) and options.facts is None:
+    parts = [part for reader in readers if not reader.spec.rates for part in reader.read()]
+    rates = [part for reader in readers if reader.spec.rates for part in reader.read()]
+    if not any(map(len, parts + rates)) and options.facts is None:
         raise InputError(
             f"No event of {place} was read. {_fates(audit, readers)} Check the tables against {layout.path}."
         )
     parts.append(records.events)
-    records.events = pl.concat(doses_by_weight(parts, catalogue, audit), rechunk=False)
+    doses = Doses(parts, catalogue, audit)
+    doses.convert_events()
+    if any(map(len, rates)):
+        parts.append(doses.running(pl.concat(rates), records.stays["end"]))
+    records.events = pl.concat(parts, rechunk=False)
 
     records.may_repeat = options.layout is not None
     with_mortality(records)
