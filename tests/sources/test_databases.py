@@ -163,6 +163,12 @@ h,2020-01-03 00:00:00+00:00,,icu
 h,2020-01-01 01:00:00+01:00,weight_kg,50
 h,2020-01-03 02:00:00+00:00,temp_c,38
 """,
+        "clif_patient_assessments": "hospitalization_id,recorded_dttm,assessment_category,numerical_value\n"
+        + "".join(
+            f"h,2020-01-01 0{hour}:00:00+00:00,gcs_{part},{score}\n"
+            for hour, scores in {1: (2, 4, 0, 15), 2: (4, 6, 4, 14), 3: ("", 4, 0, 15)}.items()
+            for part, score in zip(("eye", "motor", "verbal", "total"), scores, strict=True)
+        ),
         "clif_medication_admin_continuous": """hospitalization_id,admin_dttm,med_category,med_dose,med_dose_unit
 h,2020-01-01 00:30:00+00:00,norepinephrine,5,mcg/min
 h,2020-01-01 02:30:00+00:00,norepinephrine,0,mcg/min
@@ -175,6 +181,7 @@ h,2020-01-01 03:30:00+00:00,norepinephrine,0,mcg/kg/min
     assert labels_of(cohort, "mortality") == {"h": 1, "h-2": 1}
     assert cohort.stays.end.tolist() == [6, 144]
     assert recorded(cohort, "h-2", "temperature") == [(2, 38)]
+    assert recorded(cohort, "h", "gcs") == [(1, 7), (2, 14)]  # not the 15 that stands beside a verbal 0
     rates = [(0.5, 0.1), (1, 0.1), (2, 0.1), (2.5, 0.2), (3, 0.2), (3.5, 0), (4, 0), (5, 0), (6, 0)]
     assert recorded(cohort, "h", "norepinephrine") == rates
 

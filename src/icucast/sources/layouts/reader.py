@@ -13,6 +13,7 @@ from icucast.cohort.audit import Audit
 from icucast.errors import InputError, listing
 from icucast.sources.hospital import with_mortality
 from icucast.sources.layouts import yaib
+from icucast.sources.layouts.coma_scale import score_intubated
 from icucast.sources.layouts.doses import Doses
 from icucast.sources.layouts.events import EventReader
 from icucast.sources.layouts.joined import Joined, Store, recoded, table_key
@@ -71,6 +72,7 @@ def read(place: Path | Database, options: ReadOptions) -> Records:
             f"No event of {place} was read. {_fates(audit, readers)} Check the tables against {layout.path}."
         )
     parts.append(records.events)
+    score_intubated(parts, audit)
     doses = Doses(parts, catalogue, audit)
     doses.convert_events()
     if any(map(len, rates)):
