@@ -1,6 +1,7 @@
 """A fitted model, and the one path from a cohort to predictions."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Protocol, Self
@@ -15,6 +16,7 @@ from icucast.cohort.splits import patient_index
 from icucast.cohort.times import PredictionTimes
 from icucast.display import Displayed
 from icucast.errors import InputError, listing
+from icucast.ingest.magnitudes import as_trained
 from icucast.live.follower import Follower
 from icucast.recipes import registry  # noqa: F401  (makes every method's stored classes known)
 from icucast.recipes.method import Fit, Method, Predictions, Predictor
@@ -113,9 +115,9 @@ class Model(Displayed):
         variables = listing((variable.name for variable in self.variables), 60)
         return f"{self.name}, predicting {outcomes} at {self.times}\nVariables: {variables}"
 
-    @property
+    @cached_property
     def variables(self) -> tuple[Variable, ...]:
-        return self.pretrained.variables
+        return as_trained(self.pretrained.variables, self.pretrained.scaling, self.source)
 
     @property
     def step(self) -> float:
@@ -198,20 +200,24 @@ class Model(Displayed):
                 whole[:, index] = part
         return predictions
 
-    def follow(self, start: object = None) -> Follower:
+    def follow(self, start: object = None, *, unit: object = None, rename: object = None) -> Follower:
         """Start following one live stay.
 
         Parameters
         ----------
         start : datetime or ISO 8601 text, optional
             The time of admission. With it, events may have timestamps in place of hours.
+        unit : dict of str to str, optional
+            The unit of each variable that comes without one, as in {"glucose": "mmol/L"}.
+        rename : dict of str to str, optional
+            The variable that each name in the events stands for, as in {"Puls": "heart_rate"}.
 
         Returns
         -------
         Follower
             It takes the stay's events as they arrive, and gives the risks.
         """
-        return Follower(self, start)
+        return Follower(self, start, unit=unit, rename=rename)
 
     def save(self, folder: Path) -> None:
         summary = {"method": self.name, "outcomes": [outcome.name for outcome in self.outcomes]}

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from icucast import InputError, prepare
 from icucast.api.prepare import prepare_for
 from icucast.ingest import build, gathering
-from icucast.ingest.coding import Coder, sort_events
+from icucast.ingest.coding import Coder
+from icucast.ingest.events import sort_events
 
 ROWS = [
     ("a", 1.0, "Temp", "100.4", "F"),
@@ -42,9 +43,9 @@ def test_live_coding_equals_the_files():
     cohort = prepare(frame(ROWS))
     coder = Coder(cohort.variables)
     ordered = sorted(ROWS, key=lambda row: (row[0], row[1] or 0))
-    coded = coder.code_rows((name, value, unit, time) for _, time, name, value, unit in ordered)
+    coded = coder.code_forms(*coder.forms_of((name, value, unit, time) for _, time, name, value, unit in ordered))
     assert [coded.variable.tolist(), coded.value.tolist()] == content(cohort)[1][2:]
-    assert coder.code_rows([("Temp", 100.4, "F", 1.0)]).value == 38
+    assert coder.code_forms(*coder.forms_of([("Temp", 100.4, "F", 1.0)])).value == 38
 
 
 def test_row_order_and_block_size_change_nothing(monkeypatch):
@@ -59,12 +60,12 @@ def test_later_events_shape_no_variable():
     assert content(prepare(frame(ROWS + later))) == content(prepare(frame(ROWS)))
 
 
-def test_an_unstated_other_unit_is_kept_and_ids_are_not():
-    rows = [(str(stay), 1.0, "creatinine", "150", None) for stay in range(30)]
+def test_values_that_fit_no_known_unit_are_kept_and_ids_are_not():
+    rows = [(str(stay), 1.0, "creatinine", "-15", None) for stay in range(30)]
     rows += [(str(stay), None, "name", f"Person {stay}", None) for stay in range(30)]
     cohort = prepare(frame(rows))
     assert [(item.name, item.concept) for item in cohort.variables] == [("creatinine", None)]
-    assert set(cohort.events.value) == {150}
+    assert set(cohort.events.value) == {-15}
 
 
 def test_a_prepared_cohort_takes_options_as_raw_data_does(tmp_path):
@@ -115,9 +116,8 @@ def test_rows_that_lost_their_time_make_no_static_fact():
 
 def test_categories_spelled_otherwise_than_in_training_are_named():
     model = prepare(frame(ROWS))
-    cohort = prepare_for(model, frame([("c", 1.0, "rhythm", "afib", None), ("c", 1.0, "age", "50", None)]))
+    cohort = prepare_for(model, frame([("c", 1.0, "rhythm", "afib", None), ("c", None, "age", "50", None)]))
     assert "none of its categories (AF, sinus)" in cohort.audit.notes[0]
-    assert "static facts: age" in cohort.audit.notes[1]
 
 
 def test_a_prepared_cohort_gives_a_model_its_codes():

@@ -93,9 +93,9 @@ def test_units_in_columns_of_their_own():
     assert variable_names(cohort) == {"weight"}
 
 
-def test_grades_with_their_wording_are_categories():
+def test_grades_with_their_wording_are_numbers():
     cohort = prepare(EVENTS.assign(variable="GCS eye", value=["4 Spontaneously", "3 To speech"]))
-    assert recorded(cohort, 2, "GCS eye") == [(2, "3 To speech")]
+    assert recorded(cohort, 2, "GCS eye") == [(2, 3)]
 
 
 def test_the_stays_table_may_hold_the_labels():

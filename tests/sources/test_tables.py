@@ -133,7 +133,7 @@ def test_ids_are_returned_as_typed(saved):
 
 
 def test_every_value_is_read_or_counted(saved):
-    cells = [">60", "<0.01", "haemolysed", "inf", "NaN", "", "2", "999"]
+    cells = [">60", "<0.01", "haemolysed", "inf", "NaN", "", "2", "500"]
     names = ["Lactate", "lactate", "Lactate "] * 3
     lines = [f"1,{hour},{names[hour]},{cell}\n" for hour, cell in enumerate(cells)]
     cohort = prepare(saved(HEADER + "".join(lines) + "1,-1,Lactate,2\n1,1,code,008.45\n1,2,code,428.0\n"))

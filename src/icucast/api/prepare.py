@@ -80,7 +80,7 @@ def _with_draft_saved(error: UnknownTables, out: Path) -> InputError:
 
 
 def _cohort(data: Any, options: ReadOptions, like: Template | None) -> Cohort:
-    spec = CohortSpec(options, load_catalogue(options.catalogue), like)
+    spec = CohortSpec(options, load_catalogue(options.catalogue, like.variables if like else ()), like)
     parts = _parts(data)
     if not is_prepared(data):
         return _from_raw(parts, spec)
@@ -94,17 +94,32 @@ def _from_raw(parts: list[Any], spec: CohortSpec) -> Cohort:
     options = spec.options
     learned = spec.like.outcomes if spec.like else None
     if spec.like:  # what a source may have to know of the model
-        facts = tuple(variable.name for variable in spec.like.variables if variable.static)
+        facts = _fact_names(spec, spec.like)
         outcomes = options.outcome or tuple(outcome.name for outcome in spec.like.outcomes)
         options = replace(options, facts=facts, outcome=outcomes, hours=spec.hours(None), step=spec.step())
+        options = replace(options, catalogue=spec.catalogue)  # type: ignore[arg-type]
     if options.tasks:
         options = replace(options, default_min_age=load_tasks(options.tasks).min_age)
     source, records = read_records(parts, options, learned)
     return build_cohort(records, spec, source)
 
 
+def _fact_names(spec: CohortSpec, like: Template) -> tuple[str, ...]:
+    """The columns of a stays table that may hold a model's facts, under any of their spellings."""
+    options = spec.options
+    names = list(options.rename)
+    for variable in like.variables:
+        entry = spec.catalogue.find(variable.concept) if variable.concept else None
+        if variable.static or (entry and entry.steady):
+            names += [variable.name, *dict(variable.spellings), *([entry.name, *entry.aliases] if entry else [])]
+    learned = {variable.name for variable in like.variables if variable.static}
+    if options.labels is not None and str(options.stays) == str(options.labels):  # then `weight` is for sampling
+        names = [name for name in names if name in learned or name.casefold() != "weight"]
+    return tuple(dict.fromkeys(names))
+
+
 def _from_prepared(cohort: Cohort, spec: CohortSpec) -> Cohort:
-    check_options(spec.options)
+    check_options(spec)
     cohort = replace(cohort, audit=deepcopy(cohort.audit))  # so that the caller's cohort does not change
     if spec.options.labels is None:
         return rebuild_cohort(cohort, spec, labels=None)

@@ -9,13 +9,21 @@ from importlib.util import find_spec
 from os import PathLike
 
 from icucast.errors import InputError
+from icucast.live.events import live_coder
 from icucast.model import Model, load
 from icucast.settings import between, check
 
 TOKEN = "ICUCAST_TOKEN"
 
 
-def serve(run: str | PathLike[str] | Model, host: str = "127.0.0.1", port: int = 8000) -> None:
+def serve(
+    run: str | PathLike[str] | Model,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    *,
+    unit: object = None,
+    rename: object = None,
+) -> None:
     """Score stays over HTTP until interrupted.
 
     If the environment variable ICUCAST_TOKEN holds a token, every caller must send it.
@@ -28,6 +36,10 @@ def serve(run: str | PathLike[str] | Model, host: str = "127.0.0.1", port: int =
         The address to listen at. Any but loopback needs a token.
     port : int
         The port to listen at. 0 takes a free one.
+    unit : dict of str to str, optional
+        The unit of each variable that comes without one, as in {"glucose": "mmol/L"}.
+    rename : dict of str to str, optional
+        The variable that each name in the events stands for, as in {"Puls": "heart_rate"}.
     """
     check("--port", port, between(0, 65535))
     if not (find_spec("fastapi") and find_spec("uvicorn")):
@@ -41,7 +53,8 @@ def serve(run: str | PathLike[str] | Model, host: str = "127.0.0.1", port: int =
         raise InputError(f"--host {host} would let other machines in, so it needs a token: {remedy}")
     if token is not None and not re.fullmatch(r"[!-~]{16,}", token):
         raise InputError(f"{TOKEN} must be 16 or more ASCII characters without spaces: {remedy}")
-    service = server(load(run), token)
+    model = load(run)
+    service = server(model, token, live_coder(model.variables, unit, rename))
     with listening(host, port) as listener, suppress(KeyboardInterrupt):
         name = f"[{host}]" if ":" in host else host
         print(f"Serving at http://{name}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)

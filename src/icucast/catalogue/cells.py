@@ -6,6 +6,8 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
+from icucast.catalogue.units import is_unit
+
 # "None" is absent from these because it is a real answer, as for an oxygen device.
 MISSING = (
     "", "-", "--", ".", "?", "na", "n/a", "nan", "nat", "null", "<na>", "\\n",
@@ -13,12 +15,28 @@ MISSING = (
 )  # fmt: skip
 LARGEST = 3.4e38  # the largest number that 32 bits hold
 
+# Results that say that there is none of what was looked for. "None" and "ND" may also mean that nobody looked.
+ZERO_WORDS = ("neg", "negative", "nil", "absent", "not detected", "none detected", "none seen", "undetectable")
+
+_NO_UNIT = ("none", "...", "no unit", "no units", "unitless", "unknown", "no matching concept")
+_TRUTH = {"yes": True, "y": True, "true": True, "1": True, "no": False, "n": False, "false": False, "0": False}
+_FEMALE = ("f", "female", "woman", "w", "weiblich", "femme", "féminin", "femenino", "mujer", "vrouw")
+_MALE = ("m", "male", "man", "männlich", "homme", "masculin", "masculino", "hombre")
+SEX_CODES = {"male:1": ("male", "female"), "female:1": ("female", "male")}  # what 1 means, and what 0 or 2 means
+
 _NUMBER = re.compile(
-    r"(?P<limit>[<>]=?|[≤≥])? ?(?P<number>[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf(?:inity)?)))"
-    r"(?P<unit>(?: (?=[^\d\s(/-]|/\w)|(?=[%°]))\S+(?: \S+)?)?",
+    r"(?:[~≈=] ?)?(?P<limit>[<>]=?|[≤≥]|(?i:less than|greater than|more than))? ?"
+    r"(?P<number>[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf(?:inity)?$)))(?P<rest>.*)",
     re.ASCII,
 )
-_DECIMAL_COMMA = re.compile(r"(?<=\d),(?=(?:\d{1,2}|\d{4,})\b)")  # 1,250 could also be thousands
+_FLAG_WORDS = r"h|hh|l|ll|a|aa|n|high|low|hi|lo|normal|crit|critical|abn|abnormal|panic"
+_MARKS = re.compile(rf"\*+(?!\d+/)|[!↑↓]+|[(\[](?:{_FLAG_WORDS}|[*!])[)\]]|^[HL] (?=[<>\d])", re.IGNORECASE)
+_LAST_FLAG = re.compile(rf"(?<=\S) (?:{_FLAG_WORDS})$", re.IGNORECASE)
+_ONLY_FLAG = re.compile(rf" ?(?!a$)(?:{_FLAG_WORDS}|t)| c", re.IGNORECASE)
+_ALSO_UNITS = ("l", "L", "h", "a", "c", "C")
+_GRADE = re.compile(r"(\d\d?)(?:\.0)? ?[-=:(]? ?[^\W\d]")
+_PRESSURES = re.compile(r"(\d{1,3}(?:\.\d)?) ?/ ?(\d{1,3}(?:\.\d)?)(?: ?[(/] ?(\d{1,3}(?:\.\d)?) ?\)?)?([^\d/]*)")
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?=(?:\d{1,2}|\d{4,})(?!\d))")  # 1,250 could also be thousands
 _INVISIBLE = dict.fromkeys(map(ord, "\x00\u200b\u200e\u200f\ufeff"))
 
 
@@ -27,6 +45,12 @@ class Number(NamedTuple):
     unit: str | None  # written after it, as in "88 bpm"
     limit: bool  # written as a bound, as in ">60"
     padded: bool  # written with leading zeros, as codes are
+    flagged: bool = False  # as in "9 H" or "3T"
+
+    @property
+    def may_be_flag(self) -> bool:
+        """Whether its `unit` may also be a flag, as L may be litres or low."""
+        return self.flagged and self.unit in _ALSO_UNITS
 
 
 def spelling(text: str) -> str:
@@ -44,13 +68,61 @@ def is_missing(text: str | None) -> bool:
     return text is None or key(text) in MISSING
 
 
+def stated_unit(text: str | None) -> str | None:
+    """The unit in a cell of the unit column, if it holds one."""
+    return None if text is None or is_missing(text) or key(text) in _NO_UNIT else spelling(text)
+
+
 @lru_cache(maxsize=1 << 14)
 def read_number(text: str) -> Number | None:
+    """The number in a cell, which may have a bound's sign before it, and a unit or a laboratory's flag after it."""
     tidy = spelling(unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
-    found = _NUMBER.fullmatch(_DECIMAL_COMMA.sub(".", tidy, count=1))
+    unmarked = spelling(_MARKS.sub(" ", tidy))
+    found = _NUMBER.fullmatch(_DECIMAL_COMMA.sub(".", unmarked, count=1))
     if not found:
+        return None
+    rest = _LAST_FLAG.sub("", found["rest"])
+    flagged = unmarked != tidy or rest != found["rest"]
+    unit = rest.strip()
+    if _ONLY_FLAG.fullmatch(rest):
+        flagged = True
+        unit = unit if unit in _ALSO_UNITS else ""
+    elif rest and not _may_be_unit(rest):
         return None
     value = float(found["number"])
     padded = re.match(r"0\d", found["number"]) is not None
-    unit = found["unit"].strip() if found["unit"] else None
-    return Number(value if abs(value) <= LARGEST else math.inf, unit, bool(found["limit"]), padded)
+    return Number(value if abs(value) <= LARGEST else math.inf, unit or None, bool(found["limit"]), padded, flagged)
+
+
+def _may_be_unit(rest: str) -> bool:
+    """Whether what follows a number may be its unit. After a space, an unknown word or two will do."""
+    if re.match(r" ?(?:[-:.,(/] ?\d|\d(?!0\S+/))", rest):  # a range, a clock, a date or a ratio
+        return False
+    return rest == "+" or is_unit(rest) or re.fullmatch(r"(?: (?![(-])|(?=[%°]))\S+(?: \S+)?", rest) is not None
+
+
+def read_grade(text: str) -> float | None:
+    """The number of a score that is followed by its meaning, as in "4 Spontaneously"."""
+    found = _GRADE.match(spelling(text))
+    return float(found[1]) if found else None
+
+
+@lru_cache(maxsize=1 << 14)
+def read_pressures(text: str) -> tuple[str, ...]:
+    """The systolic, diastolic and perhaps mean pressure of a cell such as "120/80 (93)", each as a cell of its own."""
+    found = _PRESSURES.fullmatch(spelling(text))
+    return tuple(number + found[4] for number in found.groups()[:3] if number) if found else ()
+
+
+def read_truth(text: str) -> bool | None:
+    return _TRUTH.get(key(text).removesuffix(".0"))
+
+
+def read_sex(text: str, code: str | None = None) -> str | None:
+    """The word "female" or "male", for one of its spellings or for a number in one of `SEX_CODES`."""
+    word = key(text).removesuffix(".0")
+    if word in _FEMALE + _MALE:
+        return "female" if word in _FEMALE else "male"
+    if code in SEX_CODES and word in ("0", "1", "2"):
+        return SEX_CODES[code][word != "1"]
+    return None

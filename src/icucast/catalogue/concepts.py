@@ -1,17 +1,21 @@
 """The catalogue of clinical variables: names, MIMIC item ids, units and plausible ranges."""
 
+import json
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from icucast.catalogue.units import SAME, Conversion, chain, convert, inverse
+from icucast.cohort.cohort import Variable
 from icucast.errors import InputError
 from icucast.settings import Number, check_keys, read_toml
 
 BUILT_IN = Path(__file__).with_name("variables.toml")
+_VALUES = Path(__file__).with_name("values.toml")
 
 _FILE_KEYS = {
     "variables": (dict[str, dict], "a table for each variable, such as [variables.lactate]"),
@@ -28,6 +32,11 @@ _ENTRY_KEYS = {
     "needs_unit": (bool, "true or false"),
     "conversions": (dict[str, Number], 'factors by unit, such as { "umol/L" = 0.0113 }'),
     "fallback_unit": (str, "a unit in quotes"),
+    "usual": (tuple[Number, Number], "[lowest, highest]"),
+    "median": (tuple[Number, Number], "[lowest, highest]"),
+    "other_units": (list[str], "a list of units"),
+    "words": (dict[str, Number], "numbers by word, such as { trace = 15 }"),
+    "steady": (bool, "true or false"),
     "items": (list[int], "a list of MIMIC item ids"),
     "items_in": (dict[str, list[int]], "lists of item ids by unit, such as { F = [678] }"),
     "occurrence": (bool, "true or false"),
@@ -47,6 +56,12 @@ class Concept:
     aliases: tuple[str, ...] = ()
     conversions: dict[str, float] = field(default_factory=dict)  # one of that unit is so many of `unit`
     fallback_unit: str | None = None  # of a value that is impossible in `unit`; the two cannot be confused
+    usual: tuple[float, float] | None = None  # holds the values of nearly every patient, however ill
+    median: tuple[float, float] | None = None  # holds the median of any ICU's patients
+    other_units: tuple[str, ...] = ()  # that hospitals use, and so that numbers without a unit may be in
+    words: dict[str, float] = field(default_factory=dict)  # the value of a result in words, in `unit`
+    steady: bool = False  # it changes slowly, so that a value without a time is the one at admission
+    definition: str = field(default="", repr=False)  # its table as JSON, for a model to carry
     items: dict[int, str | None] = field(default_factory=dict)  # MIMIC item ids, each with its true unit
     occurrence: bool = False  # any MIMIC row of its items is a 1, whatever the row's value
     laboratory: bool = False  # its result comes some time after the sample, also where it is charted
@@ -100,9 +115,21 @@ class Catalogue:
         return convert(unit, target)
 
 
-def load_catalogue(extra: Path | None = None) -> Catalogue:
-    """The built-in catalogue. A user's file adds variables and lists, or replaces single keys of them."""
-    return _built_in() if extra is None else _load(BUILT_IN, Path(extra))
+def load_catalogue(extra: Path | Catalogue | None = None, carried: Iterable[Variable] = ()) -> Catalogue:
+    """The built-in catalogue, under the entries that a model's variables carry, under a user's file.
+
+    A user's file adds variables and lists, or replaces single keys of them.
+    """
+    if isinstance(extra, Catalogue):
+        return extra
+    catalogue = _built_in()
+    entries = {entry.name: entry for entry in catalogue.entries}
+    for variable in carried:
+        if variable.concept and variable.definition:
+            entries.pop(variable.concept, None)
+            entries[variable.concept] = _entry(variable.concept, json.loads(variable.definition), "The model")
+            catalogue = Catalogue(tuple(entries.values()), catalogue.lists)
+    return catalogue if extra is None else _with_file(catalogue, Path(extra))
 
 
 def plain_name(name: str) -> str:
@@ -112,31 +139,25 @@ def plain_name(name: str) -> str:
 
 @cache
 def _built_in() -> Catalogue:
-    return _load(BUILT_IN)
+    return _with_file(_with_file(Catalogue((), {}), BUILT_IN), _VALUES)
 
 
-def _load(*paths: Path) -> Catalogue:
-    catalogue = Catalogue((), {})
-    tables: dict[str, dict[str, Any]] = {}
-    for path in paths:
-        content = read_toml(path)
-        check_keys(content, _FILE_KEYS, str(path))
-        entries = {entry.name: entry for entry in catalogue.entries}
-        for name, table in content.get("variables", {}).items():
-            where = f"{path}, [variables.{name}]"
-            check_keys(table, _ENTRY_KEYS, where)
-            earlier = tables.get(name, {})
-            if "unit" in earlier and table.get("unit", earlier["unit"]) != earlier["unit"]:
-                raise InputError(
-                    f"{where}: its unit stays {earlier['unit']}, which task rules and severity "
-                    "scores rely on. Add yours under conversions."
-                )
-            tables[name] = earlier | table
-            entries.pop(name, None)
-            entries[name] = _entry(name, tables[name], where)
-        lists = {name: tuple(names) for name, names in content.get("lists", {}).items()}
-        catalogue = Catalogue(tuple(entries.values()), catalogue.lists | lists)
-    return catalogue
+def _with_file(catalogue: Catalogue, path: Path) -> Catalogue:
+    content = read_toml(path)
+    check_keys(content, _FILE_KEYS, str(path))
+    entries = {entry.name: entry for entry in catalogue.entries}
+    for name, table in content.get("variables", {}).items():
+        where = f"{path}, [variables.{name}]"
+        check_keys(table, _ENTRY_KEYS, where)
+        earlier = json.loads(entries.pop(name).definition) if name in entries else {}
+        if "unit" in earlier and table.get("unit", earlier["unit"]) != earlier["unit"]:
+            raise InputError(
+                f"{where}: its unit stays {earlier['unit']}, which task rules and severity "
+                "scores rely on. Add yours under conversions."
+            )
+        entries[name] = _entry(name, earlier | table, where)
+    lists = {name: tuple(names) for name, names in content.get("lists", {}).items()}
+    return Catalogue(tuple(entries.values()), catalogue.lists | lists)
 
 
 def _entry(name: str, table: dict[str, Any], where: str) -> Concept:
@@ -153,6 +174,12 @@ def _entry(name: str, table: dict[str, Any], where: str) -> Concept:
         aliases=tuple(table.get("aliases", ())),
         conversions=table.get("conversions", {}),
         fallback_unit=table.get("fallback_unit"),
+        usual=tuple(table.get("usual", ())) or None,
+        median=tuple(table.get("median", ())) or None,
+        other_units=tuple(table.get("other_units", ())),
+        words={word.casefold(): value for word, value in table.get("words", {}).items()},
+        steady=table.get("steady", False),
+        definition=json.dumps(table),
         items=items | {item: other for other, ids in others.items() for item in ids},
         occurrence=table.get("occurrence", False),
         laboratory=table.get("laboratory", False),
@@ -165,7 +192,7 @@ def _entry(name: str, table: dict[str, Any], where: str) -> Concept:
         raise InputError(f"{where}: range is [{low}, {high}]. Give [lowest, highest].")
     if entry.conversions and (unit is None or min(entry.conversions.values()) <= 0):
         raise InputError(f"{where}: conversions need a unit to convert into, and factors above 0.")
-    for other in (*others, *filter(None, [entry.fallback_unit])):
+    for other in (*others, *entry.other_units, *filter(None, [entry.fallback_unit])):
         if _into(entry, other) is None:
             raise InputError(f"{where}: {other} cannot be converted into {unit}. Add it to conversions.")
     return entry

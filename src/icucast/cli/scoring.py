@@ -78,8 +78,14 @@ def serve(
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token in ICUCAST_TOKEN.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8000,
+    unit: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=UNIT", help="The unit of a variable that comes without one.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VARIABLE", help="The variable that a name stands for.")
+    ] = None,
 ) -> None:
     """Score stays over HTTP, at POST /predict."""
     from icucast.api.serve import serve
 
-    serve(run, host, port)
+    serve(run, host, port, unit=unit, rename=rename)

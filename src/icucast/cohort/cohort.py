@@ -32,6 +32,17 @@ class Variable:
     low: float = -np.inf  # values outside low..high are dropped as implausible
     high: float = np.inf
     needs_unit: bool = False  # it came in several units, or not in its own, so a bare number could be in any
+    sentinels: tuple[float, ...] = ()  # numbers such as -999 that stood for "missing"
+    optional: bool = False  # its model was made to work without it
+    # The rest says how to find and check it in other data, and does not make it another variable.
+    definition: str = field(default="", compare=False, repr=False)  # its entry in the catalogue of that day
+    # Its names in the data, each with the unit of the numbers that stated none.
+    spellings: tuple[tuple[str, str | None], ...] = field(default=(), compare=False, repr=False)
+    # Names in the data that could stand for it and were left out, each with whether those rows were static.
+    left_out: tuple[tuple[str, bool], ...] = field(default=(), compare=False, repr=False)
+    interval: float | None = field(default=None, compare=False, repr=False)  # the median hours between its values
+    # In a model: the lowest, the 10th percentile, the median, the 90th and the highest in training, outliers aside.
+    quantiles: tuple[float, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def channels(self) -> tuple[str, ...]:

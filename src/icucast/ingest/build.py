@@ -1,6 +1,7 @@
 """From a source's records to a cohort."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +10,19 @@ import polars as pl
 from icucast import limits
 from icucast.catalogue.cells import key
 from icucast.cohort.audit import Audit
-from icucast.cohort.cohort import DEFAULT_HOURS, Cohort, Events, Examples, Outcome, Variable
+from icucast.cohort.cohort import DEFAULT_HOURS, NO_START, Cohort, Events, Examples, Outcome, Variable
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.ingest.coding import Coder, RowForm
 from icucast.ingest.derived import with_derived_variables, with_parts
 from icucast.ingest.examples import last_times, make_examples
-from icucast.ingest.gathering import BLOCK, Block, Gatherer
-from icucast.ingest.inference import AS_WRITTEN, Inference
+from icucast.ingest.gathering import BLOCK, Block, Gatherer, last_event_times
+from icucast.ingest.inference import Inference
+from icucast.ingest.naming import with_left_out
+from icucast.ingest.pace import check_time_unit, intervals
+from icucast.ingest.pressures import split_pressures
 from icucast.ingest.spec import CohortSpec, renumber, select_stays
+from icucast.ingest.tallies import AS_WRITTEN, Survey
 from icucast.ingest.tasks import TaskSet, apply_tasks, load_tasks
 from icucast.progress import progress
 from icucast.sources.options import DEFAULT_MAX_VARIABLES
@@ -28,7 +33,7 @@ HORIZON = 14 * 24.0  # events are stored up to here at least, so that later labe
 
 def build_cohort(records: Records, spec: CohortSpec, source: str) -> Cohort:
     """The cohort that `spec` asks for. The records' events are used up."""
-    return _Builder(records, spec).build(source)
+    return _Builder(records, spec, source).build()
 
 
 class _Schedule(NamedTuple):
@@ -41,16 +46,19 @@ class _Schedule(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, records: Records, spec: CohortSpec) -> None:
+    def __init__(self, records: Records, spec: CohortSpec, source: str) -> None:
         self.records = records
         self.spec = spec
         self.audit = records.audit
         self.step = spec.step()
+        self.source = source
         self.names = [name for name in records.events["variable"].unique() if name]
+        self.naming = spec.naming(source, self.names)
+        self.names += self._split_pressures()
         # `places` holds the cohort's index for each row of the records' stays, or -1 once the stay is left out.
         self.stays, self.places = select_stays(records.stay_arrays(), records.stays["stay_id"].arg_sort().to_numpy())
 
-    def build(self, source: str) -> Cohort:
+    def build(self) -> Cohort:
         records = self.records
         spec = self.spec
         if not self.audit.flow:
@@ -68,13 +76,19 @@ class _Builder:
         variables = spec.like.variables if spec.like else self._inputs(until, tasks)
 
         horizon = min(max(HORIZON, examples.time.max()), records.horizon)
-        gatherer = Gatherer(Coder(variables, spec.catalogue), until, horizon, self.audit)
+        coder = Coder(variables, self.naming)
+        gatherer = Gatherer(coder, until, horizon, self.audit, spec.facts_by(), self.step, records.may_repeat)
         if spec.like:
-            wanted = spec.wanted([*self.names, *(variable.name for variable in variables)])
+            wanted = spec.wanted_by_model(self.names, coder)
             events = self._gather(gatherer, [name for name in self.names if not wanted(name)], last_use=True)
+            if self.source == "table" and not spec.options.time_unit and (self.stays.start == NO_START).all():
+                assumed = self.step if spec.like.hours else None
+                check_time_unit(events, variables, last_event_times(events), assumed)
             gatherer.check_for_model(events, wanted)
         else:
             events = self._gather(gatherer, [], last_use=True)
+            pace = [None if np.isnan(gap) else float(gap) for gap in intervals(events, len(variables), until)]
+            variables = tuple(replace(item, interval=gap) for item, gap in zip(variables, pace, strict=True))
         return Cohort(
             variables=variables,
             outcomes=outcomes,
@@ -84,10 +98,23 @@ class _Builder:
             step=self.step,
             hours=hours,
             horizon=horizon if gatherer.cut else records.horizon,
-            source=source,
+            source=self.source,
             audit=self.audit,
             own_times=own_times,
         )
+
+    def _split_pressures(self) -> list[str]:
+        """Turn cells such as 120/80 into an event for each pressure, and return the new names."""
+        codes = {key(name) for name in self.spec.options.category}
+        coder = Coder(self.spec.like.variables, self.naming) if self.spec.like else None
+
+        def splits(name: str, mostly_pressures: bool) -> bool:
+            if coder:
+                return coder.splits(name)
+            return key(name) not in codes and (mostly_pressures or self.naming.blood_pressure(name) is not None)
+
+        self.records.events, names = split_pressures(self.records.events, splits, self.audit)
+        return names
 
     def _inputs(self, until: np.ndarray, tasks: TaskSet | None) -> tuple[Variable, ...]:
         options = self.spec.options
@@ -97,7 +124,15 @@ class _Builder:
             if key(name) not in map(key, self.names):
                 raise InputError(f"--category {name} matches no variable. They are: {listing(sorted(self.names), 50)}.")
         most = options.max_variables or (None if options.variables or keep else DEFAULT_MAX_VARIABLES)
-        variables = self._infer(until, self.spec.wanted(self.names, keep, drop), most, self.audit)
+        not_inputs = set(self.records.not_inputs)
+        chosen = self.spec.wanted(self.names, self.naming.other_names, keep, drop)
+        allowed = self.spec.wanted(self.names, self.naming.other_names, None, drop)
+        inference = self._inference(until, self.audit)
+        variables = inference.variables(lambda name: chosen(name) and name not in not_inputs, most)
+        variables = with_derived_variables(variables, self.spec.catalogue, chosen)
+        # What a task set merely does not list may still count as a broader variable that it does.
+        unused = [(name, static) for name, static in inference.unused if chosen(name) or not allowed(name)]
+        variables = with_left_out(variables, unused, self.naming)
         # Facts alone will do only where they were chosen, or where the data has nothing else.
         facts_will_do = options.variables or options.drop or keep or self.records.events["time"].is_null().all()
         if any(facts_will_do or not variable.static for variable in variables):
@@ -144,9 +179,15 @@ class _Builder:
         if records.observed is not None:
             records.events = records.observed
         needs = {catalogue.identity(name) for name in with_parts(tuple(tasks.needs), catalogue)}
+
+        def is_needed(name: str) -> bool:
+            return catalogue.identity(self.naming.meaning(name)[0]) in needs
+
         until = last_times(examples, count) + tasks.reach
-        variables = self._infer(until, lambda name: catalogue.identity(name) in needs, None, Audit())
-        events = self._gather(Gatherer(Coder(variables, catalogue), until, np.inf, Audit()), [], last_use=False)
+        variables = self._inference(until, Audit()).variables(is_needed, None)
+        variables = with_derived_variables(variables, catalogue, is_needed)
+        gatherer = Gatherer(Coder(variables, self.naming), until, np.inf, Audit(), may_repeat=records.may_repeat)
+        events = self._gather(gatherer, [], last_use=False)
         records.events = inputs
         records.observed = None
         ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, audit=self.audit)
@@ -160,23 +201,18 @@ class _Builder:
         self.places = np.append(places, -1)[self.places]
         return places
 
-    def _infer(
-        self, until: np.ndarray, wanted: Callable[[str], bool], most: int | None, audit: Audit
-    ) -> tuple[Variable, ...]:
+    def _inference(self, until: np.ndarray, audit: Audit) -> Inference:
         categories = {key(name) for name in (*self.records.categories, *self.spec.options.category)}
-        inference = Inference(self.records.events, np.append(until, np.nan)[self.places], self.spec.catalogue, audit)
-        return with_derived_variables(inference.variables(wanted, categories, most), self.spec.catalogue, wanted)
+        survey = Survey(self.records.events, np.append(until, np.nan)[self.places], self.naming)
+        return Inference(survey, categories, audit)
 
     def _gather(self, gatherer: Gatherer, hidden: list[str], last_use: bool) -> Events:
         """The events of the gatherer's variables. Those named in `hidden` count as having no value."""
         events = self.records.events
         total = len(events)
         slices = list(events.iter_slices(BLOCK))[::-1]
-        variables = gatherer.coder.variables
-        coded = {key(item.name) for item in variables}
-        with_levels = {key(item.name) for item in variables if item.levels}
-        used = [name for name in self.names if key(name) in coded and name not in hidden]
-        textual = [name for name in used if key(name) in with_levels]
+        used = [name for name in self.names if gatherer.coder.places(name) and name not in hidden]
+        textual = [name for name in used if gatherer.coder.reads_text(name)]
         if last_use:  # so that each block's memory is free once it is coded
             self.records.events = events.clear()
         else:  # the rules read a few variables, and keep no account of the rest
@@ -203,7 +239,7 @@ class _Builder:
                 rows["text"].clone().scatter(written, rows[written].select(AS_WRITTEN).to_series())
             )
             text = text.when(name.is_in(textual)).then("text")
-        keys = rows.select(name, "unit", text=text, static=time.is_null(), at_admission=time.eq_missing(0))
+        keys = rows.select(name, "unit", text=text, static=time.is_null())
         distinct = keys.unique().with_row_index("form")
         form = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["form"]
         forms = [RowForm(*row[1:]) for row in distinct.iter_rows()]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from icucast.catalogue.concepts import Catalogue
+from icucast.catalogue.concepts import Catalogue, Concept
 from icucast.cohort.cohort import Events, Variable
 
 HOLD_HOURS = 12  # a part keeps its value until its next, but no longer than this
@@ -37,8 +37,21 @@ def with_derived_variables(
             continue
         parts = [name for name in entry.sum_of if catalogue.identity(name) not in present and wanted(name)]
         added += [entry, *filter(None, map(catalogue.find, parts))]
-    new = [Variable(one.name, one.unit, concept=one.name, low=one.low, high=one.high, needs_unit=True) for one in added]
-    return (*variables, *new)
+    return (*variables, *map(_unseen, added))
+
+
+def _unseen(entry: Concept) -> Variable:
+    """The variable of a concept that the data itself does not have."""
+    return Variable(
+        entry.name,
+        entry.unit,
+        concept=entry.name,
+        low=entry.low,
+        high=entry.high,
+        needs_unit=True,
+        optional=True,
+        definition=entry.definition,
+    )
 
 
 def with_derived_events(events: Events, variables: Sequence[Variable], catalogue: Catalogue) -> Events:

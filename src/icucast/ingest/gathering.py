@@ -6,31 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icucast.catalogue.cells import key, spelling
+from icucast.catalogue.cells import spelling
 from icucast.cohort.audit import KEPT, Audit
-from icucast.cohort.cohort import Events, Variable
+from icucast.cohort.cohort import Events
+from icucast.cohort.repeats import REPEATED, repeated_events, without_events
 from icucast.errors import InputError, listing
-from icucast.ingest.coding import (
-    CHANGES,
-    IMPLAUSIBLE,
-    NO_UNIT,
-    OTHER_UNIT,
-    RARE_LEVEL,
-    STATUSES,
-    UNKNOWN,
-    Coded,
-    Coder,
-    RowForm,
-    sort_events,
-)
+from icucast.ingest import statuses
+from icucast.ingest.coding import Coded, Coder, RowForm
 from icucast.ingest.derived import with_derived_events
+from icucast.ingest.events import settle_facts, sort_events
+from icucast.ingest.losses import Losses
+from icucast.ingest.magnitudes import sizes_of
+from icucast.ingest.statuses import CHANGES, STATUSES
 
 BLOCK = 1 << 20  # events worked on at once
 TABLE = "events"
-EXCLUDED = "in an excluded stay"
-EARLY = "before admission"
-LATE = "after the prediction time"
-_ALL_STATUSES = (*STATUSES, EXCLUDED, EARLY, LATE)
+SAMPLED_STAYS = 1000  # whose values are checked for their unit
+# What to do where most of a variable's values are lost at scoring.
+_REMEDIES = {
+    statuses.IMPLAUSIBLE: "If they are in another unit, add a unit column or give --unit.",
+    statuses.NO_UNIT: "Add a unit column, or give --unit.",
+    statuses.RARE_LEVEL: "Spell them as in training, or use --drop.",
+    statuses.NOT_A_NUMBER: "Give numbers, as in training, or use --drop.",
+}
 
 
 class Block(NamedTuple):
@@ -49,12 +47,18 @@ class Gatherer:
     until: np.ndarray  # the last prediction time of each stay; NaN where it has none
     horizon: float
     audit: Audit
+    facts_by: float = 0.0  # the hour by which a timed value may stand for a static fact
+    step: float = 1.0
+    may_repeat: bool = False  # whether copies of an event are dropped
     cut: bool = False  # whether any event was past the horizon
     unknown: set[str] = field(default_factory=set)  # names in the input that are no variable
     _first_units: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.counts = np.zeros((len(self.coder.variables) + 1, len(_ALL_STATUSES)), np.int64)  # last row: none
+        self.losses = Losses(self.coder.variables)
+        self._stride = len(self.until) // SAMPLED_STAYS + 1
+        self._sampled = (len(self.until) // self._stride + 1, len(self.coder.variables))
+        self._sizes: np.ndarray | float = 0.0
 
     def gather(self, blocks: Iterable[Block], rows: int) -> Events:
         """Code the blocks, which hold about `rows` events, and sort them in groups of stays of a block's size."""
@@ -75,55 +79,72 @@ class Gatherer:
         time, variable, value = (np.empty(total, dtype) for dtype in (np.float64, np.int16, np.float32))
         for first, parts in zip(range(0, stays, width), groups, strict=True):
             if parts:
-                stay, *others = (np.concatenate(column) for column in zip(*parts, strict=True))
+                columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
                 parts.clear()
-                some = sort_events(min(width, stays - first), stay - first, *others)
-                span = slice(done, done + len(stay))
+                some = self._sorted(first, min(width, stays - first), *columns)
+                span = slice(done, done + len(some.time))
                 done = span.stop
                 time[span], variable[span], value[span] = some.time, some.variable, some.value
                 sizes[first + 1 : first + width + 1] = np.diff(some.offsets)
-        for status, count in zip(_ALL_STATUSES, self.counts.sum(axis=0), strict=True):
+        for status, count in zip(STATUSES, self.losses.counts.sum(axis=0), strict=True):
             self.audit.count(TABLE, status, count)
-        events = Events(np.cumsum(sizes), time, variable, value)
+        if isinstance(self._sizes, np.ndarray):
+            self.audit.notes += self.coder.expectations.check(self._sizes)
+        self.audit.notes += self.losses.notes()
+        events = Events(np.cumsum(sizes), time[:done], variable[:done], value[:done])
         return with_derived_events(events, self.coder.variables, self.coder.catalogue)
 
     def check_for_model(self, events: Events, wanted: Callable[[str], bool]) -> None:
         """Refuse data that is unlike the model's, and note what is ignored."""
         variables = self.coder.variables
-        counts = self.counts[:-1, : len(STATUSES)]
+        losses = self.losses
         hours = np.minimum(last_event_times(events), self.until)
         ample = bool((hours >= 12).sum() >= 5)  # by then, five stays between them have had most labs
-        accounted = [place for place, item in enumerate(variables) if counts[place].any() or not wanted(item.name)]
-        self.coder.check_coverage(set(accounted), self.unknown, ample)
+        met = losses.counts[:-1, : STATUSES.index(statuses.EXCLUDED)].any(axis=1)
+        accounted = {place for place, item in enumerate(variables) if met[place] or not wanted(item.name)}
+        self.coder.check_coverage(accounted, self.unknown, ample)
 
-        kept = counts[:, STATUSES.index(KEPT)]
-        for status in (IMPLAUSIBLE, NO_UNIT, RARE_LEVEL):
-            lost = counts[:, STATUSES.index(status)]
-            for place in np.flatnonzero(lost > kept):
-                problem, remedy = _unreadable(variables[place], status)
-                problem = f"{lost[place]} of the values of {variables[place].name} {problem}"
-                # Rare categories may have been most of a variable's values in training too.
-                usual = status == RARE_LEVEL and kept[place]
-                if lost[place] >= 10 and (ample or not kept.any()) and not usual:
-                    raise InputError(f"{problem}, which is most. {remedy}")
-                self.audit.notes.append(f"{problem}, and are ignored.")
+        kept = losses.of(KEPT)
+        for status, remedy in _REMEDIES.items():
+            lost = losses.of(status)
+            for place in np.flatnonzero((lost > kept) & (lost >= 10)).tolist():
+                # Rare categories and remarks may have been most of a variable's cells in training too.
+                usual = status in (statuses.RARE_LEVEL, statuses.NOT_A_NUMBER) and kept[place]
+                if (ample or not kept.any()) and not usual:
+                    problem = f"Most values of {variables[place].name} cannot be used"
+                    raise InputError(f"{problem}: {lost[place]:,} {losses.reason(place, status)}. {remedy}")
 
-        met = {*(key(variables[place].name) for place in accounted), *map(key, self.unknown)}
-        absent = [item for item in variables if key(item.name) not in met and (ample or item.static)]
-        if absent:
-            names = listing((item.name for item in absent), 50)
-            note = f"No stay has {names}, which the model reads, so it goes without."
+        names = {variables[place].name for place in accounted}
+        if absent := [item for item in variables if item.name not in names and (ample or item.static)]:
+            lacking = listing((item.name for item in absent), 50)
+            note = f"No stay has {lacking}, which the model reads, so it goes without."
             if any(item.static for item in absent):
                 note += " Facts that were columns of the stays table need --stays."
             self.audit.notes.append(note)
-        facts = {key(item.name) for item in variables if item.static}
-        if timed := sorted(name for name in self.unknown if key(name) in facts):
+        if late := [variables[place].name for place in np.flatnonzero(losses.of(statuses.LATER_FACT))]:
             self.audit.notes.append(
-                f"Ignored where they have a time, as the model knows them as static facts: {listing(timed, 50)}. "
-                "Leave their time empty or, in a wide table, name them with --static."
+                f"The model knows {listing(late, 50)} as static facts, so it reads only a stay's first value, and "
+                f"only if that came by hour {self.facts_by:g}."
             )
-        if unknown := sorted(self.unknown.difference(timed)):
-            self.audit.notes.append(f"Ignored, as the model never saw them: {listing(unknown, 50)}.")
+        if self.unknown:
+            self.audit.notes.append(f"Ignored, as the model never saw them: {listing(sorted(self.unknown), 50)}.")
+
+    def _sorted(
+        self, first: int, stays: int, stay: np.ndarray, time: np.ndarray, variable: np.ndarray, value: np.ndarray
+    ) -> Events:
+        """The events of so many stays from the `first` on, with one value for each fact and without copies."""
+        keep, settled = settle_facts(self.coder.variables, stay, time, variable, self.facts_by, self.step)
+        if not keep.all():
+            self.losses.move(variable[~keep & (time <= self.until[stay])], statuses.LATER_FACT)
+            stay, settled, variable, value = (column[keep] for column in (stay, settled, variable, value))
+        events = sort_events(stays, stay - first, settled, variable, value)
+        if not self.may_repeat:
+            return events
+        copies = repeated_events(events, self.coder.variables)
+        rows = np.flatnonzero(copies)
+        visible = events.time[rows] <= self.until[first + np.searchsorted(events.offsets, rows, "right") - 1]
+        self.losses.move(events.variable[rows[visible]], REPEATED)
+        return without_events(events, copies)
 
     def _code(self, block: Block) -> list[np.ndarray]:
         """The stay, time, variable and value of the events to store."""
@@ -131,43 +152,40 @@ class Gatherer:
         until = np.append(self.until, np.nan)[block.stay]
         early = (block.time < 0) & (block.time > -np.inf)
         status = coded.status.astype(np.int64)
-        for reason, rows in ((LATE, block.time > until), (EARLY, early), (EXCLUDED, np.isnan(until))):
-            status[rows] = _ALL_STATUSES.index(reason)
+        outside = {statuses.LATE: block.time > until, statuses.EARLY: early, statuses.EXCLUDED: np.isnan(until)}
+        for reason, rows in outside.items():
+            status[rows] = STATUSES.index(reason)
         self._account(block, coded, status)
 
         usable = (coded.status == 0) & (block.stay >= 0) & ~early
+        usable &= ~(self.coder.static[coded.variable] & (block.time > until))  # it would lose its time
         stored = usable & (block.time <= self.horizon)
         self.cut |= bool(((block.time > self.horizon) & (coded.status == 0)).any())
         variable = coded.variable[stored]
-        static = np.array([item.static for item in self.coder.variables], bool)
-        time = np.where(static[variable], -np.inf, block.time[stored])
+        time = block.time[stored]
+        at_admission = np.flatnonzero(time <= 0)
+        time[at_admission] = self.coder.stored_times(variable[at_admission], time[at_admission])
         return [block.stay[stored].astype(np.int32), time, variable, coded.value[stored]]
 
     def _account(self, block: Block, coded: Coded, status: np.ndarray) -> None:
         """Count the block's events by variable and status, and check their units."""
-        width = len(_ALL_STATUSES)
+        width = len(STATUSES)
         by_form = np.bincount(block.form * np.int64(width) + status, minlength=len(block.forms) * width)
         by_form = by_form.reshape(-1, width)
         routes = [self.coder.route(form) for form in block.forms]
-        np.add.at(self.counts, [route.variable for route in routes], by_form)
-        for checked in (STATUSES.index(OTHER_UNIT), STATUSES.index(KEPT)):
-            for place in np.flatnonzero(by_form[:, checked]).tolist():
-                self.coder.check_unit(routes[place].variable, checked, block.forms[place].unit, self._first_units)
-        for place in np.flatnonzero(by_form[:, STATUSES.index(UNKNOWN)]).tolist():
+        np.add.at(self.losses.counts, [route.variable for route in routes], by_form)
+        self.losses.add_examples(block.forms, block.form, block.stay, coded, status)
+        for place in np.flatnonzero(by_form[:, : STATUSES.index(statuses.EXCLUDED)].any(axis=1)).tolist():
+            self.coder.check_unit(routes[place], self._first_units)
+        rows = np.flatnonzero(block.stay % self._stride == 0)
+        rows = rows[(status[rows] == 0) | (status[rows] == STATUSES.index(statuses.IMPLAUSIBLE))]
+        columns = (column[rows] for column in (coded.variable, coded.value, coded.number, coded.assumed, status > 0))
+        self._sizes += sizes_of(self._sampled, block.stay[rows] // self._stride, *columns)
+        for place in np.flatnonzero(by_form[:, STATUSES.index(statuses.UNKNOWN)]).tolist():
             self.unknown.add(spelling(block.forms[place].name or ""))
         changes = np.bincount(coded.change[(coded.change > 0) & (status == 0)], minlength=len(CHANGES))
         for change, count in zip(CHANGES[1:], changes[1:], strict=True):
             self.audit.change(str(change), count)
-
-
-def _unreadable(variable: Variable, status: str) -> tuple[str, str]:
-    """Why the values were not used, and the remedy."""
-    if status == NO_UNIT:
-        return f"have no unit, and in training it had others than {variable.unit}", "Add a unit column."
-    if status == RARE_LEVEL:
-        return f"are none of its categories ({listing(variable.levels)})", "Spell them as in training, or use --drop."
-    problem = f"are outside its range of {variable.low:g} to {variable.high:g} {variable.unit}"
-    return problem, "If they are in another unit, add a unit column."
 
 
 def last_event_times(events: Events) -> np.ndarray:

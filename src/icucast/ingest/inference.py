@@ -1,132 +1,78 @@
-"""Which variables the events hold, and the type, unit, range and levels of each.
-
-Only events up to a stay's last prediction time are looked at, and their order makes no difference.
-"""
+"""Which variables the events hold, and the type, unit, range and levels of each."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from icucast import limits
-from icucast.catalogue.cells import is_missing, key, read_number, spelling
-from icucast.catalogue.concepts import Catalogue, Concept
-from icucast.catalogue.units import SAME, Conversion
+from icucast.catalogue.cells import key, read_sex, stated_unit
+from icucast.catalogue.concepts import Concept
+from icucast.catalogue.units import SAME, Conversion, is_unit
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Variable
 from icucast.errors import InputError, listing
-from icucast.ingest.coding import IMPLAUSIBLE, STATUSES, Coder, RowForm
-from icucast.ingest.gathering import BLOCK
+from icucast.ingest.losses import COMMON_STAYS
+from icucast.ingest.magnitudes import MANY_STAYS, fitting_units, sentinels_beyond
+from icucast.ingest.tallies import AS_WRITTEN, IS_SENTINEL, Name, Survey, Tally, commonest
+from icucast.ingest.values import ValueReader
 
-FEW_LEVELS = 12  # up to this many, all are kept
+FEW_LEVELS = 12  # up to this many, all are kept; among more, a rare one may be a name or a note
 MAX_LEVELS = 40
-LEVEL_STAYS = 5  # among more than a few, a rarer level may be a name or a note, and must not enter a model
 CODE_SHARE = 0.05  # of cells with leading zeros, which makes a variable's numbers codes
 CONVERTED_SHARE = 0.1  # of numbers in other units, from which one without a unit may be in any
-
-
-class Name(NamedTuple):
-    """What tells one variable from another. A name may occur twice: once static, once timed."""
-
-    key: str
-    static: bool
-
-
-AS_WRITTEN = pl.col("text").fill_null(pl.col("value").cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical))
-
-
-@dataclass
-class Tally:
-    """What was seen of one variable."""
-
-    spellings: Counter[str] = field(default_factory=Counter)
-    units: Counter[str] = field(default_factory=Counter)  # of its numbers
-    units_in_cells: Counter[str] = field(default_factory=Counter)  # as in "88 bpm"
-    numbers: int = 0
-    padded: int = 0  # numbers with leading zeros
-    words: int = 0  # cells that are no number
-
-    def add(self, name: str, unit: str | None, word: str | None, rows: int) -> None:
-        self.spellings[name] += rows
-        number = None if word is None else read_number(word)
-        if word is not None and number is None:
-            self.words += rows
-        elif number and number.unit:
-            self.units_in_cells[number.unit] += rows
-        else:
-            self.numbers += rows
-            if number and number.padded:
-                self.padded += rows
-            if unit is not None and not is_missing(unit):
-                self.units[spelling(unit)] += rows
+SPIKE_SHARE = 0.02  # of values that are one sentinel above all others, which makes it one however near it is
 
 
 @dataclass
 class Inference:
-    events: pl.DataFrame
-    until: np.ndarray  # for each row of the records' stays, its last prediction time or NaN
-    catalogue: Catalogue
+    survey: Survey
+    categories: Collection[str]  # the keys of the names whose numbers are codes
     audit: Audit
+    unused: list[tuple[str, bool]] = field(default_factory=list)  # each name in no variable, and whether it is static
 
-    def variables(
-        self, wanted: Callable[[str], bool], categories: Collection[str], most: int | None
-    ) -> tuple[Variable, ...]:
+    def __post_init__(self) -> None:
+        self.naming = self.survey.naming
+        self.catalogue = self.naming.catalogue
+
+    def variables(self, wanted: Callable[[str], bool], most: int | None) -> tuple[Variable, ...]:
         """The `wanted` variables, or the `most` commonest of them, sorted by name."""
-        tallies = {name: tally for name, tally in self._tallies().items() if wanted(_commonest(tally.spellings))}
+        forms = self.survey.forms()
+        seen = {(name, static) for name, static, *_ in forms}
+        chosen = {name for name, _ in seen if wanted(name)}
+        tallies: dict[Name, Tally] = defaultdict(Tally)
+        for name, static, unit, text, sentinel, count in forms:
+            if name in chosen:
+                tally = tallies[self.survey.name(name, static)]
+                tally.add(name, unit, text, count)
+                tally.has_sentinel |= bool(sentinel)
         tallies = self._commonest_variables(self._without_lost_times(tallies), most)
         _check_channels(len(tallies))
-        textual = {name for name, tally in tallies.items() if name.key in categories or self._is_text(tally)}
-        found = self._textual({name: tallies[name] for name in textual})
-        numeric = {name: self._numeric(tallies[name], name.static) for name in sorted(tallies.keys() - textual)}
-        found |= self._in_range(numeric, tallies)
+        textual = {name: tally for name, tally in tallies.items() if self._is_text(tally)}
+        numeric = {name: tallies[name] for name in sorted(tallies.keys() - textual)}
+        found = self._textual(textual) | self._numeric(numeric)
         _check_channels(sum(len(variable.channels) for variable in found.values()))
-        return tuple(found[name] for name in sorted(found))
+        self.unused = sorted(seen - {(spelled, name.static) for name in found for spelled in tallies[name].spellings})
+        for name, variable in found.items():
+            if len(names := {key(spelled): spelled for spelled in sorted(tallies[name].spellings)}) > 1:
+                self.audit.notes.append(f"{listing(names.values())} are read as one variable, {variable.name}.")
+        return tuple(sorted(found.values(), key=lambda variable: (key(variable.name), variable.static)))
 
-    def _visible(self, tallies: Iterable[Tally] | None = None) -> Iterable[pl.LazyFrame]:
-        """Blocks of the events up to each stay's last prediction time: all, or those of some variables."""
-        names = None if tallies is None else [name for tally in tallies for name in tally.spellings]
-        if names == []:
-            return
-        until = pl.lit(pl.Series(self.until).fill_nan(None)).gather(pl.col("stay"))
-        time = pl.col("time")
-        for block in self.events.iter_slices(4 * BLOCK):
-            rows = block.lazy() if names is None else block.lazy().filter(pl.col("variable").is_in(names))
-            yield rows.filter(time.fill_null(0).is_between(0, until)).with_columns(static=time.is_null())
-
-    def _tallies(self) -> dict[Name, Tally]:
-        tallies: dict[Name, Tally] = defaultdict(Tally)
-        word = pl.when(pl.col("value").is_null()).then("text")
-        for rows in self._visible():
-            filled = rows.filter(pl.col("value").is_not_null() | pl.col("text").is_not_null())
-            forms = filled.group_by("variable", "static", "unit", word).len().collect()
-            for name, static, unit, text, count in forms.iter_rows():
-                if key(name or "") and (text is None or not is_missing(text)):
-                    tallies[Name(key(name), static)].add(name, unit, text, count)
-        return tallies
-
-    def _stays_with(self, tallies: dict[Name, Tally], *by: pl.Expr) -> Counter[Name]:
-        """The stays that have each variable; with `by`, a stay counts once for each value of that."""
-        columns = [pl.col("variable", "static", "stay"), *by]
-        pairs = [rows.select(columns).unique().collect() for rows in self._visible(tallies.values())]
-        stays: Counter[Name] = Counter()
-        if pairs:
-            for name, static, count in pl.concat(pairs).unique().group_by("variable", "static").len().iter_rows():
-                stays[Name(key(name), static)] += count
-        return stays
+    def _name(self, tally: Tally) -> str:
+        return self.naming.meaning(commonest(tally.spellings))[0]
 
     def _without_lost_times(self, tallies: dict[Name, Tally]) -> dict[Name, Tally]:
         """Leave out rows of a timed variable that lost their time. They look static, but may be from later.
 
         A real fact, such as the weight at admission, has one value in each stay, and most stays have it.
         """
-        both = {name: tally for name, tally in tallies.items() if Name(name.key, not name.static) in tallies}
+        both = {name: tally for name, tally in tallies.items() if Name(name.identity, not name.static) in tallies}
         untimed = {name: tally for name, tally in both.items() if name.static}
-        stays = self._stays_with(both)
-        values = self._stays_with(untimed, AS_WRITTEN)
-        rare = {name for name in untimed if 2 * stays[name] <= stays[Name(name.key, static=False)]}
+        stays = self.survey.stays_with(both)
+        values = self.survey.stays_with(untimed, AS_WRITTEN)
+        rare = {name for name in untimed if 2 * stays[name] <= stays[Name(name.identity, static=False)]}
         varying = {name for name in untimed if values[name] > 1.1 * stays[name]}
         lost = rare | varying
         return {name: tally for name, tally in tallies.items() if name not in lost}
@@ -134,41 +80,87 @@ class Inference:
     def _commonest_variables(self, tallies: dict[Name, Tally], most: int | None) -> dict[Name, Tally]:
         if most is None or len(tallies) <= most:
             return tallies
-        stays = self._stays_with(tallies)
-        ranked = sorted(tallies, key=lambda name: (-stays[name], -tallies[name].spellings.total(), name))
+        stays = self.survey.stays_with(tallies)
+
+        def rank(name: Name) -> tuple:
+            uncatalogued = self.catalogue.find(name.identity) is None
+            return uncatalogued, -stays[name], -tallies[name].spellings.total(), name
+
+        ranked = sorted(tallies, key=rank)
+        left_out = listing((self._name(tallies[name]) for name in ranked[most:]), 100)
         self.audit.notes.append(
-            f"Of {len(tallies):,} variables, the {most} that most stays have are kept. "
-            "--max-variables changes that number."
+            f"Of {len(tallies):,} variables, {most} are kept: first the catalogue's, then those that most stays have. "
+            f"--max-variables changes that number. Left out are {left_out}."
         )
         return {name: tallies[name] for name in ranked[:most]}
 
     def _is_text(self, tally: Tally) -> bool:
-        entry = self.catalogue.find(_commonest(tally.spellings))
+        if any(key(name) in self.categories for name in tally.spellings):
+            return True
+        entry = self.catalogue.find(self._name(tally))
         suffixed = tally.units_in_cells.total()
-        if entry and entry.unit:  # "4 Spontaneously" and "3 To speech" are grades, not numbers with units
-            grades = [text for text in tally.units_in_cells if not self._conversion(entry, text, entry.unit)]
-            return len(grades) > 1 and sum(tally.units_in_cells[text] for text in grades) > tally.numbers
-        numbers = tally.numbers + (suffixed if len(set(map(key, tally.units_in_cells))) == 1 else 0)
+        if entry and entry.unit == "points":  # "4 Spontaneously" is a 4
+            return False
+        if entry and entry.unit and not entry.needs_unit:
+            others = [text for text in tally.units_in_cells if not self._conversion(entry, text, entry.unit)]
+            return len(others) > 1 and sum(tally.units_in_cells[text] for text in others) > tally.numbers
+        numbers = tally.numbers + self._units_in_cells(tally).total()
         cells = tally.numbers + suffixed + tally.words
-        return 2 * numbers < cells or tally.padded >= CODE_SHARE * cells
+        return not numbers or 2 * numbers < cells or tally.padded >= CODE_SHARE * cells
 
-    def _numeric(self, tally: Tally, static: bool) -> Variable:
-        name = _commonest(tally.spellings)
+    def _units_in_cells(self, tally: Tally) -> Counter[str]:
+        """Those words after a variable's numbers that are its units: all alike, or known and of one kind."""
+        suffixes = tally.units_in_cells
+        if not suffixes:
+            return suffixes
+        first = self._main_unit(suffixes)
+        units = Counter({text: count for text, count in suffixes.items() if self._conversion(None, text, first)})
+        if is_unit(first):
+            return units if units.total() >= 0.8 * suffixes.total() else Counter()
+        return units if units == suffixes and units.total() > tally.numbers else Counter()
+
+    def _main_unit(self, units: Counter[str]) -> str:
+        """The commonest spelling of the commonest unit."""
+
+        def total(unit: str) -> int:
+            return sum(count for other, count in units.items() if self._conversion(None, other, unit) == SAME)
+
+        return min(sorted(unit for unit, _ in units.most_common(20)), key=lambda unit: (-total(unit), -units[unit]))
+
+    def _numeric(self, tallies: dict[Name, Tally]) -> dict[Name, Variable]:
+        variables = {name: self._with_unit(tally, name.static) for name, tally in tallies.items()}
+        assumed = {name for name, variable in variables.items() if self._assumed(variable, tallies[name])}
+        doubtful = {name: tally for name, tally in tallies.items() if name in assumed or tally.has_sentinel}
+        for name, numbers in sorted(self.survey.numbers(doubtful).items()):
+            if name in assumed:
+                variables[name] = self._with_likely_units(variables[name], tallies[name], numbers)
+            if tallies[name].has_sentinel:
+                variables[name] = _with_sentinels(variables[name], pl.concat(numbers.values()))
+        return variables
+
+    def _with_unit(self, tally: Tally, static: bool) -> Variable:
+        name = self._name(tally)
         entry = self.catalogue.find(name)
-        units = tally.units
-        if not units and tally.units_in_cells.total() > tally.numbers:
-            units = Counter([_commonest(tally.units_in_cells)])
+        spellings = {
+            spelled: self.naming.given_unit(spelled) or self.naming.meaning(spelled)[1]
+            for spelled in sorted(tally.spellings)
+        }
+        variable = Variable(name, static=static, spellings=tuple(spellings.items()))
+        units = tally.units + Counter({unit: tally.bare[spelled] for spelled, unit in spellings.items() if unit})
+        in_cells = self._units_in_cells(tally)
+        if entry and entry.needs_unit and not (units or in_cells):
+            entry = None
         if entry and entry.unit and all(self._conversion(entry, unit, entry.unit) for unit in units):
-            variable = _as_concept(Variable(name, entry.unit, static), entry)
+            variable = _as_concept(replace(variable, unit=entry.unit), entry)
             # With a fallback unit, a bare number's size tells its unit.
             return variable if entry.fallback_unit else self._with_need_of_unit(variable, entry, tally)
-        own = _commonest(units) if units else None
+        own = self._main_unit(units or in_cells) if units or in_cells else None
         if own and not all(self._conversion(None, unit, own) for unit in units):
             raise InputError(
                 f"{name} is given in {listing(sorted(units))}, which cannot be converted into one unit. Correct the "
                 "units, add the conversion with --catalogue, or leave the variable out with --drop."
             )
-        variable = self._with_need_of_unit(Variable(name, own, static), None, tally)
+        variable = self._with_need_of_unit(replace(variable, unit=own), None, tally)
         if entry and not entry.unit:
             return _as_concept(variable, entry)
         if entry:
@@ -181,58 +173,73 @@ class Inference:
     def _with_need_of_unit(self, variable: Variable, entry: Concept | None, tally: Tally) -> Variable:
         """Require a unit where many values are converted: among creatinines in umol/L, a bare one is not mg/dL."""
         own = variable.unit or ""
-        converted = sum(count for unit, count in tally.units.items() if self._conversion(entry, unit, own) != SAME)
-        bare = tally.numbers - tally.units.total()
-        if converted < max(bare, CONVERTED_SHARE * tally.numbers, 1):
-            return variable
-        if bare:
-            self.audit.notes.append(
-                f"{bare:,} of the values of {variable.name} have no unit, and are dropped: others are not in {own}."
-            )
-        return replace(variable, needs_unit=True)
+        units = (tally.units + tally.units_in_cells).items()
+        converted = sum(count for unit, count in units if self._conversion(entry, unit, own) not in (SAME, None))
+        bare = sum(tally.bare[name] for name, unit in variable.spellings if unit is None)
+        many = converted >= max(bare, CONVERTED_SHARE * tally.numbers, 1)
+        return replace(variable, needs_unit=many or bool(entry and entry.needs_unit))
 
     def _conversion(self, entry: Concept | None, unit: str, target: str) -> Conversion | None:
-        return self.catalogue.conversion(entry.name if entry else None, key(unit), key(target))
+        return self.catalogue.conversion(entry.name if entry else None, unit, target)
 
-    def _in_range(self, variables: dict[Name, Variable], tallies: dict[Name, Tally]) -> dict[Name, Variable]:
-        """Unlink from the catalogue each variable that has no stated unit and mostly implausible values."""
-        unstated = [name for name, item in variables.items() if item.concept and not tallies[name].units]
-        coder = Coder([variables[name] for name in unstated], self.catalogue)
-        counts = np.zeros((len(unstated) + 1, 2), np.int64)
-        for rows in self._visible(tallies[name] for name in unstated):
-            seen = rows.drop_nulls("value").group_by("variable", "static", "value").len().collect()
-            names = seen.select("variable", "static").unique().with_row_index("form")
-            seen = seen.join(names, on=["variable", "static"])
-            forms = [RowForm(name, None, None, static) for _, name, static in names.iter_rows()]
-            coded = coder.code_forms(forms, seen["form"].to_numpy(), seen["value"].to_numpy())
-            outside = (coded.status == STATUSES.index(IMPLAUSIBLE)).astype(np.int8)
-            np.add.at(counts, (coded.variable, outside), seen["len"].to_numpy())
-        result = dict(variables)
-        for name, (inside, outside) in zip(unstated, counts, strict=False):
-            if outside > inside:
-                item = variables[name]
+    def _assumed(self, variable: Variable, tally: Tally) -> list[str]:
+        """The spellings whose numbers are mostly taken to be in the catalogue's unit, although nothing says so."""
+        if not variable.concept or variable.needs_unit:
+            return []
+        bare = [name for name, unit in variable.spellings if unit is None]
+        return [name for name in bare if 2 * tally.bare[name] > tally.spellings[name] - tally.words]
+
+    def _with_likely_units(self, variable: Variable, tally: Tally, numbers: dict[str, pl.DataFrame]) -> Variable:
+        """Find the unit of numbers that do not fit the catalogue's. If they fit none, it is another variable."""
+        reader = ValueReader(variable, self.catalogue)
+        units = dict(variable.spellings)
+        for name in sorted(numbers.keys() & self._assumed(variable, tally)):
+            stated = [unit for unit in numbers[name]["unit"].unique() if stated_unit(unit)]
+            bare = ~pl.col("unit").is_in(stated).fill_null(False) if stated else pl.lit(True)
+            real = numbers[name].filter(bare & (pl.col("value") != 0) & ~IS_SENTINEL)
+            if real.is_empty():
+                continue
+            [median] = _quantiles(real, [0.5])
+            usual = reader.entry.usual or (variable.low, variable.high)
+            many = min(real["len"].sum(), np.isfinite(self.survey.until).sum()) >= MANY_STAYS
+            expected = (reader.entry.median if many else None) or usual
+            scale, offset = reader.conversion(reader.entry.fallback_unit) or SAME
+            plausible = [variable.low <= value <= variable.high for value in (median, median * scale + offset)]
+            if expected[0] <= median <= expected[1] or (reader.entry.fallback_unit and any(plausible)):
+                continue
+            fitting = fitting_units(reader, median, reader.entry.median or usual) or (
+                [] if many else fitting_units(reader, median, usual)
+            )
+            problem = f"{name} states no unit, and its values near {median:.3g} do not fit {variable.unit}"
+            if len(fitting) > 1:
+                raise InputError(f"{problem}. They fit {' or '.join(fitting)}: say which with --unit {name}=UNIT.")
+            if fitting:
+                units[name] = fitting[0]
                 self.audit.notes.append(
-                    f"Most values of {item.name} are outside {item.low:g} to {item.high:g} "
-                    f"{item.unit}, and no unit is stated. It is taken as it is, with no "
-                    f"range, and not as the catalogue's {item.concept}."
+                    f"{problem}. They are converted from {fitting[0]}, the one known unit that they fit. "
+                    f"--unit {name}=UNIT sets another."
                 )
-                result[name] = Variable(item.name, None, item.static, item.summary)
-        return result
+            elif not any(plausible) or (many and not usual[0] <= median <= usual[1]):
+                if tally.units or len(set(map(key, units))) > 1:
+                    raise InputError(f"{problem}. Give --unit {name}=UNIT, or --rename it if it is something else.")
+                self.audit.notes.append(
+                    f"{problem} or any other known unit. It is taken as it is, with no range, and not as the "
+                    f"catalogue's {variable.concept}."
+                )
+                return Variable(variable.name, None, variable.static, variable.summary, spellings=variable.spellings)
+        return replace(variable, spellings=tuple(units.items()))
 
     def _textual(self, tallies: dict[Name, Tally]) -> dict[Name, Variable]:
-        spellings: dict[Name, dict[str, Counter[str]]] = {name: defaultdict(Counter) for name in tallies}
-        columns = "variable", "static", AS_WRITTEN, "stay"
-        if pairs := [rows.select(columns).unique().collect() for rows in self._visible(tallies.values())]:
-            counted = pl.concat(pairs).unique().group_by("variable", "static", "text").len()
-            for name, static, text, stays in counted.iter_rows():
-                if (key(name), static) in spellings and not is_missing(text):
-                    spellings[Name(key(name), static)][key(text)][text] += stays
         found = {}
-        for name, levels in sorted(spellings.items()):
-            variable = Variable(_commonest(tallies[name].spellings), static=name.static)
+        for name, stays in sorted(self.survey.stays_by_text(tallies).items()):
+            spellings = tuple((spelled, None) for spelled in sorted(tallies[name].spellings))
+            variable = Variable(self._name(tallies[name]), static=name.static, spellings=spellings)
+            levels: dict[str, Counter[str]] = defaultdict(Counter)
+            for text, count in stays.items():
+                levels[(name.identity == "sex" and read_sex(text)) or key(text)][text] += count
             kept = sorted(levels, key=lambda level: (-levels[level].total(), level))
             if len(kept) > FEW_LEVELS:
-                kept = [level for level in kept[:MAX_LEVELS] if levels[level].total() >= LEVEL_STAYS]
+                kept = [level for level in kept[:MAX_LEVELS] if levels[level].total() >= COMMON_STAYS]
             if not kept:
                 self.audit.notes.append(f"{variable.name} is left out: it looks like an id or free text.")
                 continue
@@ -240,17 +247,39 @@ class Inference:
                 self.audit.notes.append(
                     f"Of the {len(levels):,} categories of {variable.name}, the {len(kept)} commonest are kept."
                 )
+            variable = replace(variable, levels=tuple(commonest(levels[level]) for level in sorted(kept)))
             entry = self.catalogue.find(variable.name)
-            found[name] = replace(
-                variable,
-                levels=tuple(_commonest(levels[level]) for level in sorted(kept)),
-                concept=entry.name if entry and not entry.unit else None,
-            )
+            if entry and not entry.unit:
+                variable = replace(variable, concept=entry.name, definition=entry.definition)
+            found[name] = variable
         return found
 
 
+def _with_sentinels(variable: Variable, numbers: pl.DataFrame) -> Variable:
+    """The variable with those codes for missing that it holds, and that stand apart from its other numbers."""
+    others = numbers.filter(~IS_SENTINEL)
+    if others.is_empty():
+        return variable
+    lowest, highest = _quantiles(others, [0.0026, 0.9974])
+    far = sentinels_beyond(lowest, highest, variable.low)
+    counts = numbers.filter(IS_SENTINEL).group_by("value").agg(pl.col("len").sum()).sort("value")
+    spike = max(10, SPIKE_SHARE * numbers["len"].sum())
+    codes = [code for code, count in counts.iter_rows() if code in far or (code > max(highest, 0) and count >= spike)]
+    return replace(variable, sentinels=tuple(codes))
+
+
+def _quantiles(numbers: pl.DataFrame, shares: list[float]) -> list[float]:
+    """Of distinct values, each of which has its count in `len`."""
+    values = numbers["value"].to_numpy()
+    order = np.argsort(values)
+    passed = np.cumsum(numbers["len"].to_numpy()[order], dtype=np.int64)
+    return values[order[np.searchsorted(passed, np.array(shares) * passed[-1])]].tolist()
+
+
 def _as_concept(variable: Variable, entry: Concept) -> Variable:
-    return replace(variable, summary=entry.summary, concept=entry.name, low=entry.low, high=entry.high)
+    return replace(
+        variable, summary=entry.summary, concept=entry.name, low=entry.low, high=entry.high, definition=entry.definition
+    )
 
 
 def _check_channels(count: int) -> None:
@@ -259,7 +288,3 @@ def _check_channels(count: int) -> None:
             f"The data has {count:,} variables, counting each category, and the limit is "
             f"{limits.VARIABLES:,}. Choose with --variables or --max-variables."
         )
-
-
-def _commonest(counts: Counter[str]) -> str:
-    return spelling(min(counts, key=lambda text: (-counts[text], spelling(text))))

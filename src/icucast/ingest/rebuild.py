@@ -6,24 +6,32 @@ from itertools import compress
 
 import numpy as np
 
-from icucast.catalogue.cells import key, read_number
+from icucast.catalogue.cells import read_number
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Cohort, Variable
+from icucast.cohort.hourly import ranges
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.ingest.coding import Coder, RowForm
 from icucast.ingest.examples import NOT_ENDED, check_steps, last_times, make_examples
-from icucast.ingest.gathering import EXCLUDED, LATE, TABLE, Block, Gatherer, last_event_times, stay_blocks
+from icucast.ingest.gathering import SAMPLED_STAYS, TABLE, Block, Gatherer, last_event_times, stay_blocks
+from icucast.ingest.magnitudes import sizes_of
+from icucast.ingest.naming import Naming, with_left_out
 from icucast.ingest.spec import CohortSpec, renumber, select_stays
-from icucast.sources.options import ReadOptions
+from icucast.ingest.statuses import EXCLUDED, LATE
 
-RAW_ONLY = ("format", "layout", "stays", "static", "tasks", "category", "sheet", "max_variables", "min_age", "without")
-FOR_LABELS = ("columns", "time_unit", "date_order", "decimal", "encoding")
+RAW_ONLY = (
+    "format", "layout", "stays", "static", "tasks", "category", "sheet", "max_variables", "min_age", "without",
+)  # fmt: skip
+FOR_LABELS = ("columns", "time_unit", "date_order", "decimal", "encoding", "positive")
+FOR_MODELS = ("unit", "rename")
 
 
-def check_options(options: ReadOptions) -> None:
+def check_options(spec: CohortSpec) -> None:
     """Refuse the options that apply only to raw data."""
-    if unusable := options.given(*RAW_ONLY, *(FOR_LABELS if options.labels is None else ())):
+    options = spec.options
+    unused = [*(FOR_LABELS if options.labels is None else ()), *(FOR_MODELS if spec.like is None else ())]
+    if unusable := options.given(*RAW_ONLY, *unused):
         raise InputError(f"{listing(unusable)} cannot apply to a prepared cohort. Give the raw data instead.")
 
 
@@ -43,20 +51,29 @@ def rebuild_cohort(cohort: Cohort, spec: CohortSpec, labels: Labels | None) -> C
 
     before = last_times(cohort.examples, len(places))
     until = last_times(result.examples, len(stays.id))
-    wanted = spec.wanted([variable.name for variable in (*cohort.variables, *(like.variables if like else ()))])
+    names = [variable.name for variable in cohort.variables]
+    naming = spec.naming(cohort.source, names)
+    coder = Coder(like.variables if like else cohort.variables, naming)
+    for variable in cohort.variables:
+        if variable.unit and naming.identity(variable.name) in map(naming.identity, spec.options.unit):
+            raise InputError(f"This cohort holds {variable.name} in {variable.unit}. Use --unit with the raw data.")
+    wanted = spec.wanted_by_model(names, coder) if like else spec.wanted(names, naming.other_names)
     everything = all(wanted(variable.name) for variable in cohort.variables)
     same_times = np.array_equal(before, until, equal_nan=True)
-    if everything and same_times and (like is None or like.variables == cohort.variables):
+    if everything and same_times and coder.variables == cohort.variables and not spec.options.given(*FOR_MODELS):
+        if like:
+            audit.notes += coder.expectations.check(_sizes(cohort, until))
         return result
 
-    variables = like.variables if like else _in_use(cohort, np.append(until, np.nan)[places], wanted)
+    if like is None:
+        coder = Coder(_in_use(cohort, np.append(until, np.nan)[places], wanted, naming), naming)
     _uncount(cohort, before, audit)
-    gatherer = Gatherer(Coder(variables, spec.catalogue), until, cohort.horizon, audit)
-    source = _as_categories(cohort, variables)
+    gatherer = Gatherer(coder, until, cohort.horizon, audit, spec.facts_by(), result.step)
+    source = _as_categories(cohort, coder)
     events = gatherer.gather(_blocks(source, places, wanted if like else None), len(cohort.events.time))
     if like:
         gatherer.check_for_model(events, wanted)
-    return replace(result, variables=variables, events=events)
+    return replace(result, variables=coder.variables, events=events)
 
 
 def _with_examples(
@@ -124,15 +141,26 @@ def _channels(cohort: Cohort) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         yield rows, stay, first[variable] + level
 
 
-def _as_categories(cohort: Cohort, learned: tuple[Variable, ...]) -> Cohort:
+def _sizes(cohort: Cohort, until: np.ndarray) -> np.ndarray:
+    """The sizes of the values in a sample of the stays, for the check of their units."""
+    events = cohort.events
+    chosen = np.arange(0, len(until), len(until) // SAMPLED_STAYS + 1)
+    stay, rows = ranges(events.offsets[chosen], np.diff(events.offsets)[chosen])
+    value = np.where(events.time[rows] <= until[chosen][stay], events.value[rows], 0)
+    shape = len(chosen), len(cohort.variables)
+    never = np.zeros(len(rows), bool)
+    return sizes_of(shape, stay, events.variable[rows], value, value, never, never)
+
+
+def _as_categories(cohort: Cohort, coder: Coder) -> Cohort:
     """The cohort with levels for the variables that it took for numbers, and that a model knows as codes."""
-    codes = {key(item.name): item.levels for item in learned if item.levels}
     variables = list(cohort.variables)
     events = cohort.events
     for place, variable in enumerate(variables):
-        if variable.levels or key(variable.name) not in codes:
+        if variable.levels or not coder.reads_text(variable.name):
             continue
-        numbers = [number.value for number in map(read_number, codes[key(variable.name)]) if number]
+        codes = {code for place in coder.places(variable.name) for code in coder.variables[place].levels}
+        numbers = [number.value for number in map(read_number, codes) if number]
         if len(set(numbers)) < len(numbers):
             raise InputError(
                 f"This cohort holds {variable.name} as numbers, which do not tell the model's codes apart. Give the "
@@ -157,22 +185,26 @@ def _blocks(cohort: Cohort, places: np.ndarray, wanted: Callable[[str], bool] | 
         yield Block(places[stay], cohort.events.time[rows], forms, channel, cohort.events.value[rows])
 
 
-def _in_use(cohort: Cohort, until: np.ndarray, wanted: Callable[[str], bool]) -> tuple[Variable, ...]:
+def _in_use(cohort: Cohort, until: np.ndarray, wanted: Callable[[str], bool], naming: Naming) -> tuple[Variable, ...]:
     """The wanted variables and levels that occur by the new prediction times."""
     seen = np.zeros(sum(len(variable.channels) for variable in cohort.variables), bool)
     for rows, stay, channel in _channels(cohort):
         seen[channel[cohort.events.time[rows] <= until[stay]]] = True
     flags = iter(seen)
     variables = []
+    left_out = []
     for variable in cohort.variables:
         used = [next(flags) for _ in variable.channels]
         if any(used) and wanted(variable.name):
             variables.append(replace(variable, levels=tuple(compress(variable.levels, used))))
+        else:
+            left_out += [(name, variable.static) for name in {variable.name: None, **dict(variable.spellings)}]
+            left_out += variable.left_out
     if not variables:
         raise InputError(
             "No chosen variable has a value at or before the prediction time. Check --hours, --variables and --drop."
         )
-    return tuple(variables)
+    return with_left_out(variables, left_out, naming)
 
 
 def _uncount(cohort: Cohort, until: np.ndarray, audit: Audit) -> None:

@@ -7,12 +7,14 @@ from typing import Protocol
 import numpy as np
 
 from icucast.catalogue.cells import key
-from icucast.catalogue.concepts import Catalogue
+from icucast.catalogue.concepts import Catalogue, plain_name
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Outcome, Stays, Variable
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
+from icucast.ingest.coding import Coder
 from icucast.ingest.derived import derivable, with_parts
+from icucast.ingest.naming import SOURCE_UNITS, Naming
 from icucast.sources.options import ReadOptions
 from icucast.sources.stays import in_split
 
@@ -35,6 +37,26 @@ class CohortSpec:
     options: ReadOptions
     catalogue: Catalogue
     like: Template | None = None  # the model that will score the cohort; its variables are used, not inferred
+
+    def naming(self, source: str, names: Collection[str]) -> Naming:
+        """What the data's `names` mean. An option that names none of them, nor a model's variable, is refused."""
+        options = self.options
+        naming = Naming(self.catalogue, {**SOURCE_UNITS.get(source, {}), **options.unit}, options.rename)
+        if options.unit or options.rename:
+            learned = [variable.name for variable in self.like.variables] if self.like else []
+            spelled = {plain_name(name) for name in (*names, *learned)}
+            known = {naming.identity(other) for name in (*names, *learned) for other in naming.other_names(name)}
+            for name in options.rename:
+                if plain_name(name) not in spelled and not self.like:  # new stays need not have every name
+                    raise _no_match("rename", name, names)
+            for name in options.unit:
+                if naming.identity(name) not in known:
+                    raise _no_match("unit", name, names)
+        return naming
+
+    def facts_by(self) -> float:
+        """The hour by which a timed value must have come, to stand for a model's static fact."""
+        return (self.like.hours or self.like.step) if self.like else 0.0
 
     def step(self, default: float = 1.0) -> float:
         asked = None if self.options.step is None else float(self.options.step)
@@ -63,9 +85,16 @@ class CohortSpec:
         return labels.only(self.options.outcome, required=not self.like or bool(labels.outcomes))
 
     def wanted(
-        self, names: Collection[str], keep: tuple[str, ...] | None = None, drop: tuple[str, ...] = ()
+        self,
+        names: Collection[str],
+        other_names: Callable[[str], list[str]],
+        keep: tuple[str, ...] | None = None,
+        drop: tuple[str, ...] = (),
     ) -> Callable[[str], bool]:
-        """Whether a variable is an input, by the options and by a task set's `keep` and `drop`."""
+        """Whether a variable is an input, by the options and by a task set's `keep` and `drop`.
+
+        `other_names` gives all the names by which these may refer to one of the data's.
+        """
         options = self.options
         catalogue = self.catalogue
         spelled = {key(name) for name in names}
@@ -75,17 +104,29 @@ class CohortSpec:
             members = catalogue.expand(given)
             own = {key(name) for name in members if key(name) in exact}
             others = {catalogue.identity(name) for name in members if key(name) not in own}
-            return lambda name: key(name) in own or catalogue.identity(name) in others
+            return lambda name: any(key(one) in own or catalogue.identity(one) in others for one in other_names(name))
 
         for option in ("variables", "drop"):
             for name in getattr(options, option):
                 if not any(map(matcher((name,), spelled), [*names, *derivable(names, catalogue)])):
-                    raise InputError(f"--{option} {name} matches no variable. They are: {listing(sorted(names), 50)}.")
+                    raise _no_match(option, name, names)
         chosen = with_parts(options.variables or keep or (), catalogue)
         kept = matcher((*chosen, *options.static), spelled if options.variables else ()) if chosen else None
         dropped = matcher(options.drop, spelled)
         dropped_by_tasks = matcher(drop)
         return lambda name: (kept is None or kept(name)) and not dropped(name) and not dropped_by_tasks(name)
+
+    def wanted_by_model(self, names: Collection[str], coder: Coder) -> Callable[[str], bool]:
+        """The same at scoring, where an option may use the data's name for a variable or the model's."""
+
+        def other_names(name: str) -> list[str]:
+            return [*coder.naming.other_names(name), *(coder.variables[place].name for place in coder.places(name))]
+
+        return self.wanted([*names, *(variable.name for variable in coder.variables)], other_names)
+
+
+def _no_match(option: str, name: str, names: Collection[str]) -> InputError:
+    return InputError(f"--{option} {name} matches no variable. They are: {listing(sorted(set(names)), 50)}.")
 
 
 def select_stays(stays: Stays, chosen: np.ndarray) -> tuple[Stays, np.ndarray]:

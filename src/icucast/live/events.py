@@ -1,7 +1,7 @@
 """One live stay's events so far, coded by the path that files take."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
@@ -10,24 +10,44 @@ import numpy as np
 
 from icucast import limits
 from icucast.catalogue.cells import spelling
-from icucast.cohort.cohort import Events
+from icucast.catalogue.concepts import load_catalogue
+from icucast.cohort.cohort import Events, Variable
+from icucast.cohort.repeats import repeated_events, without_events
 from icucast.cohort.times import PredictionTimes
-from icucast.errors import InputError
-from icucast.ingest.coding import NO_VALUE, STATUSES, UNKNOWN, Coder, UnitError, sort_events
-from icucast.ingest.gathering import EARLY
-from icucast.live.rows import FieldError, Row, read_row
+from icucast.errors import InputError, listing
+from icucast.ingest.coding import Coded, Coder
+from icucast.ingest.events import settle_facts, sort_events
+from icucast.ingest.magnitudes import sizes_of
+from icucast.ingest.naming import Naming
+from icucast.ingest.statuses import EARLY, IMPLAUSIBLE, LOSSES, NO_VALUE, STATUSES, UNKNOWN, UnitError
+from icucast.live.rows import Clock, FieldError, Row, read_row
+from icucast.sources.options import ReadOptions
 
 LATE = "after the model's last hour"
 _NO_EVENTS = Events(np.zeros(2, np.int64), np.zeros(0), np.zeros(0, np.int16), np.zeros(0, np.float32))
+
+
+def live_coder(variables: Sequence[Variable], unit: Any = None, rename: Any = None) -> Coder:
+    """The coder of a model's live events. `unit` and `rename` are as in `prepare`, and must name its variables."""
+    options = ReadOptions.of(unit=unit, rename=rename)
+    coder = Coder(variables, Naming(load_catalogue(carried=variables), options.unit, options.rename))
+    for option, names in (("unit", options.unit), ("rename", options.rename)):
+        for name in names:
+            if not coder.places(name) and not coder.splits(name):
+                known = listing((variable.name for variable in variables), 50)
+                raise InputError(f"--{option} {name}={names[name]} matches none of the model's variables: {known}.")
+    return coder
 
 
 @dataclass(frozen=True)
 class LiveEvents:
     """It is immutable, so a refused event cannot leave it half updated."""
 
-    events: Events = _NO_EVENTS
+    given: Events = _NO_EVENTS  # with the copies, and the later values of static facts, that a correction may expose
     first_units: Mapping[int, str] = field(default_factory=dict)  # see `Coder.check_unit`
     ignored: Counter[tuple[str, str]] = field(default_factory=Counter)  # events, by variable and reason
+    sizes: np.ndarray | float = 0.0  # see `magnitudes.Sizes`
+    clock: Clock = field(default_factory=Clock)
 
     def with_rows(
         self,
@@ -38,41 +58,70 @@ class LiveEvents:
         correcting: bool,
     ) -> Self:
         """These events and more. See `LiveStay.with_rows`."""
-        rows: dict[int, Row] = {}
+        read = {number: read_row(cells, start, number) for number, cells in given.items()}
+        clock = self.clock.after(read.values())
+        rows: list[tuple[int, Row]] = []
         ignored = self.ignored.copy()
-        for number, cells in given.items():
-            row = read_row(cells, start, number)
+        for number, row in zip(read, map(clock.placed, read.values()), strict=True):
             if row.time is None or 0 <= row.time <= times.last:
-                rows[number] = row
+                parts = coder.parts(row.name, row.value)
+                rows += [(number, Row(name, value, row.unit, row.time)) for name, value in parts]
             else:
                 ignored[spelling(row.name), EARLY if row.time < 0 else LATE] += 1
-        if len(self.events.time) + len(rows) > limits.LIVE_EVENTS:
+        if len(self.given.time) + len(rows) > limits.LIVE_EVENTS:
             raise InputError(f"A live stay may have {limits.LIVE_EVENTS:,} events. Send them less often.")
-        coded = coder.code_rows(rows.values())
+        forms, form, numbers = coder.forms_of(row[:4] for _, row in rows)
+        coded = coder.code_forms(forms, form, numbers)
         first_units = dict(self.first_units)
-        for (number, row), place, status in zip(
-            rows.items(), coded.variable.tolist(), coded.status.tolist(), strict=True
-        ):
+        for (number, row), own, status in zip(rows, forms, coded.status.tolist(), strict=True):
             try:
-                coder.check_unit(place, status, row.unit, first_units)
+                coder.check_unit(coder.route(own), first_units)
             except UnitError as error:
                 raise FieldError(("events", number, "unit"), error.unquoted) from None
             withdrawn = correcting and STATUSES[status] == NO_VALUE
             if status and not withdrawn:
                 ignored[spelling(row.name), STATUSES[status]] += 1
 
-        static = np.array([variable.static for variable in coder.variables])[coded.variable]
-        time = np.where(static, -np.inf, np.array([row.time for row in rows.values()], np.float64))
-        old = self.events
+        time = np.array([-np.inf if row.time is None else row.time for _, row in rows], np.float64)
+        events = self._joined(coded, coder.stored_times(coded.variable, time), correcting)
+        return replace(self, given=events, first_units=first_units, ignored=ignored, clock=clock)._sized(coded, coder)
+
+    def settled(self, coder: Coder, hours: float | None, step: float) -> Events:
+        """The events as a file would give them, to a model with this one prediction time, if any, and this step."""
+        events = self.given
+        stay = np.zeros(len(events.time), np.int64)
+        keep, time = settle_facts(coder.variables, stay, events.time, events.variable, hours or step, step)
+        if time is not events.time:
+            events = sort_events(1, stay[keep], time[keep], events.variable[keep], events.value[keep])
+        return without_events(events, repeated_events(events, coder.variables))
+
+    def lost(self) -> Counter[tuple[str, str]]:
+        """The ignored events that held a value of one of the model's variables."""
+        return Counter({(name, reason): count for (name, reason), count in self.ignored.items() if reason in LOSSES})
+
+    def unknown(self) -> set[str]:
+        """The names that are none of the model's variables."""
+        return {name for name, reason in self.ignored if reason == UNKNOWN}
+
+    def _joined(self, coded: Coded, time: np.ndarray, correcting: bool) -> Events:
+        old = self.given
         remaining = np.ones(len(old.time), bool)
         if correcting:
             for moment, variable in set(zip(time, coded.variable, strict=True)):
                 remaining &= (old.time != moment) | (old.variable != variable)
         pairs = ((old.time, time), (old.variable, coded.variable), (old.value, coded.value))
         columns = [np.concatenate([before[remaining], new[coded.status == 0]]) for before, new in pairs]
-        events = sort_events(1, np.zeros(len(columns[0]), np.int64), *columns)
-        return replace(self, events=events, first_units=first_units, ignored=ignored)
+        return sort_events(1, np.zeros(len(columns[0]), np.int64), *columns)
 
-    def unknown(self) -> set[str]:
-        """The names that are none of the model's variables."""
-        return {name for name, reason in self.ignored if reason == UNKNOWN}
+    def _sized(self, coded: Coded, coder: Coder) -> Self:
+        """Add the sizes of new values, and refuse them if they show that a variable is in another unit."""
+        rows = np.flatnonzero((coded.status == 0) | (coded.status == STATUSES.index(IMPLAUSIBLE)))
+        columns = (
+            column[rows] for column in (coded.variable, coded.value, coded.number, coded.assumed, coded.status > 0)
+        )
+        sizes = self.sizes + sizes_of((1, len(coder.variables)), np.zeros(len(rows), np.int64), *columns)
+        try:
+            coder.expectations.check(sizes)
+        except UnitError as error:
+            raise FieldError(("events",), error.unquoted) from None
+        return replace(self, sizes=sizes)

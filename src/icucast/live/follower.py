@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from icucast.errors import InputError, listing
-from icucast.ingest.coding import Coder
+from icucast.live.events import live_coder
 from icucast.live.rows import FieldError, as_id, read_start
 from icucast.live.scorer import Scorer
 from icucast.live.stay import LiveStay, Risk
@@ -23,10 +23,14 @@ class Follower:
         The model that scores the stay.
     start : timestamp, optional
         The time of admission. With it, times may be given as timestamps as well as hours since admission.
+    unit : dict of str to str, optional
+        The unit of each variable that comes without one, as in {"glucose": "mmol/L"}.
+    rename : dict of str to str, optional
+        The variable that each name in the events stands for, as in {"Puls": "heart_rate"}.
     """
 
-    def __init__(self, model: Scorer, start: Any = None) -> None:
-        self._stay = LiveStay(model, Coder(model.variables), read_start(start))
+    def __init__(self, model: Scorer, start: Any = None, *, unit: Any = None, rename: Any = None) -> None:
+        self._stay = LiveStay(model, live_coder(model.variables, unit, rename), read_start(start))
         # A model of fixed times looks past the new event, and then one pass beats redoing hour after hour.
         self._cache = None if model.times.only and model.method.abilities.causal else StateCache()
         self._id: str | None = None
@@ -103,6 +107,9 @@ class Follower:
         risks = stay.risks(stay.times(time)[-1], self._cache)
         if unknown := stay.unknown() - self._stay.unknown():
             logging.getLogger("icucast").warning("Ignored, as the model never saw them: %s.", listing(sorted(unknown)))
+        if lost := stay.recorded.lost() - self._stay.recorded.lost():
+            reasons = listing(f"{name} ({reason})" for name, reason in sorted(lost))
+            logging.getLogger("icucast").warning("Values that cannot be used are ignored: %s.", reasons)
         self._stay = stay
         self._id = stay_id
         return risks

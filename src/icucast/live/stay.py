@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -76,9 +77,9 @@ class LiveStay:
             overrun = overrun.with_rows(given, self.coder, replace(times, last=math.inf), self.start, correcting)
         return replace(self, recorded=recorded, overrun=overrun)
 
-    @property
+    @cached_property
     def events(self) -> Events:
-        return self.recorded.events
+        return self.recorded.settled(self.coder, self.model.hours, self.model.step)
 
     @property
     def ignored(self) -> Counter[tuple[str, str]]:
@@ -117,8 +118,8 @@ class LiveStay:
 
     def _own_times(self) -> list[float]:
         cohort = self._cohort(0)
-        if len(self.overrun.events.time):
-            [latest] = last_events(replace(cohort, events=self.overrun.events), cohort.examples.stay).tolist()
+        if len(self.overrun.given.time):
+            [latest] = last_events(replace(cohort, events=self.overrun.given), cohort.examples.stay).tolist()
             if latest > self.model.times.last:
                 return [latest]
         return current(cohort, self.model.times).examples.time.tolist()

@@ -31,11 +31,11 @@ _REFUSALS = {
 }
 
 
-def server(model: Model, token: str | None) -> uvicorn.Server:
+def server(model: Model, token: str | None, coder: Coder | None = None) -> uvicorn.Server:
     """A server that is ready to run, with all compiling done."""
     logging.getLogger("uvicorn.access").disabled = True  # a caller could put an id in the address
     config = uvicorn.Config(
-        Guard(_application(model, token is not None), token),
+        Guard(_application(model, coder or Coder(model.variables), token is not None), token),
         interface="asgi3",
         http=_ImpatientConnection,
         limit_concurrency=MAX_CONNECTIONS,
@@ -84,8 +84,7 @@ class _ImpatientConnection(H11Protocol):
             self.transport.abort()
 
 
-def _application(model: Model, has_token: bool) -> FastAPI:
-    coder = Coder(model.variables)
+def _application(model: Model, coder: Coder, has_token: bool) -> FastAPI:
     description = answers.description(model)
     answers.warm_up(model, coder)
     app = FastAPI(

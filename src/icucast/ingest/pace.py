@@ -1,0 +1,54 @@
+"""How often variables are recorded, which tells whether `time` is in hours."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from icucast.cohort.cohort import Events, Variable
+from icucast.cohort.hourly import ranges
+from icucast.errors import InputError
+
+SAMPLED_STAYS = 200
+MIN_GAPS = 5
+FASTER = 8  # times as often as in training; times in days make it 24
+SLOWER = 40  # times in minutes make it 60
+
+
+def intervals(events: Events, variables: int, until: np.ndarray) -> np.ndarray:
+    """Each variable's median hours between successive values, up to each stay's `until`. NaN where it has too few."""
+    chosen = np.flatnonzero(~np.isnan(until))
+    chosen = chosen[:: len(chosen) // SAMPLED_STAYS + 1]
+    stay, rows = ranges(events.offsets[chosen], np.diff(events.offsets)[chosen])
+    visible = (events.time[rows] >= 0) & (events.time[rows] <= until[chosen][stay])
+    order = np.flatnonzero(visible)[np.argsort(events.variable[rows[visible]], kind="stable")]
+    variable = events.variable[rows[order]]
+    gaps = np.diff(events.time[rows[order]])
+    valid = (gaps > 0) & (np.diff(stay[order]) == 0) & (np.diff(variable) == 0)
+    groups = np.split(gaps[valid], np.searchsorted(variable[1:][valid], np.arange(1, variables)))
+    return np.array([np.median(group) if len(group) >= MIN_GAPS else np.nan for group in groups])[:variables]
+
+
+def check_time_unit(events: Events, variables: Sequence[Variable], last: np.ndarray, assumed: float | None) -> None:
+    """Refuse times that are days or minutes, given each stay's `last` event.
+
+    `assumed` is the interval of a variable whose model does not know it.
+    """
+    now = intervals(events, len(variables), np.full(len(last), np.inf))
+    trained = np.array([item.interval or np.nan for item in variables])
+    if np.isnan(trained).all():
+        trained[:] = assumed or np.nan
+        now[now > trained] = np.nan  # labs are slower than any assumption
+    ratios = now / trained
+    if np.isnan(ratios).all():
+        return
+    ratio = np.nanmedian(ratios)
+    if ratio < 1 / FASTER and np.median(last) < 16:
+        unit, how = "days", f"{1 / ratio:.0f} times as often as"
+    elif ratio > SLOWER:
+        unit, how = "minutes", f"{ratio:.0f} times more seldom than"
+    else:
+        return
+    raise InputError(
+        f"`time` seems to be in {unit}: taken as hours, values come {how} in training. Give --time-unit {unit}, "
+        "or --time-unit hours if that is so."
+    )

@@ -1,0 +1,45 @@
+"""What becomes of an event, in the words of the audit. Arrays hold indices into `STATUSES` and `CHANGES`."""
+
+from icucast.cohort.audit import KEPT
+from icucast.cohort.repeats import REPEATED
+from icucast.errors import InputError
+
+NO_NAME = "no variable name"
+UNKNOWN = "variable not in use"
+NO_TIME = "no time, in a timed variable"
+NO_VALUE = "no value"
+NOT_A_NUMBER = "text in a numeric variable"
+NOT_FINITE = "not finite"
+NO_UNIT = "no unit, in a variable that needs one"
+RARE_LEVEL = "rare or unknown category"
+IMPLAUSIBLE = "outside the plausible range"
+SENTINEL = "a code for missing"
+DID_NOT_OCCUR = "0, where the model knows only occurrences"
+OTHER_UNIT = "unit cannot be converted"
+UNCLEAR_CODE = "a code of unknown meaning"
+LATER_FACT = "a later value of a static fact"
+EXCLUDED = "in an excluded stay"
+EARLY = "before admission"
+LATE = "after the prediction time"
+STATUSES = (
+    KEPT, NO_NAME, UNKNOWN, NO_TIME, NO_VALUE, NOT_A_NUMBER, NOT_FINITE, NO_UNIT, RARE_LEVEL, IMPLAUSIBLE, SENTINEL,
+    DID_NOT_OCCUR, OTHER_UNIT, UNCLEAR_CODE, LATER_FACT, REPEATED, EXCLUDED, EARLY, LATE,
+)  # fmt: skip
+LOSSES = (NO_TIME, NOT_A_NUMBER, NOT_FINITE, NO_UNIT, RARE_LEVEL, IMPLAUSIBLE, SENTINEL)  # something was in the cell
+
+# How the value of a kept event was changed.
+CONVERTED = "converted from another unit"
+AT_LIMIT = "read at their limit, as 60 for >60"
+RESCUED = "converted from the only unit that makes them plausible"
+CAPPED = "ages capped at 90"
+UNFLAGGED = "read without their flag, as 9 for 9 H"
+FROM_WORDS = "read from words, as 0 for NEG"
+CHANGES = (None, CONVERTED, AT_LIMIT, RESCUED, CAPPED, UNFLAGGED, FROM_WORDS)
+
+
+class UnitError(InputError):
+    """A unit that cannot be used. `unquoted` says so without quoting the input, which the service never does."""
+
+    def __init__(self, message: str, unquoted: str | None = None) -> None:
+        super().__init__(message)
+        self.unquoted = unquoted or message
