@@ -84,7 +84,9 @@ def test_patients_whose_labels_shaped_the_encoder_are_never_held_out():
     folds = earlier().folds(cohort, 3, 0)
     np.testing.assert_array_equal(folds.fold == -1, known)
     assert f"{len(set(cohort.patients[known]))} labelled patients" in folds.cohort.audit.notes[1]
-    assert earlier("pretrain-all").folds(cohort, 3, 0).fold.min() == 0  # its encoder saw no label
+    readmitted = (cohort.patients[:, None] == cohort.patients).sum(axis=1) > 1
+    held_out = earlier("pretrain-all").folds(cohort, 3, 0).fold >= 0  # its encoder saw no label, but later stays
+    assert (held_out == ~readmitted).all()
 
 
 def test_nor_are_those_whose_later_hours_did():

@@ -47,6 +47,8 @@ def test_a_released_run_scores_a_released_cohort_as_it_did():
 @pytest.mark.parametrize("method", sorted(path.name for path in METHODS.iterdir() if path.is_dir()))
 def test_a_released_run_of_each_family_predicts_as_it_did_and_saves_again(method, tmp_path):
     expected = pl.read_csv(METHODS / "predictions.csv").filter(run=method)
+    if method in ("tp-amtl", "mtl-ua"):  # the intervals of their risks were far too narrow, and are no longer given
+        expected = expected.with_columns(pl.when(pl.col("outcome") != "shock").then(pl.col("low", "high")))
     icucast.load(METHODS / method).save(tmp_path)
     for run in (METHODS / method, tmp_path):
         assert_same_predictions(icucast.predict(run, COHORT).head(len(expected)), expected)

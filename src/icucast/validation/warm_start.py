@@ -80,26 +80,29 @@ class WarmStart:
         return Fingerprints.of(cohort).joined(self.fingerprints)
 
     def _cannot_leak(self, cohort: Cohort) -> bool:
-        """Whether the earlier run saw no label, no hour after this cohort's first prediction and no readmission."""
+        """Whether the earlier run saw no label and no hour after this cohort's first prediction."""
         had_labels = self.model.outcomes or self.used_labels
-        has_readmissions = cohort.stay_count > cohort.patient_count
-        return not (had_labels or has_readmissions) and self.model.times.last <= cohort.examples.time.min()
+        return not had_labels and self.model.times.last <= cohort.examples.time.min()
 
     def _known(self, cohort: Cohort) -> np.ndarray:
         """[example]: the patients whose outcomes the earlier run may have given to the encoder."""
-        if self._cannot_leak(cohort):
-            return np.zeros(len(cohort.examples), bool)
-        if self.fingerprints is None:
+        examples = cohort.examples
+        if self.fingerprints is not None:
+            seen = self.fingerprints.recognise(cohort)
+            past_prediction = seen.until[examples.stay] > examples.time + 1e-6
+            returned = _returned_later(cohort.stays, ~np.isnan(seen.until))[examples.stay]
+            known = examples.labelled & (past_prediction | returned)
+            known |= seen.labelled[examples.stay] & self.used_labels
+        elif self._cannot_leak(cohort):  # but it may have read any of these stays
+            known = (
+                examples.labelled & _returned_later(cohort.stays, np.ones(len(cohort.stays.id), bool))[examples.stay]
+            )
+        else:
             raise InputError(
                 f"The earlier run came without {FILE}, or you lack the secret that opens it. So it cannot be checked "
                 "whether it already saw the patients that cross-validation would hold out. Restore that file, set "
                 f"{secret.VARIABLE} to the secret of whoever trained it, or use --folds 0."
             )
-        seen = self.fingerprints.recognise(cohort)
-        examples = cohort.examples
-        known = examples.labelled & (seen.until[examples.stay] > examples.time + 1e-6)
-        known |= examples.labelled & _returned_later(cohort.stays, ~np.isnan(seen.until))[examples.stay]
-        known |= seen.labelled[examples.stay] & self.used_labels
         patient = splits.patient_index(cohort)[1]
         return np.isin(patient, patient[known])
 
