@@ -133,6 +133,12 @@ def test_a_ventilator_counts_unless_it_is_on_standby(one, tmp_path):
     assert recorded(icucast.prepare(one.write(tmp_path)), 1, "ventilated") == [(2, 1), (3, 1), (4, 1)]
 
 
+def test_the_coma_scale_is_added_up_where_all_its_parts_are_charted(one, tmp_path):
+    one.chart(1, 1, 220739, 3).chart(1, 1, 223901, 5).chart(1, 1, 223900, 1, storetime=at(2)).chart(1, 5, 223901, 6)
+    one.chart(1, 9, 184, 4).chart(1, 9, 454, 6).chart(1, 9, 723, 5).chart(1, 9, 198, 15)
+    assert recorded(icucast.prepare(one.write(tmp_path)), 1, "gcs") == [(2, 9), (9, 15)]
+
+
 def test_a_blood_gas_is_arterial_only_where_its_sample_says_so(one, tmp_path):
     for hour, kinds, saturation in ((1, ["ART"], 97), (2, ["VEN"], 60), (3, ["MIX"], 70), (4, [], 80)):
         one.lab(1, hour, 50817, saturation).lab(1, hour, 50821, saturation + 1)

@@ -13,7 +13,7 @@ from icucast.errors import InputError, listing
 from icucast.settings import Number, check_keys
 
 # Findings of the whole stay that are still open at any prediction time, unlike a diagnosis.
-SETTLED_AT_THE_END = {"in_hospital_death", "length_of_stay", "survival"}
+SETTLED_AT_THE_END = {"in_hospital_death", "icu_death", "length_of_stay", "survival"}
 EVENT_FINDINGS = {"death", "culture", "screen"}
 
 _NAMES = (str | list[str], "a name or a list of names")

@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Outcome
 from icucast.sources.records import EVENTS, FINDINGS, HOUR, Records
 
@@ -26,6 +27,15 @@ def age_at(birth: pl.Expr) -> pl.Expr:
     start = pl.col("start")
     before_birthday = start.dt.strftime("%m%d") < birth.dt.strftime("%m%d")
     return start.dt.year() - birth.dt.year() - before_birthday.cast(pl.Int32)
+
+
+def exclude(rows: pl.DataFrame, exclusions: dict[str, pl.Expr], table: str, audit: Audit) -> pl.DataFrame:
+    """Drop the rows that meet any exclusion, and count each under the first that it meets."""
+    first = pl.coalesce(pl.when(met).then(index) for index, met in enumerate(exclusions.values()))
+    found = rows.select(first).to_series()
+    for index, reason in enumerate(exclusions):
+        audit.count(table, reason, int((found == index).sum()))
+    return rows.filter(found.is_null())
 
 
 def as_events(rows: pl.DataFrame, **columns: Any) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 import polars as pl
 
 from icucast.catalogue.concepts import Catalogue
-from icucast.sources.mimic.items import item_table
+from icucast.sources.mimic.items import DOSE, item_table
 
 BIRTH = "^MEDS_BIRTH"
 DEATH = "^MEDS_DEATH"
@@ -48,7 +48,7 @@ def describe_codes(rows: pl.LazyFrame, catalogue: Catalogue, from_mimic: bool) -
     codes = codes.with_columns(itemid=code.str.extract(_MIMIC_ITEM, 2).cast(pl.Int64, strict=False))
     codes = codes.join(items, on="itemid", how="left")
     known = pl.col("variable").is_not_null()
-    catalogued = [name for name in codes["code"].drop_nulls() if catalogue.find(name)]
+    catalogued = [] if from_mimic else [name for name in codes["code"].drop_nulls() if catalogue.find(name)]
     no_value = ~pl.col("has_number") & ~pl.col("has_text")
     diagnosis = (matches(_CLINICAL_TERMS) & ~pl.col("has_number")) | (
         matches(_ANY_VOCABULARY) & ~matches(_NO_DIAGNOSES) & no_value
@@ -68,7 +68,7 @@ def describe_codes(rows: pl.LazyFrame, catalogue: Catalogue, from_mimic: bool) -
         variable=name.cast(pl.Categorical),
         level=sex,
         input=~matches(BIRTH, DEATH, DIED, "(?i)discharge", _BILLING, _DIAGNOSES) & ~diagnosis,
-        dose=dose,
+        dose=dose.cast(DOSE),
         stops_rate=ends & is_rate,
         redundant=(starts & pl.col("summed")) | (ends & ~pl.col("summed")),
         own_unit=dose.is_not_null() | code.is_in(catalogued),

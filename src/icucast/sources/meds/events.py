@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
+import numpy as np
 import polars as pl
 
 from icucast.cohort.audit import KEPT, Audit
-from icucast.sources.hospital import end_of_day, hours_since_start, with_schema
+from icucast.sources.hospital import end_of_day, exclude, hours_since_start, with_schema
 from icucast.sources.mimic.items import ITEM_ROWS, on_standby, written_result
 
 _TABLE = "MEDS data"
@@ -22,28 +23,26 @@ def read_events(shard: pl.LazyFrame, codes: pl.DataFrame, stays: pl.DataFrame, a
         "ventilator on standby": pl.col("standby"),
         "no value": pl.col("value").is_null() & pl.col("text").is_null(),
     }
-    usable = pl.repeat(True, len(rows), eager=True)
-    for reason, met in exclusions.items():
-        excluded = rows.select(met.fill_null(False)).to_series() & usable
-        audit.count(_TABLE, reason, int(excluded.sum()))
-        usable &= ~excluded
-
-    rows = rows.filter(usable).drop("redundant", "standby", "stops_rate")
+    rows = exclude(rows, exclusions, _TABLE, audit).drop("redundant", "standby", "stops_rate")
     rows = rows.sort("subject_id", "time").with_row_index("row")
     rates = _with_ends(rows.filter(dose="rate"), stops)
     pairs = pl.concat([_rows_in_stays(rows, stays), _running_at_start(rates, stays)])
-    used = pairs["row"].unique()
-    audit.count(_TABLE, "outside every stay", len(rows) - len(used))
-    audit.count(_TABLE, KEPT, len(used))
-    moved = rows.select("date_only", "time")[used].filter("date_only").drop_nulls()
-    audit.change("date without a time, visible from the end of its day", len(moved))
 
-    chosen = rows[pairs["row"]].with_columns(pairs.select("stay", "start"))
-    chosen = chosen.join(rates.select("row", "ends"), on="row", how="left")
-    hours = hours_since_start(pl.col("time"))
-    columns = {name: pl.col(name) for name in ("variable", "value", "text", "unit", "itemid", "dose")}
-    ends = hours_since_start(pl.col("ends")).fill_null(float("inf"))
-    return with_schema(chosen, ITEM_ROWS, columns | {"time": hours, "measured": hours, "ends": ends})
+    used = np.zeros(len(rows), bool)
+    used[pairs["row"].to_numpy()] = True
+    audit.count(_TABLE, "outside every stay", len(rows) - used.sum())
+    audit.count(_TABLE, KEPT, used.sum())
+    moved = (rows["date_only"] & rows["time"].is_not_null()).filter(used)
+    audit.change("date without a time, visible from the end of its day", moved.sum())
+
+    kept = ("variable", "value", "text", "unit", "itemid", "dose")
+    ends = rows["time"].clear(len(rows)).scatter(rates["row"], rates["ends"])
+    chosen = rows.select(*kept, "time", ends=ends)[pairs["row"]].with_columns(pairs.select("stay", "start"))
+    chosen = chosen.with_columns(hours_since_start(pl.col("time")), hours_since_start(pl.col("ends")))
+    columns = {name: pl.col(name) for name in (*kept, "time")}
+    return with_schema(
+        chosen, ITEM_ROWS, columns | {"measured": pl.col("time"), "ends": pl.col("ends").fill_null(np.inf)}
+    )
 
 
 def _inputs(shard: pl.LazyFrame, codes: pl.DataFrame) -> pl.LazyFrame:
@@ -59,7 +58,7 @@ def _inputs(shard: pl.LazyFrame, codes: pl.DataFrame) -> pl.LazyFrame:
         text=pl.coalesce(result, words).cast(pl.Categorical),
         unit=pl.coalesce(pl.when("own_unit").then("unit").cast(pl.Categorical), "item_unit"),
         standby=on_standby(pl.col("text_value")),
-        order=pl.when(pl.col("dose").is_not_null() | pl.col("stops_rate")).then(pl.col("order_id").fill_null("")),
+        order=pl.col("order_id").hash(),
     )
 
 

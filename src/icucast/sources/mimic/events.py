@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute
 
 from icucast.cohort.audit import KEPT, Audit
-from icucast.sources.hospital import hours_since_start, with_schema
+from icucast.sources.hospital import exclude, hours_since_start, with_schema
 from icucast.sources.mimic.items import ITEM_ROWS, on_standby, written_result
 from icucast.sources.mimic.tables import MimicTable, to_frame
 
@@ -22,8 +22,7 @@ _CANCELLED = (pl.col("cancelreason") > 0) | (pl.col("statusdescription") == "Rew
 _ORDER_STATUS = ("cancelreason", "statusdescription")
 
 
-@dataclass(frozen=True)
-class EventColumns:
+class EventColumns(NamedTuple):
     """Where a table keeps each part of an event, as expressions over its row and the catalogue's entry."""
 
     required: tuple[str, ...]  # besides itemid; the first is stay_id, or subject_id where rows name no stay
@@ -33,9 +32,10 @@ class EventColumns:
     mistaken: pl.Expr = _CANCELLED
     unit: pl.Expr = _NO_TEXT
     text: pl.Expr = _NO_TEXT
-    stored: pl.Expr = field(default_factory=lambda: pl.col("storetime"))
-    ends: pl.Expr = field(default_factory=lambda: pl.lit(None, pl.Datetime("us")))
-    others: dict[str, pl.Expr] = field(default_factory=dict)  # further columns of `ITEM_ROWS`
+    mode: pl.Expr = _NO_TEXT  # of the ventilator, whose rows have a code as their number
+    stored: pl.Expr = pl.col("storetime")
+    ends: pl.Expr = pl.lit(None, pl.Datetime("us"))
+    others: tuple[pl.Expr, ...] = ()  # further columns of `ITEM_ROWS`, by their aliases
 
 
 def _measurements(key: str, *numbers: str) -> EventColumns:
@@ -49,19 +49,19 @@ def _measurements(key: str, *numbers: str) -> EventColumns:
         mistaken=pl.col("error") == 1,
         unit=pl.col("unit"),  # the catalogue's, since the tables' own are often empty or wrong (FiO2 in torr)
         text=pl.coalesce(written_result(words), words),
+        mode=pl.col("value"),
     )
 
 
 def _labs() -> EventColumns:
     """MIMIC-IV has a result such as <0.01 only in the comments."""
     layout = _measurements("subject_id", "valuenum")
-    blank = layout.number.is_null() & pl.col("value").fill_null("___").is_in(["___"])
-    return replace(
-        layout,
+    blank = layout.number.is_null() & pl.col("value").fill_null("___").eq("___")
+    return layout._replace(
         optional=(*layout.optional, "valueuom", "specimen_id", "comments"),
         unit=pl.coalesce(pl.when("needs_unit").then("valueuom").cast(pl.Categorical), "unit"),
         text=pl.when(blank).then(written_result(pl.when(blank).then("comments"))).otherwise(layout.text),
-        others={"specimen": pl.col("specimen_id")},
+        others=(pl.col("specimen_id").alias("specimen"),),
     )
 
 
@@ -76,14 +76,14 @@ def _inputs(times: tuple[str, ...], measured: pl.Expr, rate: pl.Expr) -> EventCo
         measured=measured,
         number=pl.when(_SUMMED).then("amount").when(_OCCURRENCE).then(1.0).otherwise(rate),
         unit=pl.when(_SUMMED).then("amountuom").otherwise(rate_unit),
-        others={"dose": pl.when(~_OCCURRENCE).then(dose), "weight": pl.col("patientweight")},
+        others=(pl.when(~_OCCURRENCE).then(dose).alias("dose"), pl.col("patientweight").alias("weight")),
     )
 
 
 def _infusions() -> EventColumns:
     """An amount is known only when its infusion ends."""
     layout = _inputs(("starttime", "endtime"), pl.when(_SUMMED).then("endtime").otherwise("starttime"), pl.col("rate"))
-    return replace(layout, ends=pl.when(~_SUMMED & ~_OCCURRENCE).then("endtime"))
+    return layout._replace(ends=pl.when(~_SUMMED & ~_OCCURRENCE).then("endtime"))
 
 
 def _charted_inputs() -> EventColumns:
@@ -121,43 +121,32 @@ def read_events(
 ) -> Iterator[pl.DataFrame]:
     """A table's `ITEM_ROWS`, in batches. Each is visible from when it was measured or stored, whichever is later."""
     name = table.path.name
-    exclusions = {
-        "marked as an error": pl.col("mistaken"),
-        "no time": pl.col("measured").is_null(),
-        "no value": pl.col("number").is_null() & pl.col("text").is_null(),
-        "ventilator on standby": on_standby(pl.col("value") if "value" in layout.required else _NO_TEXT),
-    }
-    number = pl.when(_OCCURRENCE).then(1.0).otherwise("number")
+    key = layout.required[0]
+    number = pl.when(_OCCURRENCE).then(1.0).otherwise(layout.number)
     columns = {
-        **{time: hours_since_start(pl.col(time)) for time in ("time", "measured", "ends")},
-        **{kept: pl.col(kept) for kept in ("variable", "itemid")},
+        "variable": pl.col("variable"),
+        "itemid": pl.col("itemid"),
+        "time": pl.max_horizontal(layout.measured, layout.stored),
+        "measured": layout.measured,
+        "ends": layout.ends,
         "value": number,
-        "text": pl.when(number.is_null()).then("text"),
+        "text": pl.when(number.is_null()).then(layout.text),
         "unit": pl.when(~_OCCURRENCE).then(layout.unit),
-        **layout.others,
+        **{other.meta.output_name(): other for other in layout.others},
     }
+    exclusions = {
+        "marked as an error": layout.mistaken,
+        "no time": layout.measured.is_null(),
+        "no value": layout.number.is_null() & layout.text.is_null(),
+        "ventilator on standby": on_standby(layout.mode),
+    }
+    in_hours = {time: hours_since_start(pl.col(time)) for time in ("time", "measured", "ends")}
     batches = table.batches([*layout.required, "itemid"], (*layout.optional, "storetime"))
     for batch in _prefetched(_catalogued(batches, items["itemid"], name, audit)):
-        rows = batch.lazy().join(items.lazy(), on="itemid")
-        rows = rows.with_columns(
-            time=pl.max_horizontal(layout.measured, layout.stored),
-            measured=layout.measured,
-            ends=layout.ends,
-            number=layout.number,
-            text=layout.text,
-            mistaken=layout.mistaken,
-        )
-        usable = _exclude(rows.collect(), exclusions, name, audit)
-        yield with_schema(_in_stays(usable, stays, layout.required[0], name, audit), ITEM_ROWS, columns)
-
-
-def _exclude(rows: pl.DataFrame, exclusions: dict[str, pl.Expr], table: str, audit: Audit) -> pl.DataFrame:
-    """Drop the rows that meet any exclusion, and count each under the first that it meets."""
-    first = pl.coalesce(pl.when(met).then(index) for index, met in enumerate(exclusions.values()))
-    found = rows.select(first).to_series()
-    for index, reason in enumerate(exclusions):
-        audit.count(table, reason, int((found == index).sum()))
-    return rows.filter(found.is_null())
+        rows = batch.lazy().join(items.lazy(), on="itemid").select(key, **columns, **exclusions).collect()
+        rows = exclude(rows, {reason: pl.col(reason) for reason in exclusions}, name, audit).select(key, *columns)
+        rows = _in_stays(rows, stays, key, name, audit)
+        yield with_schema(rows, ITEM_ROWS, {column: pl.col(column) for column in columns} | in_hours)
 
 
 def _in_stays(rows: pl.DataFrame, stays: pl.DataFrame, key: str, table: str, audit: Audit) -> pl.DataFrame:

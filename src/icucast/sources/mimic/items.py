@@ -7,9 +7,11 @@ import polars as pl
 
 from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.audit import KEPT, Audit
+from icucast.sources.hospital import as_events
 from icucast.sources.infusions import in_catalogue_units, running_rates
 from icucast.sources.records import EVENTS
 
+DOSE = pl.Enum(["rate", "amount"])
 # The rows that `interpret` reads. Their `time` is when they became visible.
 ITEM_ROWS = pl.Schema(
     {
@@ -17,7 +19,7 @@ ITEM_ROWS = pl.Schema(
         "measured": pl.Float64(),  # the hour that the row is about; for a rate, when it began
         "itemid": pl.Int64(),
         "specimen": pl.Int64(),  # null where the source does not number its samples
-        "dose": pl.String(),  # "rate" or "amount" for a drug or fluid; else null
+        "dose": DOSE,  # null unless it is a drug or fluid
         "ends": pl.Float64(),  # of a rate; null where it is charted hour by hour
         "weight": pl.Float64(),  # the one that the dose was ordered for
     }
@@ -37,6 +39,7 @@ _BY_SPECIMEN = {
     },
     "MIX": {"so2_any": "svo2"},
 }
+_GCS_PARTS = ("gcs_eye", "gcs_motor", "gcs_verbal")
 _IRRIGANT_IN = 227488
 _IRRIGANT_OUT = (226566, 227489)
 _IRRIGATION_HOURS = 12  # irrigant that has not come back by then was charted wrongly
@@ -45,7 +48,8 @@ _CHARTED_RATE_HOURS = 4  # an infusion that is charted hourly has stopped if it 
 _VARIABLE = pl.col("variable")
 _ITEM = pl.col("itemid")
 _DOSE = pl.col("dose")
-HELD = _VARIABLE.is_in([_SPECIMEN, *_BY_SPECIMEN["ART"], "urine", "weight"]) & _ITEM.is_not_null() | _DOSE.is_not_null()
+_HELD_VARIABLES = [_SPECIMEN, *_BY_SPECIMEN["ART"], "gcs", *_GCS_PARTS, "urine", "weight"]
+HELD = (_VARIABLE.is_in(_HELD_VARIABLES) & _ITEM.is_not_null()) | _DOSE.is_not_null()
 
 
 def item_table(catalogue: Catalogue | None) -> pl.DataFrame:
@@ -85,6 +89,7 @@ def interpret(rows: pl.DataFrame, until: pl.Series, catalogue: Catalogue, audit:
     parts = [
         measurements.filter(~_VARIABLE.is_in([_SPECIMEN, "urine"])),
         _gases_by_specimen(measurements),
+        _gcs_totals(measurements),
         _urine_less_irrigant(measurements.filter(_VARIABLE == "urine"), audit),
         doses.filter(_DOSE == "amount").drop_nulls("value"),
         running_rates(_spans(doses.filter(_DOSE == "rate"), until)),
@@ -106,6 +111,18 @@ def _gases_by_specimen(rows: pl.DataFrame) -> pl.DataFrame:
     )
     gases = rows.join(kinds, on=sample, nulls_equal=True).join(names, on=["kind", "variable"])
     return gases.with_columns(variable="specific")
+
+
+def _gcs_totals(rows: pl.DataFrame) -> pl.DataFrame:
+    """The sum of the coma scale's three parts, where they were charted together and their total was not."""
+    scale = rows.filter(_VARIABLE.is_in(["gcs", *_GCS_PARTS])).drop_nulls("value")
+    each_once = (pl.len() == len(_GCS_PARTS)) & (_VARIABLE.n_unique() == len(_GCS_PARTS))
+    totals = scale.group_by("stay", "measured").agg(
+        pl.col("time").max(), pl.col("value").sum(), complete=each_once & (_VARIABLE != "gcs").all()
+    )
+    return as_events(
+        totals.filter("complete"), time=pl.col("time"), variable="gcs", value=pl.col("value"), unit="points"
+    )
 
 
 def _urine_less_irrigant(urine: pl.DataFrame, audit: Audit) -> pl.DataFrame:
