@@ -68,8 +68,8 @@ def test_a_new_process_other_row_order_and_a_moved_run_change_nothing(run, tmp_p
     labels = WARD.labels.rename({"shock": OUTCOME})
     again = trained(labels=labels, method="stack", settings=quick_settings("stack")).model
     expected, found = (icucast.predict(model, WARD.events) for model in (again, moved))
-    assert found.columns == ["stay_id", "time", "outcome", "prediction", "low", "high"]
-    np.testing.assert_allclose(found[:, 3:], expected[:, 3:], atol=1e-5)
+    assert found.columns == ["stay_id", "time", "outcome", "prediction", "low", "high", "reason"]
+    np.testing.assert_allclose(found[:, 3:6], expected[:, 3:6], atol=1e-5)
 
 
 def cut_short(folder):
@@ -194,7 +194,7 @@ def test_case_control_weights_shift_the_risks_and_nothing_else():
         for labels in (weights.drop("weight"), weights)
     )
     np.testing.assert_allclose(
-        logit(weighted[:, 3:].to_numpy()), logit(plain[:, 3:].to_numpy()) - np.log(20), atol=1e-3
+        logit(weighted[:, 3:6].to_numpy()), logit(plain[:, 3:6].to_numpy()) - np.log(20), atol=1e-3
     )
 
 
