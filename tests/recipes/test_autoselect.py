@@ -58,12 +58,7 @@ def test_calibration_rests_on_a_head_like_the_saved_one(monkeypatch):
     found = method.fit(cohort, pretrained, 0)
     split = method.split(cohort, pretrained.scaling, 0)
     saved = method.held_out_scores(found.predictor, cohort, pretrained, split)
-    print(
-        "FIG",
-        found.held_out[split.held].std(),
-        saved[split.held].std(),
-        np.abs(found.held_out - saved)[split.held].mean(),
-    )
+    assert np.abs(found.held_out - saved)[split.held].mean() < 0.3
 
 
 def test_the_ablations_part_the_variables_by_autoselects_ranking():

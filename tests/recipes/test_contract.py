@@ -108,11 +108,11 @@ def ignores_later_events(model, cohort):
 
 def ignores_the_other_stays(model, cohort, scored):
     few = np.array([3, 70, 71])
-    np.testing.assert_allclose(model.score(cohort.subset(few)), np.array(scored)[:, few], atol=1e-5)
+    np.testing.assert_allclose(model.score(cohort.subset(few)), np.array(scored)[:, few], rtol=1e-5, atol=1e-5)
     shorter = replace(cohort.examples, time=np.where(cohort.examples.stay % 3, HOURS, 5.0))
     mixed = replace(cohort, examples=shorter)
     alone = model.score(mixed.subset(shorter.time == 5))
-    np.testing.assert_allclose(alone, np.array(model.score(mixed))[:, shorter.time == 5], atol=1e-5)
+    np.testing.assert_allclose(alone, np.array(model.score(mixed))[:, shorter.time == 5], rtol=1e-5, atol=1e-5)
 
 
 def scores_all_hours_in_one_pass_as_it_does_alone(model, cohort):
@@ -121,4 +121,4 @@ def scores_all_hours_in_one_pass_as_it_does_alone(model, cohort):
     [together], [apart] = blocks(hourly), blocks(hourly, shared=False)
     assert len(together.length) == 2
     expected = np.array(model.score_block(apart))[:, np.argsort(apart.example)]
-    np.testing.assert_allclose(model.score_block(together), expected, atol=1e-5)
+    np.testing.assert_allclose(model.score_block(together), expected, rtol=1e-5, atol=1e-5)

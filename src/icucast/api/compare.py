@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from os import PathLike
 from typing import Any, Unpack
 
+import numpy as np
+
 from icucast.api.prepare import prepare
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.silence import observed
@@ -87,6 +89,7 @@ def compare(
     check("--folds", folds, between(2, 100))
     check("--seeds", seeds, between(1, 100))
     check("--seed", seed, SEED)
+    check("apart", apart, (bool | np.bool_, "True or False"))
     cohort = without_test_split(prepare(data, **reading), bool(reading.get("split")))
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")

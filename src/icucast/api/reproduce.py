@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterable
 from os import PathLike
 from typing import Any, Unpack
 
+import numpy as np
+
 from icucast.api.prepare import is_prepared, prepare
 from icucast.errors import InputError, listing
+from icucast.settings import check
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 from icucast.studies.named import NamedStudy, within_steps
 from icucast.studies.plan import AVERAGE, Plan, ResultTable, listed, with_settings
@@ -84,6 +87,7 @@ def reproduce(
     Study
         The tables, every fold's metrics, and any jobs that failed.
     """
+    check("defaults", defaults, (bool | np.bool_, "True or False"))
     named = NamedStudy(study)
     shown, notes = _narrowed(named.tables(listed(tables)), listed(methods), listed(budgets))
     repeats, reductions = named.repeats(folds, seeds)

@@ -107,6 +107,7 @@ def train(
     """
     check("--folds", folds, _FOLDS)
     check("--seed", seed, SEED)
+    check("every_hour", every_hour, (bool | np.bool_, "True or False"))
     check("settings", settings, (Mapping | None, "a dict of names and values"))
     chosen = Candidate(method, configured(method, preset, settings))
     if out is not None:

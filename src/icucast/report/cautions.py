@@ -71,8 +71,8 @@ def general_cautions(metrics: Metrics) -> list[str]:
         cautions.append("The model was not cross-validated. Test it on other patients with icucast evaluate.")
     if overlap and not overlap["checked"]:
         cautions.append(
-            "Overlap with the training patients could not be checked, because the run came without its "
-            "private fingerprints. If any of them are here, the figures are too good."
+            "Overlap with the training patients could not be checked: the run came without its fingerprints, or "
+            "you lack the secret that opens them (ICUCAST_SECRET). If any of them are here, the figures are too good."
         )
     elif overlap:
         reasons = {
