@@ -126,8 +126,8 @@ def _paired_by_bed(markers: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 def _with_birth_and_death(stays: pl.DataFrame, markers: pl.DataFrame) -> pl.DataFrame:
     """A death with only a date lies between its `earliest_death` and `death`, the end of that day."""
     births = markers.filter(matches(BIRTH)).group_by("subject_id").agg(birth=_TIME.min())
-    deaths = markers.filter(matches(DEATH)).group_by("subject_id")
-    deaths = deaths.agg(earliest_death=_TIME.min(), death=latest_moment(_TIME).min())
+    deaths = markers.filter(matches(DEATH))
+    deaths = deaths.group_by("subject_id").agg(earliest_death=_TIME.min(), death=latest_moment(_TIME).min())
     return stays.join(births, on="subject_id", how="left").join(deaths, on="subject_id", how="left")
 
 
