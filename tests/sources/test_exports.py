@@ -154,3 +154,75 @@ def test_a_saved_cohort_knows_its_clock_and_its_times(tmp_path):
         prepare(tmp_path / "labelled", hours=6)
     with pytest.raises(InputError, match="offset"):
         prepare(tmp_path / "cohort", labels=labels.with_columns(time=pl.lit("2021-03-14 09:00")))
+
+
+def test_round_ids_as_r_writes_them():
+    events = pl.DataFrame({"stay_id": ["99999", "1e+05", "1.2e+07"], "time": 1, "HR": 80})
+    labels = pl.DataFrame({"stay_id": [99999, 100000, 12000000], "died": [0, 1, 0]})
+    assert labels_of(prepare(events, labels=labels), "died") == {"99999": 0, "100000": 1, "12000000": 0}
+    with pytest.raises(InputError, match="rounded"):
+        prepare(events.with_columns(stay_id=pl.lit("1.23457e+06")))
+
+
+@pytest.mark.parametrize(
+    ("cells", "positive"), [(["Alive", "EXPIRED"], "Expired"), (["Alive", "Expired"], "died=expired"), ([1, 2], "2")]
+)
+def test_the_positive_class_is_named(cells, positive):
+    labels = pl.DataFrame({"stay_id": [1, 2], "died": cells})
+    assert labels_of(prepare(EVENTS, labels=labels, positive=positive), "died") == {"1": 0, "2": 1}
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        (["Alive", "Expired", None], {}, "--positive Expired"),
+        (["Alive", "Expired", None], {"outcome": "died"}, "--positive Expired"),
+        (["Alive", "Expired", None], {"positive": "Dead"}, "matches no label"),
+        (["Alive", "Expired", "maybe"], {"positive": "Expired"}, "row 3: died is 'maybe'"),
+    ],
+)
+def test_no_class_is_guessed(cells, options, message):
+    with pytest.raises(InputError, match=message):
+        prepare(EVENTS, labels=pl.DataFrame({"stay_id": [1, 2, 2], "died": cells}), **options)
+
+
+def test_rows_given_twice_count_once_and_equal_amounts_twice():
+    events = pl.DataFrame({"stay_id": 1, "time": [1, 2, 2, 3], "variable": ["HR", *["urine"] * 3], "value": 50})
+    for copies in (1, 2, 3):
+        cohort = prepare(pl.concat([events] * copies))
+        assert recorded(cohort, 1, "urine") == [(2, 50), (2, 50), (3, 50)]
+        assert recorded(cohort, 1, "HR") == [(1, 50)]
+        assert cohort.audit.rows["events"].get("repeated", 0) == 4 * (copies - 1)
+
+
+@pytest.mark.parametrize("midnight", ["2021-03-15", "2021-03-15 00:00"])
+def test_a_bare_date_is_midnight_only_among_timestamps(midnight):
+    times = ["2021-03-14 22:00", "2021-03-14 23:00", midnight, "2021-03-15 01:00", "2021-03-15"]
+    cohort = prepare(pl.DataFrame({"stay_id": 1, "time": times, "variable": [*["HR"] * 4, "lactate"], "value": 5}))
+    assert [time for time, _ in recorded(cohort, 1, "HR")] == [0, 1, 2, 3]
+    assert recorded(cohort, 1, "lactate") == [(26, 5)]
+
+
+@pytest.mark.parametrize("mark", "-/.")
+def test_a_short_year_may_come_first(mark):
+    times = [time.replace("-", mark) for time in ("21-03-11 08:30", "21-03-12 08:30")]
+    events = pl.DataFrame({"stay_id": 1, "time": times, "HR": 80})
+    with pytest.raises(InputError, match="--date-order ymd"):
+        prepare(events)
+    assert recorded(prepare(events, date_order="ymd"), 1, "HR") == [(0, 80), (24, 80)]
+    last = events.with_columns(time=pl.Series([f"{day}{mark}03{mark}21 08:30" for day in (13, 14)]))
+    assert recorded(prepare(last), 1, "HR") == [(0, 80), (24, 80)]
+
+
+@pytest.mark.parametrize(
+    ("end", "options"), [("44270.5", {}), ("44270.5", {"time_unit": "minutes"}), ("2031-03-15 12:00", {})]
+)
+def test_no_stay_lasts_years(end, options):
+    stays = pl.DataFrame({"stay_id": [1, 2], "start": "2021-03-11 08:30", "end": end})
+    with pytest.raises(InputError, match="row 1: end is"):
+        prepare(EVENTS, stays=stays, **options)
+
+
+def test_an_end_in_9999_is_unknown():
+    stays = pl.DataFrame({"stay_id": [1, 2], "start": "2021-03-11 08:30", "end": ["9999-12-31", "2021-03-14 08:30"]})
+    assert prepare(EVENTS, stays=stays).stays.end.tolist() == pytest.approx([float("nan"), 72], nan_ok=True)

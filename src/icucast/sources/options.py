@@ -156,7 +156,9 @@ class ReadKeywords(TypedDict, total=False):
             one_of(*SECONDS_IN),
         ),
     ]
-    date_order: Annotated[Text, Option("dmy|mdy", "dmy or mdy, for dates such as 03/04/2021.", one_of("dmy", "mdy"))]
+    date_order: Annotated[
+        Text, Option("ORDER", "dmy, mdy or ymd, for dates such as 03/04/2021 or 21-03-11.", one_of("dmy", "mdy", "ymd"))
+    ]
     decimal: Annotated[Text, Option(".|,", "The decimal mark, for numbers such as 1,250.", one_of(".", ","))]
     encoding: Annotated[
         Text, Option("NAME", "The encoding of text files, such as cp1252.  [default: utf-8]", convert=_encoding)

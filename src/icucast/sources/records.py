@@ -58,6 +58,7 @@ class Records:
     whole_stays: bool = False  # every step is a prediction time, unless --hours or the labels say otherwise
     categories: tuple[str, ...] = ()  # variables whose numbers are codes
     not_inputs: tuple[str, ...] = ()  # variables such as row ids and discharge codes, which only task rules may read
+    patient_links: pl.DataFrame | None = None  # every id that the tables give for a stay's patient, by its kind
     may_repeat: bool = False  # an event may have been exported more than once
     zoned: bool = False  # the times had offsets, and the starts are in UTC
     horizon: float = math.inf  # the hour at which the source's records stop

@@ -57,10 +57,10 @@ class Simulated:
     useful: tuple[str, ...]
     truth: pl.DataFrame
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: str | Path) -> None:
         """Save events.csv, stays.csv and labels.csv in a folder that exists."""
         for name in ("events", "stays", "labels"):
-            getattr(self, name).write_csv(folder / f"{name}.csv")
+            getattr(self, name).write_csv(Path(folder, f"{name}.csv"))
 
 
 def simulate(

@@ -14,7 +14,8 @@ from icucast.sources.layouts.layout import ANY_OTHER, Filter, Join, Rows
 from icucast.sources.options import ReadOptions
 from icucast.sources.sql import Database
 from icucast.sources.tables.columns import nulls, read_ids
-from icucast.sources.tables.files import EXCEL_FILES, PARQUET_FILES, TEXT_FILES, open_table, suffix
+from icucast.sources.tables.containers import EXCEL_FILES, PARQUET_FILES, TEXT_FILES
+from icucast.sources.tables.files import open_table, suffix
 from icucast.sources.tables.headers import header_key
 from icucast.sources.tables.rows import ROW, Table
 

@@ -8,10 +8,11 @@ import polars as pl
 
 from icucast.catalogue.cells import MISSING
 from icucast.errors import InputError, listing
+from icucast.sources.stays import plain_id
 from icucast.sources.tables.rows import Table
 
 _BEFORE = r"^[<>=≤≥+\-\u2212 ]*"  # a comparison or a sign
-_AFTER = r"([ %°].*)?$"  # a unit
+_AFTER = r"(([ %°*(]|[\p{L}--[eE]]).*)?$"  # a unit or a flag
 _SPACE = r"[ '\u2019\u00a0\u202f]"
 # For each decimal mark, the numbers that can be read with that mark alone.
 _UNAMBIGUOUS = {
@@ -44,6 +45,9 @@ def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = Tru
         ids = ids.cast(pl.String).str.strip_suffix(".0")
     ids = ids.cast(pl.String)
     if (distinct := ids.unique()).str.contains(_ROUNDED).any():
+        exact_ids = {text: plain_id(text) for text in distinct.filter(distinct.str.contains(_ROUNDED))}
+        ids = ids.replace(exact_ids)
+        distinct = distinct.replace(exact_ids)
         remedy = "A spreadsheet has rounded it: export the ids as text."
         table.refuse(rows, ids.str.contains(_ROUNDED), column, "is {}", remedy)
     if (filled := missing_as_null(distinct)).has_nulls():
@@ -125,10 +129,8 @@ class NumberParser:
             return [self.table.options.decimal]
         first = next(self.table.batches())
         texts = [first[name].unique() for name in self.columns if first[name].dtype == pl.String]
-        counts = {
-            mark: sum(int(cells.str.contains(_BEFORE + pattern + _AFTER).sum()) for cells in texts)
-            for mark, pattern in _UNAMBIGUOUS.items()
-        }
+        cells = pl.concat([pl.Series(dtype=pl.String), *texts], rechunk=True)
+        counts = {mark: int(cells.str.contains(_BEFORE + form + _AFTER).sum()) for mark, form in _UNAMBIGUOUS.items()}
         if self.table.separator == "," and counts["."] >= max(counts[","], 1):
             return ["."]
         return [mark for mark, count in counts.items() if 10 * count > max(counts.values())]

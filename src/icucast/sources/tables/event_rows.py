@@ -12,6 +12,8 @@ from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError, listing
 from icucast.sources.records import EVENTS
 from icucast.sources.tables.columns import NumberParser, read_ids, unmatched_ids_error
+from icucast.sources.tables.midnights import restore_midnights
+from icucast.sources.tables.patients import patient_links
 from icucast.sources.tables.rows import Table
 from icucast.sources.tables.times import TimeParser
 
@@ -30,7 +32,7 @@ class EventCollector:
     audit: Audit
     ids: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))  # by stay number
     batches: list[pl.DataFrame] = field(default_factory=list)  # as EVENTS, but a timestamp is still Int64
-    patients: list[pl.DataFrame] = field(default_factory=list)
+    links: list[pl.DataFrame] = field(default_factory=list)  # the ids of patients
     time_parsers: list[TimeParser] = field(default_factory=list)
     static: list[str] = field(default_factory=list)  # the names given with --static that a wide table had
 
@@ -58,15 +60,17 @@ class EventCollector:
         for rows in table.batches(self.audit, name):
             ids = read_ids(table, rows, stay)
             keys = pl.DataFrame({"stay": self._numbered(ids), "time": times.read(rows)})
-            if patient:
-                named = {"stay_id": ids, "patient_id": read_ids(table, rows, patient, required=False)}
-                self.patients.append(pl.DataFrame(named).unique())
+            self.links.append(patient_links(table, rows, ids))
             if wide and not count and table.options.format != "wide":
                 _check_wide(table, rows, keys, columns)
             found = _wide(table, rows, keys, inputs, numbers) if wide else [_long(table, rows, keys, numbers)]
-            self.batches += [events.select(EVENTS.names()) for events in found]
+            if parts := [events.select(EVENTS.names()) for events in found]:
+                self.batches.append(pl.concat(parts, rechunk=wide))
             count += len(rows)
         self._check_spelling_of_ids(table, earlier_stays)
+        if times.may_omit_midnight:
+            self.batches[first_batch:], moved = restore_midnights(self.batches[first_batch:])
+            times.recount_midnights(moved)
         if wide:
             self.audit.count(name, KEPT, count)
             self._make_static(table, inputs, first_batch)
@@ -77,12 +81,14 @@ class EventCollector:
         options = table.options
         asked = {table.named(name) for name in (*options.static, *options.variables, *options.category)}
         labels = {table.named(name) for outcome in outcomes for name in (outcome, f"{outcome}_onset")}
-        if others := [name for name in columns if name in (table.id_and_time_columns() - asked) | labels]:
+        catalogue = load_catalogue(options.catalogue)
+        ids = {name for name in table.id_and_time_columns() - asked if not catalogue.find(name)}
+        if others := [name for name in columns if name in ids or name in labels]:
             self.audit.notes.append(
                 f"Ids, starts, ends and outcomes among the events are not inputs: {listing(others)}."
             )
-        units = {_unit_column(table, name) for name in columns}
-        return [name for name in columns if name not in others and name not in units]
+        left_out = {*others, *(_unit_column(table, name) for name in columns)}
+        return [name for name in columns if name not in left_out]
 
     def _make_static(self, table: Table, columns: list[str], first: int) -> None:
         """Reduce each column that --static names to one fact for each stay, in the batches from `first` on."""
@@ -166,11 +172,11 @@ def _check_wide(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: l
     # A long table has few columns, and repeats its times or has a column of words that vary within a stay.
     repeated_times = 2 <= len(columns) <= 4 and len(full) >= 2 and 3 * keys.n_unique() <= 2 * len(keys)
     words = [name for name in full if rows[name].dtype == pl.String and rows[name].str.contains(r"^\p{L}").all()]
-    varying = any(
+    varying = len(columns) <= 3 and any(
         keys.with_columns(rows[name].alias("word")).n_unique(["stay", "word"]) > 2 * keys["stay"].n_unique()
         for name in words
     )
-    if repeated_times or (varying and len(columns) <= 3) or _LONG_TABLE_COLUMNS.intersection(map(plain_name, columns)):
+    if repeated_times or varying or _LONG_TABLE_COLUMNS.intersection(map(plain_name, columns)):
         raise InputError(
             f"{table.name} has no variable and value columns. Its columns are: "
             f"{listing(table.columns, 30)}. Say which they are with --column variable=NAME --column "

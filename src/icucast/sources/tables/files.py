@@ -6,22 +6,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import fastexcel
 import numpy as np
 import polars as pl
 
-from icucast.catalogue.cells import key
-from icucast.errors import InputError, listing
+from icucast.errors import InputError
 from icucast.sources.options import ReadOptions
 from icucast.sources.sql import SqlTable
+from icucast.sources.tables.containers import content_kind, whole_content
 from icucast.sources.tables.delimited import open_delimited
-from icucast.sources.tables.headers import HEADER_SEARCH_ROWS, column_names, find_header
+from icucast.sources.tables.headers import column_names
 from icucast.sources.tables.rows import ROW, Table, file_errors
+from icucast.sources.tables.workbooks import read_sheet
 
-TEXT_FILES = (".csv", ".tsv", ".txt", ".psv", ".tab")
-PARQUET_FILES = (".parquet", ".pq")
-EXCEL_FILES = (".xlsx", ".xlsm", ".xls", ".ods")
-BESIDE_EVENTS = ("stays", "labels")  # a file or a sheet of such a name is that table
 _BATCH_ROWS = 1 << 20
 
 
@@ -37,21 +33,17 @@ def open_table(source: Any, options: ReadOptions, what: str) -> Table:
     path = Path(source)
     if not path.is_file():
         raise InputError(f"{path} is not a file. Name the {what} table.")
-    if suffix(path) in PARQUET_FILES:
-        return _parquet(path, options)
-    return _excel(path, options, what) if suffix(path) in EXCEL_FILES else open_delimited(path, options)
+    match content_kind(path):
+        case "parquet":
+            return _parquet(path, options)
+        case "excel":
+            sheet = read_sheet(path, options, what)
+            return _from_frames(sheet.name, sheet.header, lambda: iter([sheet.rows]), options, sheet.first)
+    return open_delimited(path, options)
 
 
 def suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def sheet_names(source: Any) -> dict[str, str]:
-    """A workbook's sheets, by their names in lower case. Anything else has none."""
-    if not isinstance(source, Path) or suffix(source) not in EXCEL_FILES:
-        return {}
-    with file_errors(source, fastexcel.FastExcelError):
-        return {key(name): name for name in fastexcel.read_excel(source).sheet_names}
+    return Path(path.name.lower().removesuffix(".gz").removesuffix(".zip")).suffix
 
 
 def _from_frames(
@@ -93,7 +85,7 @@ def _as_polars(frame: Any, what: str) -> pl.DataFrame:
 
 
 def _parquet(path: Path, options: ReadOptions) -> Table:
-    rows = pl.scan_parquet(path, glob=False)
+    rows = pl.scan_parquet(whole_content(path), glob=False)
 
     def frames() -> Iterator[pl.DataFrame]:
         with file_errors(path, pl.exceptions.PolarsError):
@@ -102,35 +94,3 @@ def _parquet(path: Path, options: ReadOptions) -> Table:
 
     with file_errors(path, pl.exceptions.PolarsError):
         return _from_frames(str(path), rows.collect_schema().names(), frames, options)
-
-
-def _excel(path: Path, options: ReadOptions, what: str) -> Table:
-    """The sheet that is named for the table or by --sheet, or else the only one with a stay_id column."""
-    sheets = sheet_names(path)
-    others = [name for plain, name in sheets.items() if plain not in BESIDE_EVENTS]
-    wanted = (what, options.sheet) if what in BESIDE_EVENTS else (options.sheet,)
-    named = [sheets[key(name)] for name in wanted if name and key(name) in sheets]
-    with file_errors(path, fastexcel.FastExcelError):
-        book = fastexcel.read_excel(path)
-        cells = {
-            name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-            for name in named[:1] or others or sheets.values()
-        }
-    headers = {
-        name: find_header(list(map(list, rows[:HEADER_SEARCH_ROWS].fill_null("").rows())), options)
-        for name, rows in cells.items()
-    }
-    tables = [name for name, (_, signs) in headers.items() if signs.has_stay_id]
-    if len(tables) > 1:
-        raise InputError(
-            f"{path} has tables in the sheets {listing(tables)}. Choose one with --sheet, or save each as a file of "
-            "its own."
-        )
-    name = (tables or list(cells))[0]
-    place, _ = headers[name]
-    header = [cell or "" for cell in cells[name].row(place)] if len(cells[name]) else []
-    body = cells[name][place + 1 :]
-    # Excel holds a date as its midnight.
-    dates = [series.str.head(10) for series in body if series.str.contains(r"^\d{4}-\d\d-\d\d 00:00:00$").all()]
-    where = f"{path}, sheet {name}" if len(sheets) > 1 else str(path)
-    return _from_frames(where, header, lambda: iter([body.with_columns(dates)]), options, first=place + 2)

@@ -10,10 +10,10 @@ from icucast.cohort.audit import Audit
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
 from icucast.sources.sql import Database
-from icucast.sources.tables.files import BESIDE_EVENTS, EXCEL_FILES, PARQUET_FILES, TEXT_FILES, sheet_names, suffix
+from icucast.sources.tables.containers import IGNORED_PREFIXES, TABLE_FILES, zipped_tables
+from icucast.sources.tables.files import suffix
+from icucast.sources.tables.workbooks import BESIDE_EVENTS, sheet_names
 
-_SUFFIXES = (*TEXT_FILES, *PARQUET_FILES, *EXCEL_FILES)
-_IGNORED_PREFIXES = (".", "~$", "readme", "licen")
 _NOT_INPUTS = re.compile(r"(?<![a-z])(label|outcome|prediction)s?(?![a-z])")
 
 
@@ -73,9 +73,14 @@ def _tables_in(folder: Path | Database) -> dict[str, Any]:
     tables: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         name = path.name.lower()
-        if suffix(path) in _SUFFIXES and path.is_dir():
+        if suffix(path) in TABLE_FILES and path.is_dir():
             raise InputError(f"{path} is a table in parts. Save it as one file, or give it as a frame.")
-        if suffix(path) not in _SUFFIXES or name.startswith(_IGNORED_PREFIXES) or not path.is_file():
+        if (
+            suffix(path) not in TABLE_FILES
+            or name.startswith(IGNORED_PREFIXES)
+            or not path.is_file()
+            or name.endswith(".zip")
+        ):
             continue
         stem = name.removesuffix(".gz").removesuffix(suffix(path))
         if stem in tables:
@@ -84,4 +89,9 @@ def _tables_in(folder: Path | Database) -> dict[str, Any]:
                 "Remove one, or name the files to read."
             )
         tables[stem] = path
+    for path in sorted(folder.glob("*.[zZ][iI][pP]")):
+        inside = [Path(name).stem.lower() for name in zipped_tables(path)] if path.is_file() else []
+        stem = path.stem.lower().removesuffix(suffix(path))
+        if len(inside) == 1 and inside[0] not in tables:  # else it is what the folder was unpacked from
+            tables.setdefault(stem, path)
     return tables

@@ -1,15 +1,27 @@
 """Finding a table's header among titles and notes, and naming its columns."""
 
 import re
+from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
+from icucast import limits
 from icucast.catalogue.cells import key, spelling
 from icucast.errors import InputError
 from icucast.sources.options import ROLES, ReadOptions
 
 HEADER_SEARCH_ROWS = 50  # the header is looked for among this many rows
 _UNNAMED = re.compile(r"(Unnamed: \d+|__index_level_\d+__)?")
-_ID = re.compile(r"(?i)(.*[_ ])?(id|mrn)")
+_ID = re.compile(r"(?i:(.*[_ .])?(id|mrn))|.*[a-z](Id|ID)")
+# The ids that tie stays to a patient, as `header_key` spells them, best first. The last ones are of a hospital
+# admission, whose stays are one patient's too.
+PATIENT_NAMES = (
+    "patientid", "subjectid", "personid", "uniquepid", "patid", "ptid", "pid", "mrn", "patientmrn", "patmrn",
+    "patmrnid", "medicalrecordnumber", "medicalrecordno", "empi", "nhsnumber", "nhsno", "hospitalnumber",
+    "patientnumber", "patientnum", "patientnbr", "patientno", "patientnr", "patientkey", "patientdurablekey",
+    "patientidentifier", "personkey", "participantid", "memberid", "usubjid", "subjid", "patient", "subject", "person",
+    "hadmid", "hospitalizationid", "patienthealthsystemstayid", "visitoccurrenceid",
+)  # fmt: skip
 
 
 class Header(NamedTuple):
@@ -27,7 +39,7 @@ def find_header(rows: list[list[str]], options: ReadOptions) -> tuple[int, Heade
     width = len(next((row for row in reversed(rows) if any(row)), []))
 
     def signs(row: list[str]) -> Header:
-        cells = {header_key(cell) for cell in row} - {""}
+        cells = {header_key(cell) for cell in row[: limits.COLUMNS] if len(cell) <= limits.CELL} - {""}
         roles = [role for role, names in known.items() if cells & names]
         return Header("stay_id" in roles, len(roles), len(row) == width > 1, len(cells) > 1)
 
@@ -36,19 +48,31 @@ def find_header(rows: list[list[str]], options: ReadOptions) -> tuple[int, Heade
 
 def column_names(table: str, header: list[str]) -> list[str | None]:
     """The name of each column, or None for one that has no name, such as a saved row index."""
+    check_width(table, len(header))
+    if any(len(name) > limits.CELL for name in header):
+        raise InputError(f"{table} has a column name longer than {limits.CELL:,} characters, the limit. Shorten it.")
     names = [None if _UNNAMED.fullmatch(name) else name for name in map(spelling, header)]
-    for column in names:
-        if column and names.count(column) > 1:
+    for column, count in Counter(names).items():
+        if column and count > 1:
             raise InputError(f"{table} has two columns named {column}. Rename or remove one.")
     if not any(names):
         raise InputError(f"{table} is empty. Export it again.")
     return names
 
 
+def check_width(table: str, columns: int) -> None:
+    if columns > limits.COLUMNS:
+        raise InputError(
+            f"{table} has {columns:,} columns, and the limit is {limits.COLUMNS:,}. Keep those that you need: up to "
+            f"{limits.VARIABLES:,} variables or {limits.OUTCOMES} outcomes."
+        )
+
+
 def is_id(name: str) -> bool:
-    return _ID.fullmatch(name) is not None
+    return _ID.fullmatch(name) is not None or header_key(name) in PATIENT_NAMES
 
 
+@lru_cache(maxsize=1 << 14)
 def header_key(name: str) -> str:
     """A name without its case and punctuation, so that "Stay ID" matches "stay_id"."""
     return re.sub(r"[\s_.-]", "", key(name))

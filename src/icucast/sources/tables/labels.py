@@ -5,28 +5,32 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from icucast import limits
-from icucast.catalogue.cells import LARGEST, key
+from icucast.catalogue.cells import key
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
-from icucast.cohort.kinds import BINARY, NUMERIC
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import Records
 from icucast.sources.stays import in_split
-from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls, read_ids, unmatched_ids_error
+from icucast.sources.tables.columns import NumberParser, read_ids, unmatched_ids_error
 from icucast.sources.tables.files import open_table
 from icucast.sources.tables.headers import header_key
+from icucast.sources.tables.outcomes import filled, read_outcomes
+from icucast.sources.tables.patients import OWN_KIND, patient_links, patients_of
 from icucast.sources.tables.rows import Table
-from icucast.sources.tables.stays import one_patient_each
-from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between
+from icucast.sources.tables.survival import refuse_survival_times
+from icucast.sources.tables.times import (
+    LONGEST_STAY,
+    TimeParser,
+    check_offsets_agree,
+    hours_between,
+    refuse_spreadsheet_dates,
+)
 
-_WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _ONSET = "_onset"
 # Unnoticed, such a column would move each label to the default time, when its outcome may be long past.
 _TIMES = ("predictiontime", "predictionhour", "indextime", "charttime", "timestamp", "datetime", "hour", "hours")
-_WITH_UNIT = r"^-?\p{Sc} ?-?[\d.,]+$|^[<>-]?[\d.,]+( [\p{L}\p{Sc}]\S*| ?[%\p{Sc}])$"  # such as $12 or 3 days
 
 
 def add_labels(records: Records, options: ReadOptions, learned: tuple[Outcome, ...] | None) -> None:
@@ -35,17 +39,22 @@ def add_labels(records: Records, options: ReadOptions, learned: tuple[Outcome, .
         return
     if options.tasks:
         raise InputError("--tasks and --labels both give the outcomes. Choose one.")
-    records.labels, stays = read_labels(options, records.stay_arrays(), learned, records.audit)
+    records.labels, stays = read_labels(options, records.stay_arrays(), learned, records.audit, records)
     records.stays = records.stays.with_columns(patient_id=pl.Series(stays.patient, dtype=pl.String))
     records.whole_stays = False
 
 
 def read_labels(
-    options: ReadOptions, stays: Stays, learned: tuple[Outcome, ...] | None, audit: Audit
+    options: ReadOptions,
+    stays: Stays,
+    learned: tuple[Outcome, ...] | None,
+    audit: Audit,
+    records: Records | None = None,
 ) -> tuple[Labels, Stays]:
     """The labels of the stays that --split keeps, and all the stays with any patients that the table names.
 
-    `learned` are the outcomes of the model that the data is read for, if there is one.
+    `learned` are the outcomes of the model that the data is read for, if there is one. `records` are those of
+    the `stays`, unless these are a prepared cohort's.
     """
     table = open_table(options.labels, options, "labels")
     id_column = table.require("stay_id")
@@ -61,9 +70,10 @@ def read_labels(
             f"--column time={times[0]}; else remove or rename it."
         )
     numbers = NumberParser(table, [name for name in table.columns if name not in (id_column, roles["patient_id"])])
-    onsets = {name: onset for name in others for onset in others if key(onset) == key(name) + _ONSET}
-    candidates = sorted((name for name in others if name not in onsets.values()), key=key)
-    found = _outcomes(table, rows, candidates, numbers, learned, audit)
+    by_key = {key(name): name for name in others}
+    onsets = {name: by_key[key(name) + _ONSET] for name in others if key(name) + _ONSET in by_key}
+    candidates = sorted(set(others).difference(onsets.values()), key=key)
+    found = read_outcomes(table, rows, candidates, numbers, learned, audit)
     times_suffice = roles["time"] and (learned is not None or not candidates)  # the table says only when to predict
     if not found and not times_suffice:
         wanted = f"none of the model's outcomes ({listing(item.name for item in learned)})" if learned else "no outcome"
@@ -83,20 +93,23 @@ def read_labels(
     weight = np.ones(len(rows), np.float32)
     if column := roles["weight"]:
         given = numbers.floats(rows, column)
-        wrong = _filled(rows[column]) & ~given.is_between(1e-30, 1e30).fill_null(False)
+        wrong = filled(rows[column]) & ~given.is_between(1e-30, 1e30).fill_null(False)
         table.refuse(
             rows, wrong, column, "is {}", "Give a sampling weight above 0 and up to 1e30, or leave it empty for 1."
         )
         weight = given.fill_null(1.0).to_numpy().astype(np.float32)
-    if column := roles["patient_id"]:
-        stays = _with_patients(stays, stay, read_ids(table, rows, column, required=False), table.name)
+    links = patient_links(table, rows, read_ids(table, rows, id_column))
+    stays = _with_patients(stays, records.patient_links if records else None, links, table.name)
 
     def matrix(columns: list[np.ndarray]) -> np.ndarray:
         return np.array(columns, np.float32).reshape(len(columns), len(rows)).T
 
     onset = matrix([hours(onsets.get(outcome.name)) for outcome in found])
     examples = Examples(stay=stay, time=time, labels=matrix(list(found.values())), weight=weight, onset=onset)
-    return Labels(examples, tuple(found)), stays
+    labels = Labels(examples, tuple(found))
+    if column := roles["time"]:
+        refuse_survival_times(table, column, labels, _record_ends(stays, records)[stay], training=learned is None)
+    return labels, stays
 
 
 def _of_stays(table: Table, rows: pl.DataFrame, stays: Stays, audit: Audit) -> tuple[pl.DataFrame, np.ndarray]:
@@ -123,81 +136,27 @@ def _hours(clock: TimeParser, rows: pl.DataFrame, start: np.ndarray, zoned: bool
         clock.table.refuse(rows, unplaced, clock.column, "is a timestamp, and the stay has no start", remedy)
         check_offsets_agree(clock, zoned, "the events' time")
         times = hours_between(start, times)
+    elif times.count() and times.drop_nulls().to_numpy().min() > LONGEST_STAY:  # some onsets may come years later
+        refuse_spreadsheet_dates(clock, rows, times, pl.Series(start).set(pl.Series(start == NO_START), None))
     return times.to_numpy()
 
 
-def _outcomes(
-    table: Table,
-    rows: pl.DataFrame,
-    columns: list[str],
-    numbers: NumberParser,
-    learned: tuple[Outcome, ...] | None,
-    audit: Audit,
-) -> dict[Outcome, np.ndarray]:
-    named = {name.casefold() for name in table.options.outcome}
-    binary = {outcome.name.casefold(): outcome.binary for outcome in learned or ()}
-    if learned is not None:
-        columns = [name for name in columns if name.casefold() in binary]
-    elif named and named <= {name.casefold() for name in columns}:
-        columns = [name for name in columns if name.casefold() in named]
-    if len(columns) > limits.OUTCOMES:
-        raise InputError(
-            f"{table.name} has {len(columns)} outcomes, and the limit is {limits.OUTCOMES}. Choose some with --outcome."
-        )
-    found = {}
-    for name in columns:
-        cells = rows[name]
-        values = nulls(len(rows))
-        words = _words(cells)
-        if cells.dtype == pl.String or cells.dtype.is_numeric():
-            values = numbers.floats(rows, name).fill_null(words)
-        measured = cells.dtype == pl.String and cells.str.contains(_WITH_UNIT).any()
-        if values.null_count() == len(rows) and not measured and name.casefold() not in named | binary.keys():
-            audit.notes.append(f"The labels' column {name} holds no labels, and is not used.")
-            continue
-        remedy = "Give 1 or 0 (or true, false, yes, no) or a number, or leave it empty where it is unknown."
-        table.refuse(rows, _filled(cells) & ~(values.abs() <= LARGEST).fill_null(False), name, "is {}", remedy)
-        is_binary = binary.get(name.casefold(), words.is_not_null().any() or _two_classes(values.drop_nulls()))
-        if is_binary:
-            remedy = "Give 1 or 0, or leave it empty where it is unknown."
-            table.refuse(rows, ~values.is_in([0.0, 1.0]), name, "is {}, in an outcome of two classes", remedy)
-        found[Outcome(name, BINARY if is_binary else NUMERIC)] = values.to_numpy()
-    return found
+def _with_patients(stays: Stays, known: pl.DataFrame | None, given: pl.DataFrame, where: str) -> Stays:
+    """The stays with their patients, by the links that were `known` and those `given` with the labels."""
+    if given.is_empty():
+        return stays
+    ids = pl.Series(stays.id.tolist(), dtype=pl.String)
+    if known is None:
+        known = pl.DataFrame({"stay_id": ids, "kind": OWN_KIND, "id": stays.patient.tolist()})
+        known = known.filter(pl.col("stay_id") != pl.col("id"))
+    patients = patients_of(ids, pl.concat([known, given]), where)
+    return replace(stays, patient=patients.fill_null(ids).to_numpy())
 
 
-def _words(cells: pl.Series) -> pl.Series:
-    """1 for yes and 0 for no, in any spelling; null for all else."""
-    if cells.dtype != pl.String:
-        return nulls(len(cells))
-    plain = cells.str.normalize("NFKC").str.to_lowercase()
-    return plain.replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
-
-
-def _two_classes(values: pl.Series) -> bool:
-    """Whether numbers are meant as yes and no, rightly coded or not, rather than as measurements."""
-    distinct = set(values.unique())
-    others = distinct - {0, 1}
-    if not others or distinct in ({1, 2}, {-1, 1}):
-        return not others or len(values) >= 10  # a few 1s and 2s may be measurements
-    if len(others) > 1 or not distinct >= {0, 1}:
-        return False
-    # A stray 9 or -1 among zeros and ones is a slip or a code for unknown. A frequent 2 or 0.5 is a third grade.
-    [other] = others
-    return other not in (2, 0.5) or 20 * int((values == other).sum()) < len(values)
-
-
-def _filled(cells: pl.Series) -> pl.Series:
-    return (missing_as_null(cells) if cells.dtype == pl.String else cells).is_not_null()
-
-
-def _with_patients(stays: Stays, stay: np.ndarray, patients: pl.Series, where: str) -> Stays:
-    known = np.flatnonzero(stays.patient != stays.id)
-    pairs = pl.DataFrame(
-        {
-            "stay_id": stays.id[np.append(known, stay)].tolist(),
-            "patient_id": [*stays.patient[known], *patients],
-        },
-        schema={"stay_id": pl.String, "patient_id": pl.String},
-    )
-    named = dict(one_patient_each(pairs, where).iter_rows())
-    return replace(stays, patient=np.array([named.get(name, name) for name in stays.id], object))
+def _record_ends(stays: Stays, records: Records | None) -> np.ndarray:
+    """The hour at which each stay ended or else, where the events are at hand, that of its last."""
+    last = np.full(len(stays.id), np.nan)
+    if records is not None and np.isnan(stays.end).any():
+        latest = records.events.lazy().group_by("stay").agg(pl.col("time").max()).collect(engine="streaming")
+        last[latest["stay"].to_numpy()] = latest["time"].to_numpy()
+    return np.where(np.isnan(stays.end), last, stays.end)

@@ -12,14 +12,17 @@ from icucast.progress import progress
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import EVENTS, STAYS, Records
 from icucast.sources.stays import MISTYPED, inferred_start
+from icucast.sources.tables.clerical import links_among_events, not_inputs
 from icucast.sources.tables.columns import unmatched_ids_error
 from icucast.sources.tables.event_rows import EventCollector
-from icucast.sources.tables.files import open_table, sheet_names
+from icucast.sources.tables.files import open_table
 from icucast.sources.tables.folders import classify_tables, same_table
 from icucast.sources.tables.labels import add_labels
+from icucast.sources.tables.patients import patients_of
 from icucast.sources.tables.rows import Table
-from icucast.sources.tables.stays import StaysTable, one_patient_each, read_stays
+from icucast.sources.tables.stays import StaysTable, read_stays
 from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between
+from icucast.sources.tables.workbooks import sheet_names
 
 LONGEST_USUAL = 720.0  # hours; where most stays run longer, the numbers are unlikely to be hours
 _TIME = pl.col("time")
@@ -67,8 +70,16 @@ def read(parts: list[Any], options: ReadOptions, learned: tuple[Outcome, ...] | 
     if listed and listed.facts is not None:
         facts = listed.facts.join(stays.select("stay_id").with_row_index("stay"), on="stay_id")
         events.append(facts.with_columns(time=None, unit=None).select(EVENTS.names()).cast(EVENTS))
-    stays = stays.with_columns(end=end).select(STAYS.names()).cast(STAYS)
-    records = Records(pl.concat(events, rechunk=False), stays, audit, may_repeat=True, zoned=zoned)
+    all_events = pl.concat(events, rechunk=False)
+    names = all_events["variable"].unique().drop_nulls().to_list()
+    links = pl.concat([*found.links, links_among_events(all_events, names, stays["stay_id"])])
+    if listed:
+        links = pl.concat([links, listed.links])
+    patients = patients_of(stays["stay_id"], links, "The events and stays")
+    stays = stays.with_columns(end=end, patient_id=patients).select(STAYS.names()).cast(STAYS)
+    records = Records(all_events, stays, audit, patient_links=links, may_repeat=True, zoned=zoned)
+    if options.facts is None:  # a model has its variables already
+        records.not_inputs = not_inputs(all_events, names, options, audit)
     records.stay_columns = listed.others_of(stays["stay_id"]) if listed else {}
     add_labels(records, options, learned)
     return records
@@ -118,7 +129,6 @@ def _zoned(of_events: list[TimeParser], of_stays: list[TimeParser]) -> bool:
 def _all_stays(found: EventCollector, listed: StaysTable | None, audit: Audit) -> pl.DataFrame:
     """The stays with events, in the order of their numbers, and then those only listed."""
     stays = found.ids.to_frame("stay_id")
-    patients = found.patients
     if listed is None:
         stays = stays.with_columns(start=pl.lit(None, pl.Int64), end=pl.lit(None, pl.Float64), split=None)
     else:
@@ -129,11 +139,7 @@ def _all_stays(found: EventCollector, listed: StaysTable | None, audit: Audit) -
             audit.notes.append(f"The stays table lacks {unlisted:,} of the stays that have events. They are kept.")
         stays = pl.concat([stays, listed.rows.select("stay_id").join(stays, on="stay_id", how="anti")])
         stays = stays.join(listed.rows.drop("patient_id"), on="stay_id", how="left", maintain_order="left")
-        patients = [*patients, listed.rows.select("stay_id", "patient_id")]
-    if not patients:
-        return stays.with_columns(patient_id=None)
-    named = one_patient_each(pl.concat(patients), "The events and stays")
-    return stays.join(named, on="stay_id", how="left", maintain_order="left")
+    return stays
 
 
 def _spans(found: EventCollector, dtype: type[pl.DataType]) -> pl.DataFrame:

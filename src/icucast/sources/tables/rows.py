@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from icucast import limits
 from icucast.catalogue.cells import key
 from icucast.cohort.audit import Audit
 from icucast.errors import InputError, listing
@@ -72,9 +73,11 @@ class Table:
         """
         audit = audit or Audit()
         for batch in self.raw_batches():
-            batch = batch.select(ROW, *(_tidy(name, batch.schema[name]) for name in self.columns))
+            schema = batch.schema
+            batch = batch.select(ROW, *(_tidy(name, schema[name]) for name in self.columns))
+            self._check_lengths(batch)
             blank = pl.all_horizontal(pl.col(_escaped(name)).is_null() for name in self.columns)
-            if all(batch.schema[name] == pl.String for name in self.columns):
+            if all(dtype == pl.String for dtype in batch.dtypes[1:]):
                 blank |= pl.all_horizontal(pl.col(_escaped(name)).eq_missing(name) for name in self.columns[:2])
             dropped = batch.select(blank).to_series()
             audit.count(table, "blank, or the header again", dropped.sum())
@@ -83,6 +86,13 @@ class Table:
                 audit.count(table, "a row of totals", 1)
                 batch = batch[:-1]
             yield batch
+
+    def _check_lengths(self, batch: pl.DataFrame) -> None:
+        for longest in batch.select(pl.col(pl.String).str.len_bytes().max()):
+            if (longest.item() or 0) > limits.CELL:
+                too_long = batch[longest.name].str.len_bytes() > limits.CELL
+                problem = f"is longer than {limits.CELL:,} bytes, which is the limit"
+                self.refuse(batch, too_long, longest.name, problem, "Shorten it, or remove the column.")
 
     def read_all(self, audit: Audit, table: str) -> pl.DataFrame:
         batches = list(self.batches(audit, table))
@@ -94,7 +104,8 @@ class Table:
         """If any row is `wrong`, raise an error that names the first. "{}" in `problem` stands for its cell."""
         if wrong.any():
             first = wrong.arg_true()[0]
-            problem = problem.replace("{}", repr(str(rows[column][first])[:60]))
+            if "{}" in problem:
+                problem = problem.replace("{}", repr(str(rows[column][first])[:60]))
             such = f" ({wrong.sum()} such rows)" if wrong.sum() > 1 else ""
             raise InputError(f"{self.name}, row {rows[ROW][first]}: {column} {problem}{such}. {remedy}")
 

@@ -9,11 +9,14 @@ from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError, listing
 from icucast.sources.hospital import age_at
 from icucast.sources.options import ReadOptions
+from icucast.sources.records import HOUR
 from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls, read_ids
 from icucast.sources.tables.files import open_table
-from icucast.sources.tables.headers import is_id
+from icucast.sources.tables.headers import PATIENT_NAMES, header_key, is_id
+from icucast.sources.tables.midnights import restore_ends
+from icucast.sources.tables.patients import patient_links
 from icucast.sources.tables.rows import Table
-from icucast.sources.tables.times import TimeParser
+from icucast.sources.tables.times import LONGEST_STAY, TimeParser, refuse_spreadsheet_dates
 
 _BIRTH = ("dob", "birthdate", "dateofbirth", "birth", "born")
 
@@ -26,6 +29,7 @@ class StaysTable:
     rows: pl.DataFrame  # stay_id, patient_id, start (microseconds), end (the same, or hours), split
     facts: pl.DataFrame | None  # stay_id, variable, value, text
     time_parsers: list[TimeParser]
+    links: pl.DataFrame  # the ids of patients
     others: dict[str, pl.Series]  # beside `rows`: the columns that may be a site, a unit or an existing score
 
     def others_of(self, ids: pl.Series) -> dict[str, pl.Series]:
@@ -62,6 +66,8 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
         remedy = "Give a timestamp, or remove the column: times given as numbers count from admission."
         table.refuse(rows, start != 0, table.column("start") or "", "is {}", remedy)
         columns["start"] = start = nulls(len(rows), pl.Int64)
+    if table.column("end"):
+        columns["end"] = end = _plausible_ends(parsers[-1], rows, start, end)
     backwards = end < (start if end.dtype == pl.Int64 else 0)
     table.refuse(rows, backwards, table.column("end") or "", "is {}, before the start", "Correct or empty it.")
 
@@ -71,6 +77,7 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
     audit.count("stays", "repeated", repeats.sum())
     audit.count("stays", KEPT, (~repeats).sum())
     used = {table.column(role) for role in ("stay_id", "patient_id", "start", "end")} | set(facts)
+    used |= {name for name in table.columns if header_key(name) in PATIENT_NAMES}
     if options.facts is None and (unused := [name for name in table.columns if name not in used]):
         audit.notes.append(
             f"The stays' other columns are not inputs, as --static does not name them: {listing(unused)}."
@@ -79,9 +86,10 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
         fact.with_columns(stay_id=stays["stay_id"], variable=pl.lit(name, pl.Categorical)).filter(~repeats)
         for name, fact in facts.items()
     ]
+    links = patient_links(table, rows, stays["stay_id"])
     roles = used - set(facts)
     others = _groups_and_scores(rows.filter(~repeats), [name for name in table.columns if name not in roles], numbers)
-    return StaysTable(table, stays.filter(~repeats), pl.concat(events) if events else None, parsers, others)
+    return StaysTable(table, stays.filter(~repeats), pl.concat(events) if events else None, parsers, links, others)
 
 
 def _groups_and_scores(rows: pl.DataFrame, columns: list[str], numbers: NumberParser) -> dict[str, pl.Series]:
@@ -103,16 +111,23 @@ def _groups_and_scores(rows: pl.DataFrame, columns: list[str], numbers: NumberPa
     return found
 
 
-def one_patient_each(pairs: pl.DataFrame, where: str) -> pl.DataFrame:
-    """The distinct pairs of stay_id and patient_id. A stay with two patients is refused."""
-    pairs = pairs.drop_nulls().unique()
-    if (stay := pairs.filter(pl.col("stay_id").is_duplicated())["stay_id"].min()) is not None:
-        patients = pairs.filter(stay_id=stay)["patient_id"].sort()
-        raise InputError(
-            f"{where}: stay {stay!s} belongs to the patients {listing(patients)}. Give each stay one "
-            "patient_id, and the stays of different patients different ids."
-        )
-    return pairs
+def _plausible_ends(times: TimeParser, rows: pl.DataFrame, start: pl.Series, end: pl.Series) -> pl.Series:
+    """The ends, with none that makes a stay of years. A mistyped one, or 9999 for "not yet", becomes unknown."""
+    if end.dtype == pl.Float64:
+        refuse_spreadsheet_dates(times, rows, end, start)
+        return end
+    if times.may_omit_midnight:
+        restored = restore_ends(end)
+        times.recount_midnights(int((restored != end).sum()))
+        end = restored
+    still_open = end.cast(pl.Datetime("us")).dt.year() >= 2999
+    too_long = ((end - start > LONGEST_STAY * HOUR) & ~still_open).fill_null(False)
+    if 10 * too_long.sum() > len(end):
+        remedy = "Check the years here and in the start, and --date-order."
+        times.table.refuse(rows, too_long, times.column, "is {}, years after the start", remedy)
+    unknown = too_long | still_open.fill_null(False)
+    times.audit.change("ends that are years after the start, taken as unknown", unknown.sum())
+    return end.set(unknown, None)
 
 
 def _repeats(table: Table, rows: pl.DataFrame, stays: pl.DataFrame, facts: dict[str, pl.DataFrame]) -> pl.Series:

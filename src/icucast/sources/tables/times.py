@@ -12,6 +12,9 @@ from icucast.sources.records import HOUR
 from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls
 from icucast.sources.tables.rows import Table
 
+AT_DAY_END = "dates without a time, taken as the end of that day"
+AT_DAY_START = "dates without a time, taken as the start of that day"
+LONGEST_STAY = 2 * 365 * 24.0  # hours
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _STAMP = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -41,11 +44,18 @@ class TimeParser:
     audit: Audit
     date: str | None = None  # another column, which holds the date where this one has only the time of day
     kind: str | None = field(default=None, init=False)  # "hours", "local" or "zoned", once a cell is seen
+    has_dates: bool = field(default=False, init=False)  # whether any cell was a date without a time
+    has_midnight: bool = field(default=False, init=False)  # whether any spelled out the time 00:00
     _order: str | None = field(default=None, init=False)
 
     @property
     def has_timestamps(self) -> bool:
         return self.kind in ("local", "zoned")
+
+    @property
+    def may_omit_midnight(self) -> bool:
+        """Whether the dates that were read as a day's end may be midnights whose 00:00 was left out."""
+        return self.end_of_day and self.has_dates and not self.has_midnight and not self.date
 
     def read(self, rows: pl.DataFrame) -> pl.Series:
         """Float64 hours, or Int64 microseconds since 1970; null where the cell is empty."""
@@ -68,6 +78,7 @@ class TimeParser:
             stamps = cells.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False, cache=False)
             if stamps.null_count() == cells.null_count():
                 self._check_kind(rows, "local", cells.is_not_null())
+                self.has_midnight = self.has_midnight or bool((stamps.dt.epoch("us") % (24 * HOUR) == 0).any())
                 return stamps.dt.epoch("us")
         numbers = self.numbers.floats(rows, self.column)
         others = missing_as_null(cells.filter(numbers.is_null())).drop_nulls().unique()
@@ -119,12 +130,17 @@ class TimeParser:
     def _stamps(self, rows: pl.DataFrame, cells: pl.Series, distinct: pl.Series, numbers: pl.Series) -> pl.Series:
         """Microseconds, from timestamps in any spelling. Each `distinct` one is parsed once."""
         parts = _split_timestamps(distinct)
+        if not self.table.options.date_order and len(doubtful := _year_may_be_first(parts)):
+            problem = "is {}, and its year may come first or last"
+            remedy = "Pass --date-order ymd, dmy or mdy."
+            self.table.refuse(rows, cells.is_in(doubtful.implode()), self.column, problem, remedy)
         ambiguous = parts.filter(_EITHER_ORDER & (_FIRST != _SECOND))["cell"]
-        if len(ambiguous) and not self._date_order():
+        order = self._date_order() if len(ambiguous) else self.table.options.date_order
+        if len(ambiguous) and not order:
             problem = "is {}, and nothing in the column settles whether the day or the month comes first"
             remedy = "Pass --date-order dmy or --date-order mdy."
             self.table.refuse(rows, cells.is_in(ambiguous.implode()), self.column, problem, remedy)
-        read = parts.select("cell", *_timestamp_columns(self._order == "mdy", self.end_of_day))
+        read = parts.select("cell", *_timestamp_columns(order, self.end_of_day))
         read = cells.to_frame("cell").join(read, on="cell", how="left", maintain_order="left")
 
         unread = cells.is_in(distinct.implode()) & read["stamp"].is_null()
@@ -133,9 +149,18 @@ class TimeParser:
         kinds = {"local": ~read["zoned"], "zoned": read["zoned"], "hours": numbers.is_not_null()}
         for kind in sorted(kinds, key=lambda kind: -kinds[kind].sum()):
             self._check_kind(rows, kind, kinds[kind])
-        side = "end" if self.end_of_day else "start"
-        self.audit.change(f"dates without a time, taken as the {side} of that day", read["date_only"].sum())
+        self.has_dates |= bool(read["date_only"].any())
+        self.has_midnight |= bool(((read["stamp"] % (24 * HOUR) == 0) & ~read["date_only"]).any())
+        self.audit.change(AT_DAY_END if self.end_of_day else AT_DAY_START, read["date_only"].sum())
         return read["stamp"]
+
+    def recount_midnights(self, count: int) -> None:
+        """Amend the audit: so many of the dates were midnights after all."""
+        count = min(count, self.audit.changes.get(AT_DAY_END, 0))  # a row of a wide table is several events
+        self.audit.change(AT_DAY_START, count)
+        self.audit.change(AT_DAY_END, -count)
+        if not self.audit.changes.get(AT_DAY_END):
+            self.audit.changes.pop(AT_DAY_END, None)
 
     def _date_order(self) -> str | None:
         """Whether the day or the month comes first: as the user says, or as a day past the 12th shows."""
@@ -148,6 +173,16 @@ class TimeParser:
                     self._order = "dmy" if day_first >= month_first else "mdy"
                     break
         return self._order
+
+
+def refuse_spreadsheet_dates(times: TimeParser, rows: pl.DataFrame, hours: pl.Series, start: pl.Series) -> None:
+    """Refuse numbers that are dates, counted in days as by a spreadsheet, or that make a stay of years."""
+    days = hours * 3600 / SECONDS_IN[times.table.options.time_unit or "hours"]
+    after_start = (days - (start / (24 * HOUR) + 25569)).drop_nulls()  # a spreadsheet's day 25569 is 1970-01-01
+    dates = len(after_start) > 0 and bool(after_start.is_between(-1, 365).all())
+    remedy = "If it is a spreadsheet's number for a date, export it as a timestamp. Else check --time-unit."
+    wrong = hours.is_not_null() if dates else hours > LONGEST_STAY
+    times.table.refuse(rows, wrong, times.column, "is {}, which is no time within a stay", remedy)
 
 
 def check_offsets_agree(times: TimeParser, zoned: bool, other: str) -> None:
@@ -166,14 +201,30 @@ def _split_timestamps(cells: pl.Series) -> pl.DataFrame:
     return tidy.str.extract_groups(_STAMP).struct.unnest().with_columns(cell=cells)
 
 
-def _timestamp_columns(month_first: bool, end_of_day: bool) -> list[pl.Expr]:
+def _year_may_be_first(parts: pl.DataFrame) -> pl.Series:
+    """The dates such as 21-03-11, unless the column shows that their year comes last.
+
+    It does where some could not begin with the year, or where the first number varies more than the last. If both
+    vary alike, custom decides: only with hyphens and a numbered month is a short year ever written first.
+    """
+    short = parts.filter(pl.col("first").str.contains(r"^\d\d?$"), pl.col("third").str.len_bytes() <= 2)
+    third = pl.col("third").cast(pl.Int64)
+    possible = (pl.col("first").str.len_bytes() == 2) & (_SECOND.fill_null(1) <= 12) & third.is_between(1, 31)
+    lead = third.n_unique().cast(pl.Int64) - _FIRST.n_unique()
+    hyphens = pl.col("cell").str.contains(r"^\d\d-\d").any()
+    return short.filter(possible.all() & ((lead > 0) | ((lead == 0) & hyphens)))["cell"]
+
+
+def _timestamp_columns(order: str | None, end_of_day: bool) -> list[pl.Expr]:
     """From the parts of a timestamp: its microseconds (`stamp`), and whether it is `zoned` or `date_only`."""
     first, second, third = pl.col("first"), pl.col("second"), pl.col("third")
-    year_first = first.str.contains(r"^\d{4}$")
-    swapped = first.str.contains("^[a-z]") | (_EITHER_ORDER & month_first)
+    year_first = first.str.contains(r"^(\d\d){1,2}$" if order == "ymd" else r"^\d{4}$")
+    swapped = first.str.contains("^[a-z]") | (_EITHER_ORDER & (order == "mdy"))
     year = pl.when(year_first).then(first).otherwise(third)
     year = pl.when(year.str.len_bytes() == 2).then("20" + year).when(year.str.len_bytes() == 4).then(year)
     month = pl.when(swapped).then(first).otherwise(second).str.head(3).replace(_MONTHS, list(map(str, range(1, 13))))
+    if order == "ymd":  # then 03/04/2021 is no date
+        year = pl.when(year_first | ~_EITHER_ORDER).then(year)
     day = pl.when(year_first).then(third).when(swapped).then(second).otherwise(first)
     written = pl.concat_str(year, month.str.zfill(2), day.str.zfill(2), separator="-")
     date = written.str.to_date("%Y-%m-%d", strict=False)
