@@ -18,9 +18,10 @@ from icucast.errors import InputError
 from icucast.sources.layouts.joined import Store, as_text, table_key
 from icucast.sources.options import ReadOptions
 from icucast.sources.sql import Database
-from icucast.sources.tables.files import BESIDE_EVENTS, open_table
+from icucast.sources.tables.files import open_table
 from icucast.sources.tables.headers import header_key
 from icucast.sources.tables.rows import Table
+from icucast.sources.tables.workbooks import BESIDE_EVENTS
 
 _MOST_TABLES = 100
 _MOST_NAMES = 200

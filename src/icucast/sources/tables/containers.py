@@ -89,13 +89,17 @@ def whole_content(path: Path) -> Path | bytes:
         content = bytearray()
         while part := file.read(1 << 24):
             content += part
-            check_expansion(path, len(content))
+            check_expansion(path, len(content), file)
     return bytes(content)
 
 
-def check_expansion(path: Path, size: int) -> None:
-    """Refuse a small file that has unpacked to `size` bytes, as no table shrinks that much."""
-    if size > max(limits.EXPANSION * path.stat().st_size, 1 << 23):
+def check_expansion(path: Path, size: int, file: object = None) -> None:
+    """Refuse a small file that has unpacked to `size` bytes, as no table shrinks that much.
+
+    A gzipped `file` states no size beforehand, so it is judged by the part that has been read.
+    """
+    packed = file.fileobj.tell() if isinstance(file, gzip.GzipFile) else path.stat().st_size  # type: ignore[union-attr]
+    if size > max(limits.EXPANSION * packed, 1 << 23):
         raise InputError(
             f"{path} unpacks to more than {limits.EXPANSION} times its size, which is the limit. If it is a real "
             "table, unpack it or save it as CSV."

@@ -57,7 +57,7 @@ def open_delimited(path: Path, options: ReadOptions) -> Table:
             size = 0
             while text := _read_batch(path, file):
                 size += len(text)
-                check_expansion(path, size)
+                check_expansion(path, size, file.buffer)
                 batch, rows = _parse(path, text, separator, names, start)
                 start += rows
                 yield batch

@@ -56,7 +56,8 @@ def read_outcomes(
             )
             continue
         remedy = "Give 1 or 0 (or true, false, yes, no) or a number, or leave it empty where it is unknown."
-        remedy = _ask_for_class(cells) or remedy
+        if not measured and values.null_count() == len(rows):
+            remedy = _ask_for_class(cells) or remedy
         table.refuse(rows, filled(cells) & ~(values.abs() <= LARGEST).fill_null(False), name, "is {}", remedy)
         is_binary = binary.get(name.casefold(), words.is_not_null().any() or _two_classes(values.drop_nulls()))
         if is_binary:
