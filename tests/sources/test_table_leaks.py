@@ -43,7 +43,7 @@ CLERICAL = {
     "row_id": 0,
     "ChartID": 0,
     "vitalaperiodicid": RANDOM.permutation(10_000)[: len(STAY)],
-    "k": RANDOM.permutation(len(STAY)),
+    "nr": RANDOM.permutation(len(STAY)),
     "ref": 3_000_000_000 + np.arange(len(STAY)),
     "encounter": 5000 + 7 * STAY,
     "entry": np.cumsum(RANDOM.integers(1, 50, len(STAY))),
@@ -65,7 +65,7 @@ def test_serial_numbers_and_discharge_codes_are_no_inputs(long):
     events = WIDE.hstack(pl.DataFrame(columns)).cast(pl.String)
     events = events.unpivot(index=["stay_id", "time"]) if long else events
     assert variable_names(prepare(events)) == {"HR", *MEASURED}
-    assert variable_names(prepare(events, variables=["HR", "k"])) == {"HR", "k"}
+    assert variable_names(prepare(events, variables=["HR", "nr"])) == {"HR", "nr"}
 
 
 def labels(time, name="died"):
