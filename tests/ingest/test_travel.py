@@ -1,14 +1,18 @@
 """A model reads another hospital's names, units and codes, in files, live and over HTTP."""
 
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from live_stays import assert_agree, serving
+from live_stays import assert_agree, fit, serving
 
 import icucast
 from icucast import InputError
+from icucast.api.prepare import prepare_for
 from icucast.catalogue import concepts
 from icucast.ingest.coding import Coder
 
@@ -209,3 +213,32 @@ def test_a_live_bare_date_among_whole_hours_is_midnight(model):
         return follower.add(rows), follower.ignored
 
     assert risk("2031-05-18") == risk("2031-05-18T00:00")
+
+
+def test_a_released_run_reads_other_spellings_and_refuses_other_units():
+    run = icucast.load(Path(__file__).parents[1] / "stored" / "version-1" / "run")
+    entries = {item: concepts.load_catalogue().find(item.name) for item in run.variables if item.quantiles}
+    variable = next(item for item, entry in entries.items() if entry and entry.aliases and not item.static)
+    rows = [{"time": hour, "variable": variable.name, "value": variable.quantiles[3]} for hour in range(1, 49)]
+    expected = run.follow().add(rows)
+    assert None not in [risk.prediction for risk in expected.values()]
+    assert run.follow().add([row | {"variable": entries[variable].aliases[-1]} for row in rows]) == expected
+    with pytest.raises(InputError, match=variable.name):
+        run.follow().add([row | {"value": 1000 * row["value"]} for row in rows])
+
+
+def test_a_physionet_model_reads_other_databases(real_data):
+    cohort = icucast.prepare(real_data("physionet2012") / "set-a")
+    model = fit("logistic", cohort.subset(cohort.examples.stay < 1000))
+    for database in ("eicu-demo", "clif-demo"):
+        found = prepare_for(model, real_data(database))
+        read = {found.variables[place].name for place in np.unique(found.events.variable)}
+        assert read >= {"Age", "Gender", "Weight", "GCS", "Creatinine", "Lactate", "Platelets", "WBC"}
+
+
+def test_training_on_a_prepared_cohort_imports_no_table_library(tmp_path):
+    icucast.prepare(EVENTS, tmp_path / "cohort", labels=LABELS, hours=12)
+    code = "import sys; sys.modules['polars'] = None; from icucast.cli import app; app(sys.argv[1:])"
+    given = ["train", tmp_path / "cohort", "--out", tmp_path / "run", "--method", "logistic", "--folds", "0"]
+    subprocess.run([sys.executable, "-c", code, *given], check=True)
+    assert (tmp_path / "run" / "model.json").is_file()

@@ -100,7 +100,7 @@ class Gatherer:
         losses = self.losses
         hours = np.minimum(last_event_times(events), self.until)
         ample = bool((hours >= 12).sum() >= 5)  # by then, five stays between them have had most labs
-        met = losses.counts[:-1, : STATUSES.index(statuses.EXCLUDED)].any(axis=1)
+        met = losses.counts[:-1, : STATUSES.index(statuses.EXCLUDED)].sum(axis=1)
         accounted = {place for place, item in enumerate(variables) if met[place] or not wanted(item.name)}
         self.coder.check_coverage(accounted, self.unknown, ample)
 

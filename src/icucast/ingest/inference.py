@@ -55,8 +55,8 @@ class Inference:
         found = self._textual(textual) | self._numeric(numeric)
         _check_channels(sum(len(variable.channels) for variable in found.values()))
         self.unused = sorted(seen - {(spelled, name.static) for name in found for spelled in tallies[name].spellings})
-        for name, variable in found.items():
-            if len(names := {key(spelled): spelled for spelled in sorted(tallies[name].spellings)}) > 1:
+        for variable in found.values():
+            if len(names := {key(spelled): spelled for spelled, _ in variable.spellings}) > 1:
                 self.audit.notes.append(f"{listing(names.values())} are read as one variable, {variable.name}.")
         return tuple(sorted(found.values(), key=lambda variable: (key(variable.name), variable.static)))
 
@@ -263,7 +263,7 @@ def _with_sentinels(variable: Variable, numbers: pl.DataFrame) -> Variable:
     lowest, highest = _quantiles(others, [0.0026, 0.9974])
     far = sentinels_beyond(lowest, highest, variable.low)
     counts = numbers.filter(IS_SENTINEL).group_by("value").agg(pl.col("len").sum()).sort("value")
-    spike = max(10, SPIKE_SHARE * numbers["len"].sum())
+    spike = max(10, SPIKE_SHARE * int(numbers["len"].sum()))
     codes = [code for code, count in counts.iter_rows() if code in far or (code > max(highest, 0) and count >= spike)]
     return replace(variable, sentinels=tuple(codes))
 

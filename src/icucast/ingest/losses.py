@@ -72,7 +72,7 @@ class Losses:
         early = self.of(statuses.EARLY)
         shares = [
             f"{self.variables[place].name} {early[place] / (early[place] + total[place]):.0%}"
-            for place in np.flatnonzero(early > NOTABLE_SHARE * (early + total))
+            for place in np.flatnonzero(early > NOTABLE_SHARE * (early + total)).tolist()
         ]
         if shares:
             notes.append(f"Values from before admission are not used. They are, of {listing(shares, 50)}.")

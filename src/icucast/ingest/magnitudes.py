@@ -114,7 +114,7 @@ class Expectations:
         incredible = (value < self._credible[0] / margin) | (value > self._credible[1] * margin)
         incredible &= (count >= 3) | np.array([not reader.variable.concept for reader in self.readers], bool)
         notes = []
-        for place in np.flatnonzero((unusual | incredible).any(axis=0) | (stays >= 5)):
+        for place in np.flatnonzero((unusual | incredible).any(axis=0) | (stays >= 5)).tolist():
             reader = self.readers[place]
             odd = incredible[:, place]
             units: Counter[str] = Counter()
@@ -128,8 +128,8 @@ class Expectations:
                 notes.append(f"In a few stays the values of {reader.variable.name} seem to be in another unit.")
             if stays[place] >= 5 and reader.variable.quantiles and not reader.reads_text:
                 seen = count[:, place] > 0
-                assumed = stays[place] >= MANY_STAYS and sizes.count_assumed[seen, place].all()
-                _check_median(reader, np.median(value[seen, place]), np.median(number[seen, place]), assumed)
+                assumed = stays[place] >= MANY_STAYS and sizes.count_assumed[seen, place].min() > 0
+                _check_median(reader, np.median(value[seen, place]), np.median(number[seen, place]), bool(assumed))
         return notes
 
 
@@ -173,9 +173,18 @@ def _check_median(reader: ValueReader, value: float, number: float, assumed: boo
     elif not low <= value <= high:
         ratio = max(value / median, median / value)
         units = fitting_units(reader, number, (median / 1.3, median * 1.3)) if assumed else []
-        many_times = MANY_TIMES_SUMMED if variable.summary == "sum" else MANY_TIMES
-        if ratio >= many_times or (units and ratio >= 1.5):
+        if ratio >= _many_times(reader, value) or (units and ratio >= 1.5):
             raise _other_unit(variable, units, mixed=False)
+
+
+def _many_times(reader: ValueReader, value: float) -> float:
+    """The ratio of medians that no difference between hospitals explains, where the new one is `value`."""
+    variable = reader.variable
+    _, low, median, high, _ = variable.quantiles
+    if (known := reader.entry.median) and known[0] <= min(value, median) and max(value, median) <= known[1]:
+        return math.inf  # troponins differ a hundredfold with the assay, and with who is tested
+    spread = high / low if variable.concept and low > 0 else 0
+    return max(spread, MANY_TIMES_SUMMED if variable.summary == "sum" else MANY_TIMES)
 
 
 def _other_unit(variable: Variable, units: list[str], mixed: bool) -> UnitError:

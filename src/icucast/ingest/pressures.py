@@ -44,9 +44,9 @@ def split_pressures(
     ]
     if not rows:
         return events, []
-    parts = pl.DataFrame(rows, _PARTS, orient="row")
-    others = events.join(parts, on=["variable", "text"], how="anti")
-    split = events.join(parts, on=["variable", "text"]).with_columns(variable="part", value="number", text="cell")
+    table = pl.DataFrame(rows, _PARTS, orient="row")
+    others = events.join(table, on=["variable", "text"], how="anti")
+    split = events.join(table, on=["variable", "text"]).with_columns(variable="part", value="number", text="cell")
     audit.change(SPLIT, len(events) - len(others))
     return pl.concat([others, split.select(events.columns)]), sorted({row[2] for row in rows})
 
