@@ -1,18 +1,21 @@
 """What training left in the model: the forecasts it selected, its curves, and transfer between outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil
 from typing import Any
 
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.evidence.transfer import mean_transfer
+from icucast.cohort.splits import sampled
+from icucast.errors import InputError
 from icucast.model import Model
+from icucast.recipes.attribution import TransferGraph
 from icucast.training.curve import TrainingCurve
 
 MAX_VARIABLES = 12
 LEADING = 5  # at most this many of the heaviest variables count as leading
+LINKS_AVERAGED = 100 * (4 * 48) ** 2  # over all the stays of a mean transfer graph
 MAX_CURVES = 12
 MAX_POINTS = 80
 RECORDS = ("loss", "validation", "outcome loss", "auroc")
@@ -51,8 +54,22 @@ def transfer(model: Model, cohort: Cohort) -> dict[str, Any] | None:
         return None
     return {
         "borrowed": False,
-        "weights": mean_transfer(model, cohort)["weight"].to_numpy().reshape(count, count),
+        "weights": mean_transfer_weights(model, cohort),
     }
+
+
+def mean_transfer_weights(model: Model, cohort: Cohort) -> np.ndarray:
+    """The mean weight by [source, target] outcome, over a fixed sample of the stays."""
+    cohort = cohort.latest()
+    links = (len(model.outcomes) * cohort.examples.time.mean() / model.step) ** 2
+    chosen = sampled(cohort, int(np.clip(LINKS_AVERAGED / max(links, 1), 10, 100)), "transfer")
+    return np.mean([graph.between_outcomes for graph in transfer_graphs(model, chosen)], axis=0)
+
+
+def transfer_graphs(model: Model, cohort: Cohort) -> Iterator[TransferGraph]:
+    if model.predictor is None or not model.method.abilities.transfer_graph:
+        raise InputError(f"This {model.name} run has no transfer graph. Train with --method tp-amtl.")
+    return model.predictor.transfer_graphs(cohort, model.pretrained)
 
 
 def _curve(model: Model, curve: TrainingCurve) -> dict[str, Any]:

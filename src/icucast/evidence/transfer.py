@@ -1,18 +1,14 @@
 """A TP-AMTL model's transfer graph as tables. An `hour` is the end of its step, since admission."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.splits import sampled
 from icucast.errors import InputError
+from icucast.evidence.learned import mean_transfer_weights, transfer_graphs
 from icucast.model import Model
-from icucast.recipes.attribution import TransferGraph
-
-LINKS_AVERAGED = 100 * (4 * 48) ** 2  # over all the stays of a mean graph
 
 
 class TransferTables(NamedTuple):
@@ -49,7 +45,7 @@ def stay_transfer(model: Model, cohort: Cohort, stay: str) -> TransferTables:
     own = cohort.subset(cohort.stays.id[cohort.examples.stay] == stay).latest()
     if not len(own.examples):
         raise InputError(f"The data has no stay {stay!r} to score. Check its id.")
-    [graph] = _graphs(model, own)
+    [graph] = transfer_graphs(model, own)
     names = _names(model)
     hours = pl.Series(model.step * np.arange(1, len(graph.linked) + 1))
     weights = _table(
@@ -79,18 +75,8 @@ def mean_transfer(model: Model, cohort: Cohort) -> pl.DataFrame:
     polars.DataFrame
         `source`, `target` and `weight`: the mean over those stays and over all pairs of hours in reach.
     """
-    cohort = cohort.latest()
     names = _names(model)
-    links = (len(names) * cohort.examples.time.mean() / model.step) ** 2
-    chosen = sampled(cohort, int(np.clip(LINKS_AVERAGED / max(links, 1), 10, 100)), "transfer")
-    weight = np.mean([graph.between_outcomes for graph in _graphs(model, chosen)], axis=0)
-    return _table({"source": names, "target": names}, weight=weight)
-
-
-def _graphs(model: Model, cohort: Cohort) -> Iterator[TransferGraph]:
-    if model.predictor is None or not model.method.abilities.transfer_graph:
-        raise InputError(f"This {model.name} run has no transfer graph. Train with --method tp-amtl.")
-    return model.predictor.transfer_graphs(cohort, model.pretrained)
+    return _table({"source": names, "target": names}, weight=mean_transfer_weights(model, cohort))
 
 
 def _names(model: Model) -> pl.Series:
