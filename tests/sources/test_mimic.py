@@ -106,6 +106,15 @@ def test_rules_judge_by_when_a_value_was_measured(one, tmp_path):
     assert labels_of(cohort, "shock") == {"1": None, "2": 1}
 
 
+def test_a_rule_on_urine_reads_the_catheter_but_one_on_the_arterial_line_no_cuff(one, tmp_path):
+    one.chart(1, 3, MEAN_BP, 50).chart(1, 3, 220052, 80).chart(1, 3, FOLEY, 5, "outputevents")
+    one.chart(1, 4, 226560, 300, "outputevents")
+    rules = "".join(f'[outcomes.{name}]\nvariable = "{name}"\nbelow = 60\n' for name in ("mean_bp", "urine"))
+    (tmp_path / "tasks.toml").write_text(f"hours = 2\n{rules}")
+    cohort = icucast.prepare(one.write(tmp_path / "data"), tasks=tmp_path / "tasks.toml")
+    assert (labels_of(cohort, "mean_bp"), labels_of(cohort, "urine")) == ({"1": 0}, {"1": 1})
+
+
 def test_a_result_may_stand_in_the_comments(one, tmp_path):
     one.headers["labevents"].append("comments")
     comments = ["<0.01.  CTROPNT > 0.10 NG/ML", "GREATER THAN 25.  VERIFIED.", "UNABLE TO REPORT.", "2 TUBES SENT."]

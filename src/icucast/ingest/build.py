@@ -21,6 +21,7 @@ from icucast.ingest.inference import Inference
 from icucast.ingest.naming import with_left_out
 from icucast.ingest.pace import check_time_unit, intervals
 from icucast.ingest.pressures import split_pressures
+from icucast.ingest.rules import identities_read
 from icucast.ingest.spec import CohortSpec, renumber, select_stays
 from icucast.ingest.tallies import AS_WRITTEN, Survey
 from icucast.ingest.tasks import TaskSet, apply_tasks, load_tasks
@@ -178,7 +179,7 @@ class _Builder:
         inputs = records.events
         if records.observed is not None:
             records.events = records.observed
-        needs = {catalogue.identity(name) for name in with_parts(tuple(tasks.needs), catalogue)}
+        needs = identities_read(with_parts(tuple(tasks.needs), catalogue), catalogue)
 
         def is_needed(name: str) -> bool:
             return catalogue.identity(self.naming.meaning(name)[0]) in needs
@@ -186,6 +187,8 @@ class _Builder:
         until = last_times(examples, count) + tasks.reach
         variables = self._inference(until, Audit()).variables(is_needed, None)
         variables = with_derived_variables(variables, catalogue, is_needed)
+        others = [(name, False) for name in self.names if not is_needed(name)]
+        variables = with_left_out(variables, others, self.naming)
         gatherer = Gatherer(Coder(variables, self.naming), until, np.inf, Audit(), may_repeat=records.may_repeat)
         events = self._gather(gatherer, [], last_use=False)
         records.events = inputs

@@ -114,7 +114,7 @@ class Rule:
             rows = findings.filter(pl.col("finding").is_in(self.findings))
             known = findings["finding"].unique().sort().to_list()
         else:
-            rows = _events(cohort, {catalogue.identity(name) for name in self.variables}, catalogue)
+            rows = _events(cohort, identities_read(self.variables, catalogue), catalogue)
             known = [variable.name for variable in cohort.variables]
         if rows.is_empty():
             raise InputError(
@@ -160,6 +160,14 @@ class Observations(NamedTuple):
 
     def stays_with(self, chosen: np.ndarray, stays: int) -> np.ndarray:
         return np.bincount(self.stay[chosen], minlength=stays) > 0
+
+
+def identities_read(names: tuple[str, ...], catalogue: Catalogue) -> set[str]:
+    """What a rule on these variables reads. An amount takes in its parts, as urine does the catheter's."""
+    named = {catalogue.identity(name) for name in names}
+    amounts = [entry for entry in catalogue.entries if entry.summary == "sum"]
+    parts = [entry.name for entry in amounts if entry.counts_as and catalogue.identity(entry.counts_as) in named]
+    return named | set(map(catalogue.identity, parts))
 
 
 def _events(cohort: Cohort, identities: set[str], catalogue: Catalogue) -> pl.DataFrame:
