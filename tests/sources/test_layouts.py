@@ -109,6 +109,30 @@ def test_a_mistake_gets_one_message_and_nothing_is_written(tmp_path, old, new, m
     assert sorted(path.name for path in tmp_path.iterdir()) == ["export", "layout.toml"]
 
 
+def test_a_patient_is_known_by_a_usual_column_that_the_layout_forgot(tmp_path):
+    assert list(prepared(tmp_path, LAYOUT.replace('patient = "mrn"', "")).stays.patient) == ["a", "a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("times", "message"), [([44256.5, 44256.6, 44257.2], "spreadsheet's number"), ([60, 2400, 1500], "time_unit")]
+)
+def test_dates_and_minutes_do_not_pass_for_hours(tmp_path, times, message):
+    with pytest.raises(InputError, match=message):
+        prepared(tmp_path, scales=TABLES["scales"].with_columns(Time=pl.Series(times)))
+
+
+def test_the_audit_lists_unknown_names_and_applies_no_match(tmp_path):
+    layout = LAYOUT.replace('"Hart rate" = "heart_rate", ', "")
+    cohort = prepared(tmp_path, layout)
+    assert "used as they are: Hart rate (heart_rate?), Pain." in cohort.summary
+    assert "heart_rate" not in {variable.concept for variable in cohort.variables}
+
+    layout = layout.replace('unit = "uom"', 'unit = "uom"\nothers = "catalogue"')
+    assert "not read from obs.csv: Hart rate (heart_rate?), Pain." in prepared(tmp_path, layout).summary
+    renamed = icucast.prepare(tmp_path / "export", layout=tmp_path / "layout.toml", hours=12, rename="Hart rate=HR")
+    assert "heart_rate" in {variable.concept for variable in renamed.variables}
+
+
 def test_a_dictionary_that_would_multiply_rows_is_refused(tmp_path):
     items = pl.concat([TABLES["items"], TABLES["items"][:1].with_columns(label=pl.lit("Pulse"))])
     with pytest.raises(InputError, match="different rows for item 1"):

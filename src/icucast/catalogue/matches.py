@@ -9,9 +9,13 @@ from icucast.catalogue.concepts import Catalogue, plain_name
 from icucast.errors import listing
 
 
-def close_match(name: str, catalogue: Catalogue) -> str | None:
-    """The variable whose name is spelled most like this one, or is one of its words."""
+def close_matches(names: Sequence[str], catalogue: Catalogue) -> dict[str, str]:
+    """For each name that has one, the variable that is spelled most like it or is one of its words."""
     known = {plain_name(alias): entry.name for entry in catalogue.entries for alias in (*entry.aliases, entry.name)}
+    return {name: match for name in names if (match := _close_match(name, known))}
+
+
+def _close_match(name: str, known: dict[str, str]) -> str | None:
     if alike := difflib.get_close_matches(plain_name(name)[:100], known, n=1, cutoff=0.8):
         return known[alike[0]]
     words = re.findall(r"[^\W_]+", name.casefold())[:20]
@@ -21,8 +25,5 @@ def close_match(name: str, catalogue: Catalogue) -> str | None:
 
 def with_close_matches(names: Sequence[str], catalogue: Catalogue) -> str:
     """List names for the audit, such as "Hart rate (heart_rate?), Pain"."""
-    shown = list(names)
-    for place, name in enumerate(names[: limits.VARIABLES]):
-        if match := close_match(name, catalogue):
-            shown[place] = f"{name} ({match}?)"
-    return listing(shown, limits.VARIABLES)
+    matches = close_matches(names[: limits.VARIABLES], catalogue)
+    return listing((f"{name} ({matches[name]}?)" if name in matches else name for name in names), limits.VARIABLES)

@@ -21,6 +21,8 @@ class Audit:
     """The stays left after each rule, in order, starting from all that were read."""
     notes: list[str] = field(default_factory=list)
     """Assumptions that the user should know of, as sentences."""
+    names: list[str] = field(default_factory=list)
+    """Which names the catalogue does not know, and which inputs the built-in model finds, as sentences."""
 
     def count(self, table: str, status: str, rows: SupportsInt) -> None:
         if rows:
@@ -39,6 +41,7 @@ class Audit:
         for heading, rows in sections.items():
             if rows:
                 lines += ["", heading, *(f"{count:>13,}  {what}" for what, count in rows)]
-        if self.notes:
-            lines += ["", "Notes", *(f"  {note}" for note in self.notes)]
+        for heading, sentences in {"Names": self.names, "Notes": self.notes}.items():
+            if sentences:
+                lines += ["", heading, *(f"  {sentence}" for sentence in sentences)]
         return lines

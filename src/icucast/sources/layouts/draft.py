@@ -13,7 +13,7 @@ from typing import Self
 import polars as pl
 
 from icucast.catalogue.concepts import Catalogue, load_catalogue
-from icucast.catalogue.matches import close_match
+from icucast.catalogue.matches import close_matches
 from icucast.errors import InputError
 from icucast.sources.layouts.joined import Store, as_text, table_key
 from icucast.sources.options import ReadOptions
@@ -158,10 +158,11 @@ def _events(sample: Sample, stay: str, dictionaries: list[Sample], catalogue: Ca
 
 def _variables(names: list[str], catalogue: Catalogue) -> list[str]:
     """A line for each name. It is in effect only where the catalogue knows that very name."""
+    matches = close_matches(names[:_MOST_NAMES], catalogue)
     return [
         f"{_quoted(name)} = {_quoted(entry.name)}"
         if (entry := catalogue.find(name))
-        else f"# {_quoted(name)} = {_quoted(close_match(name, catalogue) or name)}"
+        else f"# {_quoted(name)} = {_quoted(matches.get(name, name))}"
         for name in names[:_MOST_NAMES]
     ]
 

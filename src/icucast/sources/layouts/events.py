@@ -7,6 +7,7 @@ import polars as pl
 
 from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.audit import KEPT
+from icucast.errors import InputError
 from icucast.progress import progress
 from icucast.sources.hospital import as_events
 from icucast.sources.layouts.joined import Joined, Store, as_text, first_filled, is_one_of, recoded
@@ -15,6 +16,7 @@ from icucast.sources.layouts.names import Namer
 from icucast.sources.layouts.stays import Clock, ListedStays
 from icucast.sources.records import EVENTS
 from icucast.sources.tables.columns import NumberParser, read_ids
+from icucast.sources.tables.reader import LONGEST_USUAL
 from icucast.sources.tables.rows import ROW
 
 NO_STAY = "in no stay of the cohort"
@@ -44,6 +46,7 @@ class EventReader:
         self.stays = pl.DataFrame(
             {_KEY: stays.keys[spec.matches], _START: listed["start"].dt.epoch("us"), _END: listed["end"]}
         ).with_row_index(_STAY)
+        self._last_hours = np.full(len(listed), np.nan)  # of each stay, while the unit of times is only assumed
 
     def read(self) -> list[pl.DataFrame]:
         """The table's `EVENTS`, in parts."""
@@ -62,8 +65,21 @@ class EventReader:
             parts = thinner.result()
             self._count_readings(THINNED, thinner.added - sum(map(len, parts)))
             self._count_readings(KEPT, sum(map(len, parts)))
-        self.audit.notes += self.namer.notes(self.source.name)
+        self._check_hours()
+        self.namer.report(self.source.name, self.audit)
+        counts = self.audit.rows.get(self.source.name, {})
+        if KEPT not in counts and counts.keys() & {NO_STAY, NO_TIME, OUTSIDE}:
+            self.audit.notes.append(f"No row of {self.source.name} falls in a stay. Check its ids and times.")
         return parts
+
+    def _check_hours(self) -> None:
+        """Minutes and seconds are numbers too, and would pass for hours without a fault."""
+        last = self._last_hours[~np.isnan(self._last_hours)]
+        if len(last) and np.median(last) > LONGEST_USUAL:
+            raise InputError(
+                f"{self.source.table.name}: most stays run to a time of {np.median(last):,.0f} or more, which is long "
+                'for hours since admission. Say what the numbers are in the layout, as in time_unit = "minutes".'
+            )
 
     def _long(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         spec = self.spec
@@ -120,6 +136,8 @@ class EventReader:
             time = pl.repeat(spec.time, len(matched), dtype=pl.Float64, eager=True)
         known = self.clock.read(matched, (spec.known,) if spec.known else (), matched[_START])
         timed = matched.with_columns((pl.max_horizontal(time, known) + spec.delay).alias(_TIME)).drop_nulls(_TIME)
+        if self.clock.assumes_hours:
+            np.fmax.at(self._last_hours, timed[_STAY].to_numpy(), timed[_TIME].to_numpy())
         inside = timed.filter(pl.col(_TIME) >= 0, (pl.col(_TIME) <= pl.col(_END)).fill_null(True))
 
         left = [len(rows), *(part[ROW].n_unique() if spec.matches else len(part) for part in (matched, timed, inside))]

@@ -11,12 +11,14 @@ import polars as pl
 from icucast.catalogue.cells import is_missing, key
 from icucast.catalogue.concepts import Catalogue
 from icucast.catalogue.matches import with_close_matches
+from icucast.cohort.audit import Audit
 from icucast.errors import listing
 from icucast.sources.layouts.doses import needs_weight
 from icucast.sources.layouts.layout import EventRows, Target
 
 NO_NAME = "no name"
 NOT_RECOGNISED = "name not recognised"
+SKIPPED = "a name that the layout does not read"
 OTHER_UNIT = "unit cannot be converted"
 
 
@@ -62,27 +64,22 @@ class Namer:
         found = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")
         return found.select(list(_READINGS))
 
-    def notes(self, table: str) -> list[str]:
-        """What was not read, commonest first."""
+    def report(self, table: str, audit: Audit) -> None:
+        """Name what was not read, commonest first."""
         names, units = (sorted(rows, key=lambda name: (-rows[name], name)) for rows in self._unused.values())
-        notes = []
         if names:
-            if self.spec.others == "skip":  # on purpose, so a few examples will do
-                notes.append(f"{table}: the layout does not read {listing(names, 3)}.")
-            else:
-                notes.append(
-                    f"{table}: not in the catalogue, and not read: {with_close_matches(names, self.catalogue)}."
-                )
+            audit.names.append(
+                f"Not in the catalogue, and not read from {table}: {with_close_matches(names, self.catalogue)}."
+            )
         if units:
-            notes.append(f"{table}: these units cannot be converted, and are not read: {listing(units, 50)}.")
-        return notes
+            audit.notes.append(f"{table}: these units cannot be converted, and are not read: {listing(units, 50)}.")
 
     def _resolve(self, names: tuple[str, ...], unit: str | None) -> Reading:
         if not names:
             return Reading(problem=NO_NAME)
         target = next(filter(None, map(self._target, names)), None)
         if target is None and self.spec.others != "keep":
-            return Reading(problem=NOT_RECOGNISED)
+            return Reading(problem=SKIPPED if self.spec.others == "skip" else NOT_RECOGNISED)
         target = target or Target(names[0])
         unit = target.unit or unit
         entry = self.catalogue.find(target.name)

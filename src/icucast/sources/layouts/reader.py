@@ -22,6 +22,7 @@ from icucast.sources.layouts.stays import read_stays
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import Records
 from icucast.sources.sql import Database
+from icucast.sources.tables.clerical import not_inputs
 from icucast.sources.tables.labels import add_labels
 from icucast.sources.tables.rows import ROW
 
@@ -79,7 +80,11 @@ def read(place: Path | Database, options: ReadOptions) -> Records:
         parts.append(doses.running(pl.concat(rates), records.stays["end"]))
     records.events = pl.concat(parts, rechunk=False)
 
-    records.may_repeat = options.layout is not None
+    if options.layout:  # a user's tables, unlike the known databases, may hold anything
+        records.may_repeat = True
+        if options.facts is None:  # a model has its variables already
+            names = records.events["variable"].unique().drop_nulls().to_list()
+            records.not_inputs = not_inputs(records.events, names, options, audit)
     with_mortality(records)
     if layout.labels and (options.format == "yaib" or (options.labels is None and not options.tasks)):
         _add_own_labels(records, layout.labels, store)

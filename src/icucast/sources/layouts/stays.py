@@ -12,8 +12,9 @@ from icucast.sources.layouts.joined import Joined, Store, as_text, first_filled,
 from icucast.sources.layouts.layout import Columns, Discharge, Layout, StayRows
 from icucast.sources.records import EVENTS, FINDINGS, HOUR, STAYS, Records
 from icucast.sources.tables.columns import NumberParser, nulls, read_ids
+from icucast.sources.tables.headers import PATIENT_NAMES
 from icucast.sources.tables.rows import ROW, Table
-from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between
+from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between, refuse_spreadsheet_dates
 
 _DAY = 24 * HOUR
 # The stays' own columns stand beside those of the data, whose names cannot begin like these.
@@ -29,6 +30,11 @@ class Clock:
     audit: Audit
     starts: TimeParser | None = None  # of the stays' starts, once they are read; all timestamps must agree with it
     _parsers: dict[tuple[str, bool], TimeParser] = field(default_factory=dict)
+
+    @property
+    def assumes_hours(self) -> bool:
+        """Whether it has read numbers as hours without being told their unit."""
+        return not self.table.options.time_unit and any(parser.kind == "hours" for parser in self._parsers.values())
 
     def read_starts(self, rows: pl.DataFrame, columns: Columns) -> pl.Series:
         """Microseconds since 1970."""
@@ -53,6 +59,8 @@ class Clock:
                 break
             parser = self._parser(column, end_of_day)
             times = parser.read(rows if len(open_rows) == len(rows) else rows[open_rows])
+            if parser.kind == "hours" and self.starts:
+                refuse_spreadsheet_dates(parser, rows[open_rows], times, start.gather(open_rows))
             if times.dtype == pl.Int64:
                 if self.starts is None:
                     raise InputError(
@@ -85,9 +93,12 @@ def read_stays(layout: Layout, store: Store, min_age: float | None, audit: Audit
     if store.options.facts is not None:  # patients who are being scored need no outcome yet
         discharge = _optional(discharge)
     matched = dict.fromkeys(events.matches for events in layout.events)
-    columns = [spec.patient, *spec.start, *spec.end, *spec.birth, spec.merge_by, *spec.static, *spec.keep, *matched]
+    # Missing the patient's id would put one patient on both sides of a split.
+    patients = [spec.patient] if spec.patient else [f"{name}?" for name in PATIENT_NAMES]
+    columns = [*patients, *spec.start, *spec.end, *spec.birth, spec.merge_by, *spec.static, *spec.keep, *matched]
     source = Joined(store, spec.rows, spec.id, [*columns, *discharge.time, *discharge.status, *discharge.death_time])
     table = source.table
+    patient = next(filter(source.has, patients), None)
     numbers = NumberParser(table, [*spec.end, *spec.static, *discharge.time])
     clock = Clock(table, numbers, audit)
 
@@ -121,7 +132,7 @@ def read_stays(layout: Layout, store: Store, min_age: float | None, audit: Audit
 
     exits = _exits(rows, discharge, clock)
     stays = pl.DataFrame({"stay_id": rows[_ID], "start": rows[_START], "end": rows[_END]}).with_columns(
-        patient_id=read_ids(table, rows, spec.patient, required=False) if spec.patient else None,
+        patient_id=read_ids(table, rows, patient, required=False) if patient else None,
         # A bed is often signed out hours after a death, and those hours would leak the death.
         end=pl.min_horizontal("end", pl.when(exits["died"]).then(exits["left"].clip(0))),
         split=None,
@@ -177,14 +188,13 @@ def _facts(rows: pl.DataFrame, spec: StayRows, table: Table, numbers: NumberPars
     for column, target in spec.static.items():
         cells = recoded(rows[column], target.values)
         filled = stay.hstack(numbers.values(rows.with_columns(cells), column)).filter(cells.is_not_null())
-        facts.append(as_events(filled, variable=target.name, unit=target.unit, **_VALUE))
+        facts.append(
+            as_events(filled, variable=target.name, unit=target.unit, value=pl.col("value"), text=pl.col("text"))
+        )
     if spec.birth:
         ages = stay.with_columns(value=_age_from_birth(rows, spec.birth, table, numbers)).drop_nulls()
         facts.append(as_events(ages, variable="age", value=pl.col("value")))
     return pl.concat(facts)
-
-
-_VALUE = {"value": pl.col("value"), "text": pl.col("text")}
 
 
 def _age_from_birth(rows: pl.DataFrame, columns: Columns, table: Table, numbers: NumberParser) -> pl.Series:
