@@ -242,3 +242,8 @@ def test_training_on_a_prepared_cohort_imports_no_table_library(tmp_path):
     given = ["train", tmp_path / "cohort", "--out", tmp_path / "run", "--method", "logistic", "--folds", "0"]
     subprocess.run([sys.executable, "-c", code, *given], check=True)
     assert (tmp_path / "run" / "model.json").is_file()
+
+
+def test_a_variable_that_is_mostly_zero_is_not_taken_for_another_unit():
+    events = changed("marker", EVENTS, value=(NUMBER > 53) * 25)
+    assert icucast.predict(trained(events), events)["prediction"].null_count() == 0

@@ -193,10 +193,12 @@ class Inference:
         """Find the unit of numbers that do not fit the catalogue's. If they fit none, it is another variable."""
         reader = ValueReader(variable, self.catalogue)
         units = dict(variable.spellings)
+        by_key: dict[str, list[str]] = defaultdict(list)
         for name in sorted(numbers.keys() & self._assumed(variable, tally)):
-            stated = [unit for unit in numbers[name]["unit"].unique() if stated_unit(unit)]
-            bare = ~pl.col("unit").is_in(stated).fill_null(False) if stated else pl.lit(True)
-            real = numbers[name].filter(bare & (pl.col("value") != 0) & ~IS_SENTINEL)
+            by_key[key(name)].append(name)
+        for names in by_key.values():
+            name = names[0]
+            real = _bare_numbers(pl.concat(numbers[spelled] for spelled in names))
             if real.is_empty():
                 continue
             [median] = _quantiles(real, [0.5])
@@ -214,7 +216,7 @@ class Inference:
             if len(fitting) > 1:
                 raise InputError(f"{problem}. They fit {' or '.join(fitting)}: say which with --unit {name}=UNIT.")
             if fitting:
-                units[name] = fitting[0]
+                units |= dict.fromkeys(names, fitting[0])
                 self.audit.notes.append(
                     f"{problem}. They are converted from {fitting[0]}, the one known unit that they fit. "
                     f"--unit {name}=UNIT sets another."
@@ -253,6 +255,13 @@ class Inference:
                 variable = replace(variable, concept=entry.name, definition=entry.definition)
             found[name] = variable
         return found
+
+
+def _bare_numbers(numbers: pl.DataFrame) -> pl.DataFrame:
+    """Those that state no unit, but for zeros and codes for missing, which would fit any."""
+    if stated := [unit for unit in numbers["unit"].unique() if stated_unit(unit)]:
+        numbers = numbers.filter(~pl.col("unit").is_in(stated).fill_null(False))
+    return numbers.filter((pl.col("value") != 0) & ~IS_SENTINEL)
 
 
 def _with_sentinels(variable: Variable, numbers: pl.DataFrame) -> Variable:

@@ -154,6 +154,8 @@ def _credible(reader: ValueReader) -> tuple[float, float]:
     if not variable.quantiles or reader.reads_text:
         return 0, math.inf
     lowest, _, median, _, highest = variable.quantiles
+    if lowest == variable.quantiles[3] == 0:  # nearly always 0, so little is known of its other values
+        return 0, math.inf
     if lowest <= 0:
         low, high = 0.0, max(-lowest, highest) * (max(3, highest / median) if median > 0 and lowest == 0 else 10)
     else:
@@ -167,8 +169,8 @@ def _check_median(reader: ValueReader, value: float, number: float, assumed: boo
     """Compare the median stay with training."""
     variable = reader.variable
     lowest, low, median, high, highest = variable.quantiles
-    if median <= 0 or lowest < 0:
-        if value > 3 * max(-lowest, highest):
+    if low <= 0 or lowest < 0:  # `value` leaves out zeros and signs, so only the extremes compare with it
+        if value > (3 if high > 0 or low < 0 else MANY_TIMES_SUMMED) * max(-lowest, highest):
             raise _other_unit(variable, [], mixed=False)
     elif not low <= value <= high:
         ratio = max(value / median, median / value)
