@@ -14,7 +14,7 @@ from icucast.sources.records import EVENTS
 from icucast.sources.tables.columns import NumberParser, read_ids, unmatched_ids_error
 from icucast.sources.tables.midnights import restore_midnights
 from icucast.sources.tables.patients import patient_links
-from icucast.sources.tables.rows import Table
+from icucast.sources.tables.rows import ROW, Table
 from icucast.sources.tables.times import TimeParser
 
 # These columns show that a table is long, although it has none named variable or value.
@@ -22,6 +22,7 @@ _LONG_TABLE_COLUMNS = {
     "itemid", "item", "parameter", "valuenum", "numericvalue", "valueuom", "result", "resultvalue", "variablename",
     "measurement", "conceptid", "testname", "labname", "labresult",
 }  # fmt: skip
+_STACKED_CELLS = 1 << 18
 _NAME_AND_UNIT = r"(.+?) ?[(\[]([^()\[\]]+)[)\]]"
 
 
@@ -142,13 +143,37 @@ def _long(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, numbers: NumberP
 def _wide(
     table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str], numbers: NumberParser
 ) -> Iterator[pl.DataFrame]:
-    """An event for each filled cell."""
-    for column in columns:
-        name, unit = _name_and_unit(table, column)
-        units = pl.lit(rows[stated] if (stated := _unit_column(table, column)) else unit).cast(pl.String)
-        events = keys.hstack(numbers.values(rows, column))
-        events = events.with_columns(variable=pl.lit(name, pl.Categorical), unit=units.cast(pl.Categorical))
-        yield events.filter(rows[column].is_not_null())
+    """An event for each filled cell. Short columns of one type are read together, as each pass has a fixed cost."""
+    schema = rows.schema
+    together = max(1, _STACKED_CELLS // max(len(rows), 1))
+    for dtype in dict.fromkeys(schema[column] for column in columns):
+        alike = [column for column in columns if schema[column] == dtype]
+        for start in range(0, len(alike), together):
+            yield _stacked(table, rows, keys, alike[start : start + together], numbers)
+
+
+def _stacked(
+    table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str], numbers: NumberParser
+) -> pl.DataFrame:
+    """The events of several columns of one type."""
+    cells = pl.concat([rows[column] for column in columns], rechunk=True)
+    filled = cells.is_not_null().arg_true()
+    row = filled % max(len(rows), 1)
+    place = filled // max(len(rows), 1)
+    try:
+        values = numbers.values(pl.DataFrame([rows[ROW].gather(row), cells.gather(filled)]), columns[0])
+    except InputError:
+        for column in columns:  # so that the message names the right one
+            numbers.values(rows, column)
+        raise
+    names, units = zip(*(_name_and_unit(table, column) for column in columns), strict=True)
+    unit = pl.Series(units, dtype=pl.Categorical).gather(place)
+    for index, column in enumerate(columns):
+        if stated := _unit_column(table, column):
+            unit = rows[stated].cast(pl.String).cast(pl.Categorical).gather(row).zip_with(place == index, unit)
+    return (
+        keys[row].hstack(values).with_columns(variable=pl.Series(names, dtype=pl.Categorical).gather(place), unit=unit)
+    )
 
 
 def _unit_column(table: Table, column: str) -> str | None:
