@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from icucast.catalogue.cells import key
 from icucast.catalogue.units import SAME, Conversion, chain, convert, inverse
 from icucast.cohort.cohort import Variable
 from icucast.errors import InputError
@@ -134,7 +135,7 @@ def load_catalogue(extra: Path | Catalogue | None = None, carried: Iterable[Vari
 
 def plain_name(name: str) -> str:
     # "%" and "#" tell a share from a count, as in "Neut %" and "Neut #".
-    return re.sub(r"[^\w%#]|_", "", name.casefold()) or name
+    return re.sub(r"[^\w%#]|_", "", key(name)) or name
 
 
 @cache
