@@ -12,6 +12,7 @@ def test_sites_and_scores_are_kept_with_their_stays_and_names_are_not(tmp_path):
         {
             "stay_id": list("badc"),
             "site_id": ["01", "02", "01", "02"],
+            "unit": ["MICU", "micu", "MICU", "MICU"],
             "score": ["0.5", "NA", "0.25", "0.125"],
             "surname": ["Ek", "Ott", "Roy", "Wu"],
             "mrn": [11, 12, 13, 14],
@@ -21,7 +22,8 @@ def test_sites_and_scores_are_kept_with_their_stays_and_names_are_not(tmp_path):
     cohort = icucast.prepare(tmp_path / "cohort")
 
     assert list(cohort.stays.id) == list("abcde")
-    assert list(cohort.stays.columns) == ["site_id", "score"]
+    assert list(cohort.stays.columns) == ["site_id", "unit", "score"]
+    assert set(cohort.stays.columns["unit"]) == {"MICU", ""}
     assert list(cohort.stays.columns["site_id"]) == ["02", "01", "02", "01", ""]
     np.testing.assert_array_equal(cohort.stays.columns["score"], [np.nan, 0.5, 0.125, 0.25, np.nan])
     assert [variable.name for variable in cohort.variables] == ["hr"]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from icucast import limits
-from icucast.catalogue.cells import MISSING
+from icucast.catalogue.cells import MISSING, key, spelling
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
 from icucast.cohort.labels import Labels
@@ -111,4 +111,7 @@ def stay_column(cells: pl.Series) -> np.ndarray:
     is_code = text.str.contains(r"^0\d|^-?\d{16,}$").any()  # which a number would not give back
     if numbers.null_count() == text.null_count() and not is_code:
         return numbers.to_numpy()
-    return text.fill_null("").to_numpy()
+    spellings: dict[str, str] = {}  # "MICU" and "micu" are one unit, under the commoner spelling
+    written = sorted(text.drop_nulls().alias("cell").value_counts().rows(), key=lambda row: (-row[1], row[0]))
+    tidy = {cell: spellings.setdefault(key(cell), spelling(cell)) for cell, _ in written}
+    return text.replace(tidy).fill_null("").to_numpy()
