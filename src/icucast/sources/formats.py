@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from icucast.cohort.cohort import Outcome
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
-from icucast.sources.sql import Database
+from icucast.sources.sql import Database, is_folder
 
 if TYPE_CHECKING:
     from icucast.sources.records import Records
@@ -91,13 +91,9 @@ def _read_tables(parts: list[Any], options: ReadOptions, learned: tuple[Outcome,
         from icucast.sources.layouts.draft import draft_layout
 
         described = options.given("format", "columns", "stays")
-        if len(parts) == 1 and _is_folder(parts[0]) and not described and (draft := draft_layout(parts[0], options)):
+        if len(parts) == 1 and is_folder(parts[0]) and not described and (draft := draft_layout(parts[0], options)):
             raise UnknownTables(str(error), draft) from None
         raise
-
-
-def _is_folder(data: Any) -> bool:
-    return isinstance(data, Database) or (isinstance(data, Path) and data.is_dir())
 
 
 def _recognised(data: Any, options: ReadOptions) -> str:
@@ -107,7 +103,7 @@ def _recognised(data: Any, options: ReadOptions) -> str:
             if known not in (_LAYOUT, _TABLES) and (known.several or data.is_dir()) and _module(known).recognise(data):
                 return "mimic4" if name == "mimic3" and (data / "icu").is_dir() else name
     # Whoever names the columns means the tables to be read as plain ones.
-    if _is_folder(data) and not options.columns:
+    if is_folder(data) and not options.columns:
         return _module(_LAYOUT).recognised(data, options) or "table"
     return "table"
 

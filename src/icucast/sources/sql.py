@@ -1,6 +1,6 @@
 """SQLite and DuckDB files and databases at a URL, whose tables are read like the files of a folder.
 
-Nothing but SELECT is sent, over a read-only connection. The command line imports this, so drivers load late.
+Nothing but SELECT is sent, over a read-only connection. Drivers and Polars are imported only once they are needed.
 """
 
 import re
@@ -44,6 +44,11 @@ def as_source(given: str | PathLike) -> "Path | Database":
         if header[8:12] == b"DUCK" and b"\0" in header:
             return Database("duckdb", text)
     return path
+
+
+def is_folder(part: Any) -> bool:
+    """Whether it is a folder or, what is read like one, a database."""
+    return isinstance(part, Database) or (isinstance(part, Path) and part.is_dir())
 
 
 class Database:

@@ -67,9 +67,8 @@ class EventReader:
             self._count_readings(KEPT, sum(map(len, parts)))
         self._check_hours()
         self.namer.report(self.source.name, self.audit)
-        counts = self.audit.rows.get(self.source.name, {})
-        if KEPT not in counts and counts.keys() & {NO_STAY, NO_TIME, OUTSIDE}:
-            self.audit.notes.append(f"No row of {self.source.name} falls in a stay. Check its ids and times.")
+        if KEPT not in self.audit.rows.get(self.source.name, {}):
+            self.audit.notes.append(f"No row of {self.source.name} is used. Check its ids, times and names.")
         return parts
 
     def _check_hours(self) -> None:

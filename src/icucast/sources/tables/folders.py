@@ -9,7 +9,7 @@ from typing import Any
 from icucast.cohort.audit import Audit
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
-from icucast.sources.sql import Database
+from icucast.sources.sql import Database, is_folder
 from icucast.sources.tables.containers import IGNORED_PREFIXES, TABLE_FILES, zipped_tables
 from icucast.sources.tables.files import suffix
 from icucast.sources.tables.workbooks import BESIDE_EVENTS, sheet_names
@@ -49,11 +49,6 @@ def classify_tables(parts: list[Any], options: ReadOptions, audit: Audit) -> tup
         if len(sheets := sheet_names(table)) > 1:
             found = {what: table for what in BESIDE_EVENTS if what in sheets} | found
     return events, replace(options, **{what: table for what, table in found.items() if getattr(options, what) is None})
-
-
-def is_folder(part: Any) -> bool:
-    """Whether it is a folder or, what is read like one, a database."""
-    return isinstance(part, Database) or (isinstance(part, Path) and part.is_dir())
 
 
 def same_table(one: Any, other: Any) -> bool:
