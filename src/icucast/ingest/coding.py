@@ -176,7 +176,7 @@ class Coder:
             instead = f" It has {listing(sorted(unknown))} instead." if unknown else ""
             raise InputError(
                 f"The data lacks {len(absent)} of the model's {len(self.variables)} variables: "
-                f"{listing(absent)}.{instead} Say which is which with --rename NAME=VARIABLE."
+                f"{listing(absent)}.{instead} Give them under the names used in training, or use --rename."
             )
 
     def _route(self, form: RowForm) -> Route:
