@@ -10,6 +10,7 @@ import numpy as np
 
 from icucast import stored
 from icucast.cohort.cohort import Cohort, Outcome, Variable
+from icucast.cohort.families import joined
 from icucast.cohort.hourly import Hourly, blocks, step_of
 from icucast.cohort.silence import max_silence, silences
 from icucast.cohort.splits import patient_index
@@ -192,10 +193,12 @@ class Model(Displayed):
         # A network's own noise leaves out most of its error, so only some methods' variances make an interval.
         variance = epistemic if self.method.abilities.intervals else np.full_like(score, np.nan)
         predictions = Predictions.empty(*score.shape)
-        for index, calibration in enumerate(self.calibrations):
-            line = calibration.at((hourly.last + 1) * self.step)
+        lines = [calibration.at((hourly.last + 1) * self.step) for calibration in self.calibrations]
+        separate = np.column_stack([line.linear(own) for line, own in zip(lines, score.T, strict=True)])
+        calibrated = joined(self.outcomes, separate)
+        for index, line in enumerate(lines):
             variances = line.slope**2 * epistemic[:, index], line.slope**2 * aleatoric[:, index]
-            parts = (*line(score[:, index], variance[:, index]), *variances)
+            parts = (*line.prediction(calibrated[:, index], variance[:, index]), *variances)
             for whole, part in zip(predictions, parts, strict=True):
                 whole[:, index] = part
         return predictions

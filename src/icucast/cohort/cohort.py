@@ -58,6 +58,8 @@ class Outcome:
     name: str
     kind: OutcomeKind = BINARY
     recognition: bool = False  # it may have happened inside the input window, so it is not a prediction
+    family: str = ""  # the outcome that it is one class or one horizon of
+    within: float | None = None  # its horizon in hours
 
     @property
     def binary(self) -> bool:

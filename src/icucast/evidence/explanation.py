@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from icucast.cohort.cohort import Cohort, Variable
+from icucast.cohort.families import joined
 from icucast.cohort.hourly import Hourly, blocks
 from icucast.cohort.schedule import trajectory
 from icucast.display import Displayed
@@ -20,6 +21,7 @@ POINTS = {"variable": pl.String, "points": pl.Float64}
 FORECASTS = {"variable": pl.String} | dict.fromkeys(("made_at", "start", "end", "value"), pl.Float64)
 MIN_FORECAST_WEIGHT = 0.1  # of an equal share of the loss; below it a channel's forecasts are not shown
 LARGEST_SHOWN = 5  # contributions in a summary, for each outcome
+FAMILY = "agreement with the other classes or horizons"
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,13 +112,18 @@ def _contributions(model: Model, hourly: Hourly) -> pl.DataFrame:
     found = model.require_predictor().contributions(hourly, model.pretrained)
     rows = []
     names = [variable.name for variable in _in_column_order(model.variables)]
-    for index, outcome in enumerate(model.outcomes):
-        line = model.calibrations[index].at(len(hourly.values) * model.step)
+    lines = [calibration.at(len(hourly.values) * model.step) for calibration in model.calibrations]
+    scores = found.baseline + found.columns.sum(axis=1) + sum(found.remainders.values())
+    separate = np.array([line.linear(score) for line, score in zip(lines, scores, strict=True)])
+    [together] = joined(model.outcomes, separate[None])
+    for index, (outcome, line) in enumerate(zip(model.outcomes, lines, strict=True)):
         rows.append((outcome.name, found.reference, "baseline", line.linear(found.baseline[index])))
         for name, part in zip(names, found.columns[index], strict=True):
             rows.append((outcome.name, name, "variable", line.slope * part))
         for name, parts in found.remainders.items():
             rows.append((outcome.name, name, "remainder", line.slope * parts[index]))
+        if outcome.family:
+            rows.append((outcome.name, FAMILY, "remainder", together[index] - separate[index]))
     merged = pl.DataFrame(rows, CONTRIBUTIONS, orient="row").group_by("outcome", "term", "kind", maintain_order=True)
     return merged.sum()
 

@@ -95,7 +95,10 @@ class Calibration:
 
     def __call__(self, score: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The prediction, and the low and high ends of its 90% interval."""
-        calibrated = self.linear(score)
+        return self.prediction(self.linear(score), variance)
+
+    def prediction(self, calibrated: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same from a score that is calibrated already. `variance` is still that of the method's score."""
         low, high = self.kind.interval(calibrated, self.slope * np.sqrt(variance), (self.below, self.above))
         return self.kind.prediction(calibrated), low, high
 

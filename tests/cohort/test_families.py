@@ -1,0 +1,37 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from live_stays import one_time, some_events
+from scipy.special import expit, logit
+
+import icucast
+from icucast.cohort.cohort import Outcome
+from icucast.cohort.families import joined
+from icucast.cohort.kinds import BINARY
+from icucast.stats.calibration import Calibration
+
+CLASSES = (Outcome("to=home", family="to"), Outcome("to=ward", family="to"))
+HORIZONS = (Outcome("late", family="aki", within=72.0), Outcome("soon", family="aki", within=24.0))
+
+
+def test_classes_add_up_and_horizons_never_fall_and_nothing_else_moves():
+    outcomes = (*CLASSES, Outcome("shock"), *HORIZONS, Outcome("to=other", family="to"))
+    risks = np.array([[0.2, 0.2, 0.3, 0.1, 0.4, 0.4], [0.5, 0.3, 0.9, 0.6, 0.4, 0.2]])
+    expected = [[0.25, 0.25, 0.3, 0.4, 0.4, 0.5], risks[1]]
+    np.testing.assert_allclose(expit(joined(outcomes, logit(risks))), expected)
+    assert np.isfinite(joined(CLASSES, np.array([[-900.0, -900.0], [900.0, -900.0]]))).all()
+
+
+@pytest.mark.parametrize("outcomes", [CLASSES, HORIZONS])
+def test_intervals_and_explanations_follow_the_joint_step(outcomes):
+    lines = (Calibration(BINARY, 1.0, -3.0), Calibration(BINARY, 1.0, 1.0))
+    model = replace(one_time("stack"), outcomes=outcomes, calibrations=lines)
+    events = some_events(1)
+    found = icucast.explain(model, events, events["stay_id"][0])
+    first, second = risks = found.predictions["prediction"].to_numpy()
+    assert first == pytest.approx(1 - second if outcomes is CLASSES else second)
+    assert np.allclose(logit(found.predictions.select("low", "high").to_numpy()).mean(axis=1), logit(risks))
+    totals = found.contributions.group_by("outcome", maintain_order=True).agg(pl.sum("contribution"))
+    np.testing.assert_allclose(totals["contribution"], logit(risks), atol=1e-4)
