@@ -38,11 +38,16 @@ def fit_trees(
     seed: int,
     count: int,
     rate: float,
+    offset: np.ndarray | None = None,
+    options: dict[str, float] | None = None,
 ) -> Trees:
-    """Small, heavily randomised trees, which suit few labels and many correlated columns."""
+    """Small, heavily randomised trees, which suit few labels and many correlated columns.
+
+    With an `offset` for each row, they learn what to add to it. `options` replace single ones of LightGBM's.
+    """
     import lightgbm
 
-    options = {
+    usual = {
         "objective": kind.objective,
         "learning_rate": rate,
         "num_leaves": 15,
@@ -61,8 +66,8 @@ def fit_trees(
         "verbosity": -1,
     }
     booster = lightgbm.train(
-        options,
-        lightgbm.Dataset(table, labels, weight=weight / weight.mean()),
+        usual | (options or {}),
+        lightgbm.Dataset(table, labels, weight=weight / weight.mean(), init_score=offset),
         count,
         keep_training_booster=True,
     )
