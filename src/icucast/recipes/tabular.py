@@ -8,6 +8,7 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.kinds import OutcomeKind
 from icucast.cohort.splits import class_counts, folds, independent_weights, patient_index, subsample
+from icucast.recipes.builtin.scorer import Scorer
 from icucast.recipes.features.columns import Columns, Features
 from icucast.recipes.method import Fit, Predictor
 from icucast.workers import parallel_map
@@ -43,13 +44,15 @@ class LabelledRows(NamedTuple):
         return self.kind.events(self.labels, self.weight)
 
 
-def labelled_rows(cohort: Cohort, features: Features, seed: int) -> list[LabelledRows]:
-    """The rows of each outcome."""
+def labelled_rows(cohort: Cohort, features: Features, seed: int, scorer: Scorer | None = None) -> list[LabelledRows]:
+    """The rows of each outcome. With a `scorer`, their columns include its scores."""
     stays = cohort.subset(cohort.examples.labelled).stay_count
     useful = max(stays, min(HOURS_A_STAY * stays, MAX_HOURS))
     example, sampling = subsample(cohort, min(useful, MAX_EXAMPLES, MAX_CELLS // features.widths[1]), seed)
     kept = cohort.subset(example)
     columns = features.of(kept)
+    if scorer is not None:
+        columns = columns._replace(builtin=scorer.standardised(scorer.of(kept)))
     patient = patient_index(kept)[1]
 
     def rows_of(index: int) -> LabelledRows:

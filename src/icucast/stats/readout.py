@@ -43,14 +43,25 @@ class Prior(NamedTuple):
     variance: np.ndarray  # [group] before seeing labels
     freedom: float  # the standard deviation of a group's log variance; 0 fixes them all
 
+    def with_group(self, columns: int, variance: float) -> "Prior":
+        """With one more group, of that many more columns."""
+        group = np.append(self.group, [len(self.variance)] * columns)
+        return Prior(group, np.append(self.variance, variance), self.freedom)
+
 
 def fit_readout(
-    columns: np.ndarray, labels: np.ndarray, weight: np.ndarray, kind: OutcomeKind, prior: Prior, intervals: bool = True
+    columns: np.ndarray,
+    labels: np.ndarray,
+    weight: np.ndarray,
+    kind: OutcomeKind,
+    prior: Prior,
+    intervals: bool = True,
+    offset: np.ndarray | float = 0.0,
 ) -> Readout:
-    """Alternate Newton steps on the weights and on the groups' log variances."""
+    """Alternate Newton steps on the weights and on the groups' log variances. The readout adds to `offset`."""
     groups = len(prior.variance)
     size = np.maximum(np.bincount(prior.group, minlength=groups), 1)
-    fit = Newton(columns.astype(np.float32, copy=False), labels, weight, kind, stale=STALE)
+    fit = Newton(columns.astype(np.float32, copy=False), labels, weight, kind, offset, stale=STALE)
     log_offsets = np.zeros(groups)
     noise = 0.5 if kind.least_squares else 1.0
     learning = prior.freedom > 0

@@ -33,6 +33,7 @@ class Columns(NamedTuple):
 
     table: np.ndarray  # summaries in their own units, with NaN: for trees
     standard: np.ndarray  # their Gaussian ranks, then forecasts and pooled states: for linear readouts
+    builtin: np.ndarray  # the built-in model's standardised scores, where `stack` has added them
 
 
 @stored("features")
@@ -87,14 +88,14 @@ class Features:
             forecasts = self.forecasts(states[now])
             parts.append(forecasts if forecasts.shape[1] else states[now])
             parts.append(running(np.add, states)[now] / (hourly.last[:, None].astype(np.float32) + 1))
-        return Columns(summaries, (np.concatenate(parts, axis=1) - self.centre) / self.spread)
+        return Columns(summaries, (np.concatenate(parts, axis=1) - self.centre) / self.spread, summaries[:, :0])
 
     def of(self, cohort: Cohort) -> Columns:
         """The columns of every example."""
-        found = Columns(*(np.empty((len(cohort.examples), width), np.float32) for width in self.widths))
+        found = Columns(*(np.empty((len(cohort.examples), width), np.float32) for width in (*self.widths, 0)))
 
         def fill(hourly: Hourly) -> None:
-            found.table[hourly.example], found.standard[hourly.example] = self.columns(hourly)
+            found.table[hourly.example], found.standard[hourly.example], _ = self.columns(hourly)
 
         parallel_map(fill, blocks(cohort))
         return found

@@ -1,21 +1,25 @@
-"""`stack`, the default: pretrained forecasts, a readout that selects among them, and trees."""
+"""`stack`, the default: the built-in model's scores, pretrained forecasts, a readout that selects, and trees."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.hourly import Hourly
-from icucast.recipes.attribution import Contributions
-from icucast.recipes.features.columns import POOLED, SEVERITY, TIME, Columns, Features
-from icucast.recipes.method import Abilities, Estimates, Fit, LinearReadout, Method, Predictor
+from icucast.cohort.hourly import blocks
+from icucast.cohort.splits import sampled
+from icucast.recipes.builtin.inputs import Pooling
+from icucast.recipes.builtin.method import refusals, shipped_scorer
+from icucast.recipes.builtin.scorer import Scorer
+from icucast.recipes.features.columns import POOLED, SEVERITY, TIME, Features
+from icucast.recipes.method import Abilities, Fit, LinearReadout, Method
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.settings import setting
+from icucast.recipes.stack.head import Head, StackPredictor, readout_columns
+from icucast.recipes.stack.start import Start, fit_start, is_named_outcome
 from icucast.recipes.stack.transfer import source_directions
-from icucast.recipes.state_cache import StateCache
 from icucast.recipes.tabular import LabelledRows, as_fit, cross_fitted, labelled_rows
 from icucast.stats.calibration import Calibration
-from icucast.stats.readout import Prior, Readout, fit_readout
+from icucast.stats.readout import Prior, fit_readout
 from icucast.stats.trees import Trees, fit_trees
 from icucast.stored import stored
 from icucast.workers import parallel_map
@@ -24,72 +28,11 @@ from icucast.workers import parallel_map
 PRIORS = {SEVERITY: 1.5, POOLED: 1.0, TIME: 0.5}
 VARIABLES_PRIOR = 2.0  # shared among all the variables
 SOURCE_PRIOR = 2.0  # of each source outcome's score
+BUILTIN_PRIOR = 1.0  # shared among the built-in model's scores
+START_PRIOR = 0.05  # of the factor by which the readout scales the start
 MAX_RANKING_ROWS = 10_000  # at most, for ranking the variables
 TREE_SHARES = np.linspace(0, 1, 11)
-
-
-@stored("stack-head")
-@dataclass(frozen=True)
-class Head:
-    """One outcome's score: a weighted mean of the readout's and the trees'."""
-
-    readout: Readout  # of the standard columns, then the sources' scores
-    sources: tuple[int, ...]  # the other outcomes whose scores it uses
-    directions: np.ndarray  # [column, source] turn the standard columns into the sources' scores
-    trees: Trees | None = None
-    share: float = 0.0  # of the trees
-
-    def parts(self, columns: Columns) -> np.ndarray:
-        """[example, 2]: the readout's score and the trees'."""
-        linear = columns.standard @ self.weight + self.readout.intercept
-        return np.column_stack([linear, linear if self.trees is None else self.trees.score(columns.table)])
-
-    def score(self, columns: Columns) -> np.ndarray:
-        return self.parts(columns) @ [1 - self.share, self.share]
-
-    def variance(self, columns: Columns) -> np.ndarray:
-        """The readout's posterior variance, which stands for the trees' too."""
-        return self.readout.variance(_with_sources(columns.standard, self.directions))
-
-    @property
-    def weight(self) -> np.ndarray:
-        """The readout's weight on each standard column, including what comes through the sources."""
-        own, of_sources = np.split(self.readout.weight, [len(self.directions)])
-        return own + self.directions @ of_sources
-
-    def contributions(self, columns: Columns, features: Features) -> np.ndarray:
-        """[example, term + 1]: each of `features.terms`, then the typical score. They add up to `score`."""
-        owners = np.eye(len(features.terms) + 1)[np.append(features.owner, -1)]
-        parts = (1 - self.share) * (columns.standard * self.weight @ owners[:-1] + self.readout.intercept * owners[-1])
-        if self.trees is not None:
-            of_table = owners[[*range(columns.table.shape[1]), -1]]
-            parts += self.share * self.trees.contributions(columns.table) @ of_table
-        return parts
-
-
-@stored("stack-predictor")
-@dataclass(frozen=True)
-class StackPredictor(Predictor):
-    heads: tuple[Head, ...]
-
-    def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
-        columns = pretrained.features.columns(hourly, memory)
-        score = np.stack([head.score(columns) for head in self.heads], axis=1)
-        variance = np.stack([head.variance(columns) for head in self.heads], axis=1)
-        return Estimates.certain(score)._replace(epistemic=variance)
-
-    def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
-        features = pretrained.features
-        columns = features.columns(hourly)
-        parts = np.concatenate([head.contributions(columns, features) for head in self.heads])
-        return Contributions.exact(parts, features, hourly)
-
-    def transfer(self) -> np.ndarray:
-        """[source, target]: how far one standard deviation of the source's score moves the target's readout."""
-        amounts = np.zeros((len(self.heads), len(self.heads)))
-        for target, head in enumerate(self.heads):
-            amounts[list(head.sources), target] = np.abs(head.readout.weight[len(head.directions) :])
-        return amounts
+SUITABILITY_STAYS = 200  # that are looked at to see whether the built-in model can speak for a cohort
 
 
 @stored("stack")
@@ -99,6 +42,7 @@ class Stack(Method):
     trees: int = setting(200, 0, 100_000)  # twice as many with over 2,000 labels; 0 leaves the readout alone
     freedom: float = setting(1.2, 0, 10)  # how far the variables' weights may differ, in natural logs
     transfer: bool = setting(True)  # an outcome with few labels may borrow from those with many
+    builtin: bool = setting(True)  # start from the built-in model's scores
 
     @property
     def abilities(self) -> Abilities:
@@ -112,56 +56,98 @@ class Stack(Method):
         variance = [PRIORS.get(term, VARIABLES_PRIOR / len(features.terms)) for term in features.terms]
         return Prior(features.owner, np.array(variance), self.freedom)
 
+    def scorer(self, cohort: Cohort) -> Scorer | None:
+        """The built-in model for this cohort, unless it is turned off or would refuse most of the stays."""
+        if not self.builtin:
+            return None
+        pooling = Pooling.of(cohort.variables, cohort.step)
+        sample = sampled(cohort.latest(), SUITABILITY_STAYS, "built-in")
+        refused = np.concatenate([refusals(pooling, hourly) != "" for hourly in blocks(sample)])
+        return None if refused.mean() > 0.5 else replace(shipped_scorer(), pooling=pooling)
+
+    def known_outcomes(self, cohort: Cohort) -> list[bool]:
+        """For each outcome, whether its name and its labels show it to be one of the built-in model's.
+
+        Two patients of each class are then enough to train on.
+        """
+        scorer = self.scorer(cohort)
+        outcomes = (cohort.with_outcomes([index]) for index in range(len(cohort.outcomes)))
+        return [scorer is not None and is_named_outcome(own, scorer) for own in outcomes]
+
     def fit(self, cohort: Cohort, pretrained: Pretrained, seed: int) -> Fit:
         features = pretrained.features
         channels = len(cohort.channels)
-        outcomes = labelled_rows(cohort, features, seed)
+        scorer = self.scorer(cohort)
+        outcomes = labelled_rows(cohort, features, seed, scorer)
         prior = self.prior(features)
         if pretrained.weights is not None:  # carried over from another run
             prior.variance[:channels] *= channels * pretrained.weights
-        heads, held_out = zip(*(self._fit_head(rows, outcomes, prior, seed) for rows in outcomes), strict=True)
-        fit = as_fit(StackPredictor(heads), cohort, outcomes, held_out)
+        fits = []
+        for outcome, rows in zip(cohort.outcomes, outcomes, strict=True):
+            sources = source_directions(outcomes, rows, prior) if self.transfer else {}
+            fits.append(self._fit_head(rows, outcome.name, scorer, sources, prior, seed))
+        heads, held_out = zip(*fits, strict=True)
+        fit = as_fit(StackPredictor(heads, scorer), cohort, outcomes, held_out)
         weights = np.stack(parallel_map(lambda rows: _importance(rows, prior, features)[:channels], outcomes))
         return fit._replace(forecast_weights=weights / weights.sum(axis=1, keepdims=True))
 
     def _fit_head(
-        self, rows: LabelledRows, outcomes: list[LabelledRows], prior: Prior, seed: int
+        self,
+        rows: LabelledRows,
+        name: str,
+        scorer: Scorer | None,
+        sources: dict[int, np.ndarray],
+        prior: Prior,
+        seed: int,
     ) -> tuple[Head, np.ndarray]:
-        """One outcome's head and its held-out scores. It uses other outcomes only if that lowers the held-out loss."""
-        candidates = [_fit_linear(rows, prior, {})]
-        if self.transfer and (sources := source_directions(outcomes, rows, prior)):
-            candidates.append(_fit_linear(rows, prior, sources))
-            candidates.sort(key=lambda candidate: _loss(candidate[1], rows))
-        head, scores = candidates[0]
-        return self._with_trees(head, scores, rows, seed) if self.trees else (head, scores)
-
-    def _with_trees(self, head: Head, linear: np.ndarray, rows: LabelledRows, seed: int) -> tuple[Head, np.ndarray]:
-        """The trees' share is the mean of all shares, each weighted by its likelihood on held-out labels."""
+        """One outcome's head and its held-out scores. It uses `sources` only if that lowers the held-out loss."""
         count = self.trees * (2 if len(rows.labels) > 2000 else 1)
-        trees, scores = cross_fitted(
-            rows,
-            lambda part, _: fit_trees(part.columns.table, part.labels, part.weight, part.kind, seed, count, 0.03),
-            lambda trees, columns: trees.score(columns.table),
-        )
-        losses = np.array([_loss(linear + share * (scores - linear), rows) for share in TREE_SHARES])
-        likelihood = np.exp(losses.min() - losses)
-        share = float(np.average(TREE_SHARES, weights=likelihood))
-        return replace(head, trees=trees, share=share), linear + share * (scores - linear)
+
+        def learn(part: LabelledRows, final: bool) -> list[Head]:
+            start = None
+            if scorer is not None:
+                start = fit_start(part.columns.builtin, part.labels, part.weight, part.kind, name, scorer)
+            trees = _fit_trees(part, start, count, seed) if count else None
+            choices = [{}, sources] if sources else [{}]
+            return [replace(_fit_linear(part, prior, choice, start, final), trees=trees) for choice in choices]
+
+        heads, scores = cross_fitted(rows, learn, lambda heads, part: np.stack([one.parts(part) for one in heads], 1))
+        best = min(range(len(heads)), key=lambda choice: _loss(scores[:, choice, 0], rows))
+        head = heads[best]
+        linear, boosted = scores[:, best].T
+        if head.trees is None:
+            return head, linear
+        share = _tree_share(linear, boosted, rows, most=1 if head.start is None else head.start.local)
+        return replace(head, share=share), linear + share * (boosted - linear)
 
 
-def _fit_linear(rows: LabelledRows, prior: Prior, sources: dict[int, np.ndarray]) -> tuple[Head, np.ndarray]:
-    """A head without trees, and its held-out scores."""
-    count = len(sources)
-    directions = np.array(list(sources.values()), np.float32).reshape(count, len(prior.group)).T
-    group = np.append(prior.group, len(prior.variance) + np.arange(count))
-    extended = Prior(group, np.append(prior.variance, [SOURCE_PRIOR] * count), prior.freedom)
+def _fit_linear(
+    rows: LabelledRows, prior: Prior, sources: dict[int, np.ndarray], start: Start | None, intervals: bool
+) -> Head:
+    """A head without trees."""
+    directions = np.array(list(sources.values()), np.float32).reshape(len(sources), len(prior.group)).T
+    if start is not None:
+        prior = prior._replace(variance=prior.variance * start.local)
+    for _ in sources:
+        prior = prior.with_group(1, SOURCE_PRIOR)
+    if start is not None:
+        prior = prior.with_group(len(start.weight), BUILTIN_PRIOR * start.local).with_group(1, START_PRIOR)
+    columns = readout_columns(rows.columns, directions, start)
+    offset = 0.0 if start is None else start(rows.columns.builtin)
+    readout = fit_readout(columns, rows.labels, rows.weight, rows.kind, prior, intervals, offset)
+    return Head(readout, tuple(sources), directions, start=start)
 
-    def learn(part: LabelledRows, final: bool) -> Head:
-        columns = _with_sources(part.columns.standard, directions)
-        readout = fit_readout(columns, part.labels, part.weight, part.kind, extended, intervals=final)
-        return Head(readout, tuple(sources), directions)
 
-    return cross_fitted(rows, learn, Head.score)
+def _fit_trees(rows: LabelledRows, start: Start | None, count: int, seed: int) -> Trees:
+    offset = None if start is None else start(rows.columns.builtin)
+    return fit_trees(rows.columns.table, rows.labels, rows.weight, rows.kind, seed, count, 0.03, offset)
+
+
+def _tree_share(linear: np.ndarray, boosted: np.ndarray, rows: LabelledRows, most: float) -> float:
+    """The mean of all shares up to `most`, each weighted by its likelihood on held-out labels."""
+    shares = most * TREE_SHARES
+    losses = np.array([_loss(linear + share * (boosted - linear), rows) for share in shares])
+    return float(np.average(shares, weights=np.exp(losses.min() - losses)))
 
 
 def _importance(rows: LabelledRows, prior: Prior, features: Features) -> np.ndarray:
@@ -172,10 +158,6 @@ def _importance(rows: LabelledRows, prior: Prior, features: Features) -> np.ndar
     alone = prior._replace(group=features.owner[own])
     readout = fit_readout(rows.columns.standard[:, own], rows.labels, rows.weight, rows.kind, alone, intervals=False)
     return np.bincount(alone.group, readout.prior)
-
-
-def _with_sources(standard: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    return np.concatenate([standard, standard @ directions], axis=1) if directions.size else standard
 
 
 def _loss(scores: np.ndarray, rows: LabelledRows) -> float:
