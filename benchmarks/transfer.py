@@ -1,0 +1,286 @@
+"""The transfer protocol: the built-in model, and `stack` starting from it, on patients that it never saw.
+
+    python benchmarks/transfer.py --no-labels
+    python benchmarks/transfer.py --work folder
+
+Labelled patients are drawn with the cohort's mix of classes, and the others are scored. A draw's budgets are nested.
+Settings were chosen on eICU's even-numbered hospitals, so figures are for the odd ones unless `--hospitals all`.
+Predictions are kept in the `--work` folder, so a second run only adds what is missing.
+"""
+
+import argparse
+import pickle
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from transfer_tasks import TASKS, eicu_at_24, of_eicu_stays, set_c
+
+import icucast
+from icucast.cohort.kinds import BINARY
+from icucast.cohort.splits import patient_index, with_budget
+from icucast.model import Model
+from icucast.recipes.builtin.method import FOLDER, shipped_scorer
+from icucast.recipes.builtin.scorer import Scorer
+from icucast.recipes.classical import Boosting
+from icucast.recipes.stack.method import Stack
+from icucast.stats.metrics import auroc, logistic_fit
+
+BUDGETS = (30, 100, 300, 1000)
+MAX_LABELLED = 0.7  # of a cohort's patients, so that some are left to score
+HOURS_APART = 4  # between the hours of a stay that are scored, where there are many
+RESAMPLES = 200
+STACK, LOCAL, BOOSTING, LEFT_OUT = "stack", "stack, builtin=false", "boosting", "stack, related scores left out"
+
+
+@dataclass(frozen=True)
+class ScorerWithout(Scorer):
+    left_out: tuple[str, ...] = ()
+
+    def standardised(self, scores):
+        return super().standardised(scores) * ~np.isin(self.names, self.left_out)
+
+
+@dataclass(frozen=True)
+class StackWithout(Stack):
+    left_out: tuple[str, ...] = ()
+
+    def scorer(self, cohort):
+        whole = super().scorer(cohort)
+        return ScorerWithout(*(getattr(whole, field.name) for field in fields(whole)), self.left_out)
+
+
+def kept(path, make):
+    if not path.exists():
+        path.write_bytes(pickle.dumps(make()))
+    return pickle.loads(path.read_bytes())
+
+
+def builtin_risks(cohort, outcome):
+    """The shipped model on a cohort that has other variables than its own, as `stack` reads one."""
+    model = icucast.load(FOLDER)
+    index = [one.name for one in model.outcomes].index(outcome)
+    predictor = replace(model.predictor, scorer=model.predictor.scorer.for_cohort(cohort))
+    return replace(model, predictor=predictor).predict(cohort)[0].prediction[:, index]
+
+
+class Trial:
+    """One task's fits. Its columns are worked out once, and one pretraining without labels serves every draw."""
+
+    def __init__(self, name, work):
+        self.task = TASKS[name]
+        self.folder = work / name
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.cohort = kept(self.folder / "cohort", self.task.cohort)
+        examples = self.cohort.examples
+        self.hourly = len(examples) > self.cohort.stay_count
+        spaced = (examples.time + examples.stay) % HOURS_APART == 0 if self.hourly else True
+        self.scored = examples.labelled & spaced
+        self.testing = self.cohort.subset(self.scored)
+        self.methods = {
+            STACK: Stack(),
+            LOCAL: Stack(builtin=False),
+            BOOSTING: Boosting(),
+            LEFT_OUT: StackWithout(left_out=self.task.related),
+        }
+        self._prepared = {}
+
+    def training(self, budget, draw):
+        most = int(MAX_LABELLED * len(patient_index(self.cohort)[0]))
+        return with_budget(self.cohort, min(budget, most), draw)
+
+    def predictions(self, name, budget, draw):
+        """For each scored example; NaN for the patients whose labels were drawn."""
+        return kept(self.folder / f"{name} {budget} {draw}", lambda: self._fit(name, budget, draw))
+
+    @cached_property
+    def scores(self):
+        return shipped_scorer().for_cohort(self.cohort).of(self.testing)
+
+    def _columns(self, pretraining):
+        if pretraining not in self._prepared:
+            path = self.folder / f"pretraining {pretraining.encoders}"
+            pretrained = kept(path, lambda: pretraining.run(self.cohort, 0))
+            self._prepared[pretraining] = pretrained, pretrained.features.of(self.testing)
+        return self._prepared[pretraining]
+
+    def _fit(self, name, budget, draw):
+        training = self.training(budget, draw)
+        drawn = training.examples.labelled[self.scored]
+        if name == LEFT_OUT:
+            training = replace(training, outcomes=(replace(training.outcomes[0], name="outcome"),))
+        pretrained, columns = self._columns(self.methods[name].pretraining)
+        model = Model.fit(name, self.methods[name], training, pretrained, draw)
+        if name == BOOSTING:
+            score = model.predictor.learned[0].score(columns.table)
+        else:
+            if scorer := model.predictor.scorer:
+                columns = columns._replace(builtin=scorer.standardised(self.scores))
+            score = model.predictor.heads[0].score(columns)
+        prediction = model.calibrations[0].at(self.testing.examples.time)(score, 0 * score)[0]
+        return np.where(drawn, np.nan, prediction)
+
+
+class Judge:
+    """AUROC, or R² for a number, with intervals from resampling the patients and the draws."""
+
+    def __init__(self, cohort, chosen):
+        self.labels = cohort.examples.labels[:, 0].astype(np.float64)
+        self.binary = cohort.outcomes[0].binary
+        self.chosen = chosen
+        patients, patient = patient_index(cohort)
+        counts = np.random.default_rng(0).poisson(1, (RESAMPLES + 1, len(patients))).astype(np.float32)
+        counts[0] = 1
+        self.weight = counts[:, patient]
+
+    def resampled(self, prediction, among):
+        """[resample], the first being the patients as they are."""
+        rows = np.flatnonzero(among & self.chosen)
+        rows = rows[np.argsort(prediction[rows])]
+        labels = self.labels[rows]
+        weight = self.weight[:, rows]
+        if not self.binary:
+            spread = weight @ labels**2 - (weight @ labels) ** 2 / weight.sum(axis=1)
+            return 1 - weight @ (labels - prediction[rows]) ** 2 / spread
+        firsts = np.flatnonzero(np.diff(prediction[rows], prepend=-1))
+        positive, negative = (np.add.reduceat(weight * own, firsts, axis=1) for own in (labels == 1, labels == 0))
+        below = negative.cumsum(axis=1)
+        return (positive * (below - negative / 2)).sum(axis=1) / (positive.sum(axis=1) * below[:, -1])
+
+    def level(self, draws):
+        return np.mean([self.resampled(one, ~np.isnan(one)) for one in draws], axis=0)
+
+    def gain(self, draws, others):
+        """Paired on each draw that both have, and on the patients that both scored."""
+        pairs = [(one, other, ~np.isnan(one + other)) for one, other in zip(draws, others, strict=False)]
+        gains = np.array([self.resampled(one, both) - self.resampled(other, both) for one, other, both in pairs])
+        again = np.random.default_rng(1).integers(len(gains), size=gains.shape)
+        again[:, 0] = np.arange(len(gains))
+        return interval(np.take_along_axis(gains, again, axis=0).mean(axis=0), "+.3f")
+
+
+def interval(resampled, spec=".3f"):
+    low, high = np.nanpercentile(resampled[1:], [2.5, 97.5])
+    return f"{resampled[0]:{spec}} ({low:{spec}} to {high:{spec}})"
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def in_hospitals(cohort, name, hospitals):
+    if not name.startswith("eICU") or hospitals == "all":
+        return np.ones(len(cohort.examples), bool)
+    return of_eicu_stays(cohort, "hospital")[cohort.examples.stay] % 2 == (hospitals == "odd")
+
+
+def with_labels(name, options):
+    trial = Trial(name, options.work)
+    judge = Judge(trial.testing, in_hospitals(trial.testing, name, options.hospitals))
+    counts = dict(zip(BUDGETS, options.hourly_draws if trial.hourly else options.draws, strict=True))
+
+    def draws(method, budget):
+        return [trial.predictions(method, budget, draw) for draw in range(counts[budget])]
+
+    def figures(method, budget):
+        return f"{judge.level(draws(method, budget))[0]:.3f}"
+
+    alone = [builtin_risks(trial.testing, trial.task.outcome)] * max(counts.values()) if trial.task.outcome else None
+    for budget in filter(counts.get, BUDGETS):
+        ours = draws(STACK, budget)
+        gains = [judge.gain(ours, draws(other, budget)) for other in (BOOSTING, LOCAL)]
+        levels = [figures(method, budget) for method in (BOOSTING, LOCAL, STACK)]
+        row(name, budget, counts[budget], *levels, *gains, judge.gain(ours, alone) if alone else "")
+    if counts[100] and counts[1000]:
+        most = draws(BOOSTING, 1000)
+        print(f"  100 labels against boosting's most: {judge.gain(draws(STACK, 100), most)}")
+        print(
+            f"  100 labels, related scores left out: {figures(LEFT_OUT, 100)};",
+            f"over local {judge.gain(draws(LEFT_OUT, 100), draws(LOCAL, 100))};",
+            f"against boosting's most {judge.gain(draws(LEFT_OUT, 100), most)}",
+        )
+
+
+def no_labels_row(title, cohort, risk, chosen):
+    chosen = chosen & cohort.examples.labelled
+    refused = np.isnan(risk[chosen]).mean()
+    chosen &= ~np.isnan(risk)
+    labels = cohort.examples.labels[chosen, 0].astype(np.float64)
+    design = np.column_stack([BINARY.score(risk[chosen]), np.ones(len(labels))])
+    slope = logistic_fit(design, 0.0, labels, np.ones(len(labels)))[0][0]
+    area = interval(Judge(cohort, chosen).level([risk]))
+    stays = len(np.unique(cohort.examples.stay[chosen]))
+    row(title, stays, f"{refused:.1%}", area, f"{slope:.2f}", f"{risk[chosen].mean():.1%}", f"{labels.mean():.1%}")
+
+
+def by_sex_and_age(cohort, risk, sex, age):
+    groups = {"women": sex == "Female", "men": sex == "Male", "under 65": age < 65}
+    for title, members in (groups | {"65 to 79": (age >= 65) & (age < 80), "80 and over": age >= 80}).items():
+        no_labels_row(f"  {title}", cohort, risk, members[cohort.examples.stay])
+
+
+def fact(cohort, concept):
+    """[stay] a static variable's value."""
+    events = cohort.events
+    own = events.variable == [variable.concept for variable in cohort.variables].index(concept)
+    values = np.full(len(cohort.stays.id), np.nan)
+    values[np.searchsorted(events.offsets, np.flatnonzero(own), "right") - 1] = events.value[own]
+    return values
+
+
+def no_labels(options):
+    row("Tested on", "Stays", "Refused", "AUROC", "Slope", "Mean risk", "Observed")
+    for name, task in TASKS.items():
+        if task.outcome:
+            cohort = Trial(name, options.work).testing
+            risk = builtin_risks(cohort, task.outcome)
+            for hospitals in ("odd", "all") if name.startswith("eICU") else ("",):
+                no_labels_row(f"{name} {hospitals}", cohort, risk, in_hospitals(cohort, name, hospitals))
+            if task.outcome == "sepsis":
+                no_labels_row("  up to hour 48", cohort, risk, cohort.examples.time <= 48)
+                no_labels_row("  after hour 48", cohort, risk, cohort.examples.time > 48)
+
+    cohort = set_c()
+    sex = np.select([fact(cohort, "sex") == 0, fact(cohort, "sex") == 1], ["Female", "Male"], "")
+    print("set C")
+    by_sex_and_age(cohort, builtin_risks(cohort, "mortality"), sex, fact(cohort, "age"))
+    for hour in (6, 12, 24):
+        early = replace(cohort, examples=replace(cohort.examples, time=0 * cohort.examples.time + hour))
+        no_labels_row(f"  at hour {hour}", early, builtin_risks(early, "mortality"), True)
+
+    cohort = Trial("eICU, hospital death", options.work).testing
+    risk = builtin_risks(cohort, "mortality")
+    print("eICU, hospital death, all hospitals")
+    by_sex_and_age(cohort, risk, of_eicu_stays(cohort, "sex"), of_eicu_stays(cohort, "age"))
+    apache = of_eicu_stays(cohort, "apache")[cohort.examples.stay]
+    plain = eicu_at_24(pl.col("mortality"), raw=False)
+    plain_risk = builtin_risks(plain, "mortality")
+    for hospitals in ("even", "odd", "all"):
+        chosen = in_hospitals(plain, "eICU", hospitals)
+        no_labels_row(f"  without GCS and ventilation, {hospitals}", plain, plain_risk, chosen)
+        both = in_hospitals(cohort, "eICU", hospitals) & ~np.isnan(apache + risk)
+        ours, theirs = (auroc(cohort.examples.labels[both, 0], one[both]) for one in (risk, apache))
+        gain = Judge(cohort, both).gain([risk], [apache])
+        print(f"  {hospitals}, {both.sum()} stays with APACHE IVa: {ours:.3f} against {theirs:.3f}, {gain}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tasks", nargs="*", default=list(TASKS))
+    parser.add_argument("--no-labels", action="store_true")
+    parser.add_argument("--work", type=Path, default=Path("transfer-work"))
+    parser.add_argument("--hospitals", choices=("odd", "even", "all"), default="odd")
+    parser.add_argument("--draws", type=int, nargs=4, default=[10] * 4, help=f"for each of {BUDGETS}")
+    parser.add_argument("--hourly-draws", type=int, nargs=4, default=[10] * 4, help="the same, for hourly outcomes")
+    options = parser.parse_args()
+    if options.no_labels:
+        return no_labels(options)
+    row("Task", "Labels", "Draws", BOOSTING, LOCAL, STACK, "Over boosting", "Over local", "Over no labels")
+    for name in options.tasks:
+        with_labels(name, options)
+
+
+if __name__ == "__main__":
+    main()
