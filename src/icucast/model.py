@@ -255,7 +255,7 @@ def _calibration(fit: Fit, cohort: Cohort, outcome: int) -> Calibration:
     examples = cohort.examples
     kind = cohort.outcomes[outcome].kind
     labels = examples.labels[:, outcome]
-    weight = examples.weight if fit.weight is None else fit.weight
+    weight = examples.weights(outcome, fit.weight)
     held = ~np.isnan(fit.held_out[:, outcome] + labels)
     return Calibration.of_sample(
         score=fit.held_out[held, outcome],
@@ -263,6 +263,6 @@ def _calibration(fit: Fit, cohort: Cohort, outcome: int) -> Calibration:
         weight=weight[held],
         patient=patient_index(cohort)[1][held],
         kind=kind,
-        class_weights=kind.class_weights(labels, examples.weight),
+        class_weights=kind.class_weights(labels, examples.weights(outcome)),
         hours=step_of(examples.time[held], cohort.step) * cohort.step,
     )

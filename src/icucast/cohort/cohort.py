@@ -4,7 +4,7 @@ It is NumPy alone, so a prepared cohort trains where no table library is install
 from it block by block (`hourly.py`), so memory follows the number of events.
 """
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -105,12 +105,30 @@ class Examples:
     labels: np.ndarray  # float32 [example, outcome]; NaN where unknown
     weight: np.ndarray  # float32 sampling weight
     onset: np.ndarray  # float32 [example, outcome]: the hour at which the outcome began; NaN where unknown
+    # float32 [example, outcome]: the inverse chance of having been followed long enough for a label. None is all 1.
+    censoring: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.stay)
 
     def __getitem__(self, chosen: np.ndarray) -> Self:
-        return type(self)(*(getattr(self, column.name)[chosen] for column in fields(self)))
+        return replace(self, **{name: column[chosen] for name, column in vars(self).items() if column is not None})
+
+    def with_outcomes(self, chosen: list[int]) -> Self:
+        censoring = None if self.censoring is None else self.censoring[:, chosen]
+        return replace(self, labels=self.labels[:, chosen], onset=self.onset[:, chosen], censoring=censoring)
+
+    def extended(self, more: Self) -> Self:
+        """These examples followed by `more`, none of which is censored."""
+        if self.censoring is not None:
+            more = replace(more, censoring=np.ones_like(more.labels))
+        present = {name: column for name, column in vars(self).items() if column is not None}
+        return replace(self, **{name: np.concatenate([own, getattr(more, name)]) for name, own in present.items()})
+
+    def weights(self, outcome: int, sampling: np.ndarray | None = None) -> np.ndarray:
+        """The sampling weights, or others in their place, raised to make up for one outcome's censored labels."""
+        sampling = self.weight if sampling is None else sampling
+        return sampling if self.censoring is None else sampling * self.censoring[:, outcome]
 
     @classmethod
     def unlabelled(cls, stay: np.ndarray, time: np.ndarray, outcomes: int = 0) -> Self:
@@ -222,7 +240,7 @@ class Cohort(Displayed):
 
     def with_outcomes(self, chosen: list[int]) -> Self:
         """The same examples with only some outcomes; `[]` hides every label."""
-        examples = replace(self.examples, labels=self.examples.labels[:, chosen], onset=self.examples.onset[:, chosen])
+        examples = self.examples.with_outcomes(chosen)
         return replace(self, outcomes=tuple(self.outcomes[index] for index in chosen), examples=examples)
 
     def with_labels(self, labels: np.ndarray) -> Self:

@@ -1,6 +1,6 @@
 """When a stay is predicted: at every hour, to learn or to draw a trajectory, or as its record stands now."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -78,8 +78,7 @@ def with_stays(cohort: Cohort, stay: np.ndarray, time: float) -> Cohort:
     """The cohort with an example at `time` for each of these stays that has none."""
     absent = np.setdiff1d(stay, cohort.examples.stay)
     added = Examples.unlabelled(absent, np.full(len(absent), time), len(cohort.outcomes))
-    columns = [(getattr(cohort.examples, part.name), getattr(added, part.name)) for part in fields(added)]
-    both = Examples(*map(np.concatenate, columns))
+    both = cohort.examples.extended(added)
     return replace(cohort, examples=both[np.argsort(both.stay, kind="stable")])
 
 

@@ -136,7 +136,7 @@ def _add_performance(
         index, outcome = numbered
         kind = cohort.outcomes[index].kind
         scored = Scored.of(
-            examples.labels[:, index], predictions.prediction[:, index], examples.weight, patient, fold, kind
+            examples.labels[:, index], predictions.prediction[:, index], examples.weights(index), patient, fold, kind
         )
         others = {name: scored.instead(other.prediction[:, index]) for name, other in baselines.items()}
         outcome |= performance.performance(scored, others)

@@ -1,7 +1,7 @@
 """From labels and the stays to examples: who is predicted, and when."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def make_examples(
     if hours is None:
         others, time = _every_step(others, last[others], stays.end[others], step)
     rest = Examples.unlabelled(others, time, len(labels.outcomes))
-    both = Examples(*(np.concatenate([getattr(given, part.name), getattr(rest, part.name)]) for part in fields(rest)))
+    both = given.extended(rest)
     examples = _merged(both[np.lexsort((both.time, both.stay))], labels.outcomes, stays)
 
     ended = (stays.end[examples.stay] < examples.time) & (not keep_ended)

@@ -53,7 +53,8 @@ class Scored:
     @classmethod
     def of_outcome(cls, cohort: Cohort, outcome: int, prediction: np.ndarray, fold: np.ndarray | None = None) -> Self:
         """From a cohort's [example, outcome] predictions."""
-        labels, weight = cohort.examples.labels[:, outcome], cohort.examples.weight
+        labels = cohort.examples.labels[:, outcome]
+        weight = cohort.examples.weights(outcome)
         kind = cohort.outcomes[outcome].kind
         return cls.of(labels, prediction[:, outcome], weight, patient_index(cohort)[1], fold, kind)
 

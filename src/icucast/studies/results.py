@@ -44,6 +44,7 @@ class StudyResults:
                     among = replace(everyone, labels=truth, kind=outcome.kind).where((held >= 0) & ~np.isnan(truth))
                     self._support[job.accounting.name, outcome.name] = among.support
                 scored = replace(own, labels=truth[result.example], prediction=prediction, kind=outcome.kind)
+                scored = replace(scored, weight=cohort.examples.weights(index)[result.example].astype(np.float64))
                 self._add(job, outcome.name, scored.where(~np.isnan(scored.labels)), result.labels, tuned[job])
 
     def _add(self, job: Job, outcome: str, scored: Scored, labels: int, tuned: str) -> None:

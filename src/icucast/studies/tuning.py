@@ -81,7 +81,7 @@ def _scores(job: Job, tested: Tested, cohort: Cohort) -> list[float]:
     for index, prediction in zip(job.outcomes, tested.prediction.T, strict=True):
         known = ~np.isnan(examples.labels[:, index])
         labels = examples.labels[known, index]
-        weight = examples.weight[known]
+        weight = examples.weights(index)[known]
         if "auroc" in cohort.outcomes[index].kind.metrics:
             scores.append(auroc(labels, prediction[known], weight))
         elif len(labels) and labels.var():
