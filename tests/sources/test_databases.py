@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from cohort_views import labels_of, recorded, variable_names
+from scipy.stats import spearmanr
 
 import icucast
 from icucast.errors import InputError
@@ -272,3 +273,20 @@ def test_clif_and_omop_have_the_stays_and_deaths_of_meds(real_data, name):
     shared = distance.min(axis=1) < 0.25
     assert shared.mean() > 0.95
     np.testing.assert_array_equal(own_died[distance.argmin(axis=1)][shared], died[shared])
+
+
+def test_the_builtin_model_ranks_the_same_patients_alike_in_clif_and_meds(real_data):
+    def risks(name):
+        starts = icucast.prepare(real_data(name), hours=24).stays
+        day_of = dict(zip(starts.id, starts.start / 86_400e6, strict=True))
+        rows = icucast.predict("builtin", real_data(name), hours=24, outcome="mortality")
+        return np.array(
+            [(day_of[stay], risk) for stay, risk in rows.select("stay_id", "prediction").drop_nulls().rows()]
+        )
+
+    clif = risks("clif-demo")
+    meds = risks("mimic4-demo-meds")
+    distance = np.abs(meds[:, :1] - clif[:, 0])
+    shared = distance.min(axis=1) < 0.25
+    assert shared.sum() > 100
+    assert spearmanr(meds[shared, 1], clif[distance.argmin(axis=1)][shared, 1]).statistic > 0.95

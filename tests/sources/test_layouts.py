@@ -1,5 +1,6 @@
 """A user's own layout, its mistakes, and the draft of one."""
 
+import re
 import tomllib
 
 import polars as pl
@@ -125,6 +126,8 @@ def test_the_audit_lists_unknown_names_and_applies_no_match(tmp_path):
     layout = LAYOUT.replace('"Hart rate" = "heart_rate", ', "")
     cohort = prepared(tmp_path, layout)
     assert "used as they are: Hart rate (heart_rate?), Pain." in cohort.summary
+    assert re.search(r"built-in model finds 2 of its \d+ inputs: age, temperature\.", cohort.summary)
+    assert re.search(r"built-in model lacks \d+ of its \d+ inputs: heart_rate, ", cohort.summary)
     assert "heart_rate" not in {variable.concept for variable in cohort.variables}
 
     layout = layout.replace('unit = "uom"', 'unit = "uom"\nothers = "catalogue"')

@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-from icucast.catalogue.concepts import Catalogue, load_catalogue
-from icucast.catalogue.matches import with_close_matches
-from icucast.cohort.cohort import Cohort, Variable
+from icucast.api.recognition import describe_names
+from icucast.catalogue.concepts import load_catalogue
+from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
 from icucast.ingest.rebuild import check_options, rebuild_cohort
 from icucast.ingest.spec import CohortSpec, Template
@@ -104,19 +104,8 @@ def _from_raw(parts: list[Any], spec: CohortSpec) -> Cohort:
     source, records = read_records(parts, options, learned)
     cohort = build_cohort(records, spec, source)
     if not spec.like:
-        cohort.audit.names += _recognition(cohort.variables, spec.catalogue)
+        cohort.audit.names += describe_names(cohort, spec.catalogue)
     return cohort
-
-
-def _recognition(variables: tuple[Variable, ...], catalogue: Catalogue) -> list[str]:
-    """Sentences on the variables that the catalogue does not know."""
-    unknown = dict.fromkeys(item.name for item in variables if not item.concept and not catalogue.find(item.name))
-    if not unknown:
-        return []
-    return [
-        f"Not in the catalogue, and used as they are: {with_close_matches(list(unknown), catalogue)}. "
-        "A match in brackets is not applied; --rename NAME=VARIABLE does that."
-    ]
 
 
 def _fact_names(spec: CohortSpec, like: Template) -> tuple[str, ...]:
