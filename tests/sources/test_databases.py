@@ -12,6 +12,7 @@ from scipy.stats import spearmanr
 
 import icucast
 from icucast.errors import InputError
+from icucast.recipes.builtin.method import FOLDER
 
 EICU = {
     "patient": """patientunitstayid,uniquepid,gender,age,hospitalid,unittype,admissionheight,admissionweight,\
@@ -279,10 +280,8 @@ def test_the_builtin_model_ranks_the_same_patients_alike_in_clif_and_meds(real_d
     def risks(name):
         starts = icucast.prepare(real_data(name), hours=24).stays
         day_of = dict(zip(starts.id, starts.start / 86_400e6, strict=True))
-        rows = icucast.predict("builtin", real_data(name), hours=24, outcome="mortality")
-        return np.array(
-            [(day_of[stay], risk) for stay, risk in rows.select("stay_id", "prediction").drop_nulls().rows()]
-        )
+        rows = icucast.predict(FOLDER, real_data(name), hours=24, outcome="mortality").drop_nulls("prediction")
+        return np.array([(day_of[stay], risk) for stay, risk in rows.select("stay_id", "prediction").rows()])
 
     clif = risks("clif-demo")
     meds = risks("mimic4-demo-meds")
