@@ -19,7 +19,11 @@ _RENAMED_FIELDS: dict[str, dict[str, str]] = {
     "transfer": {"gift": "value", "doubt": "spread"},
 }
 # A field that version 1 lacked takes its default, unless another value is needed to behave as version 1 did.
-_ADDED_FIELDS: dict[str, dict[str, Any]] = {"audit": {"names": {"list": []}}, "stays": {"columns": {"dict": {}}}}
+_ADDED_FIELDS: dict[str, dict[str, Any]] = {
+    "audit": {"names": {"list": []}},
+    "stack": {"builtin": False},
+    "stays": {"columns": {"dict": {}}},
+}
 
 
 def from_version_1(node: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -20,6 +20,7 @@ from icucast.errors import InputError, listing
 from icucast.ingest.magnitudes import as_trained
 from icucast.live.follower import Follower
 from icucast.recipes import registry  # noqa: F401  (makes every method's stored classes known)
+from icucast.recipes.builtin import method as builtin
 from icucast.recipes.method import Fit, Method, Predictions, Predictor
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.state_cache import StateCache
@@ -29,6 +30,7 @@ from icucast.workers import parallel_map
 
 ENDED = "the stay ended before this time"
 UNMEASURED = "nothing had been measured by this time"
+UNCHECKED = "The built-in model has not been checked at this hospital."
 
 
 @stored.stored("model")
@@ -62,6 +64,8 @@ class Model(Displayed):
         For each outcome, the part of `times` at which it was labelled. If empty, each has them all.
     max_silence : float
         The hours without a measurement after which a stay gets no risk. It is learned from the training data.
+    recalibrated : bool
+        Whether it is a copy that `evaluate` calibrated again, on other stays.
     """
 
     name: str
@@ -76,6 +80,7 @@ class Model(Displayed):
     forecast_weights: np.ndarray | None = None
     outcome_times: tuple[PredictionTimes, ...] = ()
     max_silence: float = 24.0  # for runs that did not learn one: even daily labs are no further apart
+    recalibrated: bool = False
 
     @classmethod
     def fit(cls, name: str, method: Method, cohort: Cohort, pretrained: Pretrained, seed: int) -> Self:
@@ -114,7 +119,28 @@ class Model(Displayed):
         """What it predicts, when, and from what."""
         outcomes = listing(outcome.name for outcome in self.outcomes) or "nothing"
         variables = listing((variable.name for variable in self.variables), 60)
-        return f"{self.name}, predicting {outcomes} at {self.times}\nVariables: {variables}"
+        lines = [f"{self.name}, predicting {outcomes} at {self.times}", f"Variables: {variables}", self.caution]
+        return "\n".join(filter(None, lines))
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether it is the built-in model as shipped, which has met no local label."""
+        return self.name == builtin.NAME and not self.recalibrated
+
+    @property
+    def holds_builtin(self) -> bool:
+        """Whether the built-in model is any part of it, so that the public training patients are its own too."""
+        return getattr(self.predictor, "scorer", None) is not None
+
+    @property
+    def caution(self) -> str | None:
+        """What every output of this model has to say, if anything."""
+        if not self.is_builtin:
+            return None
+        return (
+            f"{UNCHECKED} It learned from one other hospital's older records, so its risks may be too high or too "
+            "low here. `icucast evaluate --recalibrate` tests and corrects them with your own labels."
+        )
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -240,14 +266,16 @@ def load(run: str | PathLike[str] | TrainedRun | Model) -> Model:
     Parameters
     ----------
     run : path, Run or Model
-        The folder that `train` wrote, or what it returned.
+        The folder that `train` wrote, or what it returned. "builtin" is the model that ships in the package,
+        unless a folder has that name.
 
     Returns
     -------
     Model
     """
     if isinstance(run, str | PathLike):
-        return stored.read(Path(run) / "model.json", Path(run) / "weights.safetensors", "run")
+        folder = builtin.FOLDER if fspath(run) == builtin.NAME and not Path(run).is_dir() else Path(run)
+        return stored.read(folder / "model.json", folder / "weights.safetensors", "run")
     return run if isinstance(run, Model) else run.model
 
 

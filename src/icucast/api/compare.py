@@ -18,6 +18,7 @@ from icucast.studies.plan import Plan, ResultTable, fold_repeats, listed, with_s
 from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
 from icucast.validation.checks import require_labels
+from icucast.validation.contamination import cleared_for_training, uses_builtin, without_builtin
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.folds import Candidate
 
@@ -94,9 +95,14 @@ def compare(
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
     cohort = observed(with_duplicates_tied(cohort))
+    cautions: list[str] = []
+    if any(uses_builtin(one.method) for one in candidates.values()):
+        cohort, usable, cautions = cleared_for_training(cohort)
+        if not usable:
+            candidates = {name: one._replace(method=without_builtin(one.method)) for name, one in candidates.items()}
     require_labels(cohort, folds)
     repeated = f", dealt anew for each of {seeds} seeds" if seeds > 1 else ""
-    notes = [f"{folds} folds by patient{repeated}."]
+    notes = [f"{folds} folds by patient{repeated}.", *cautions]
     if preset:
         notes.append(f"The preset {preset} applies to the methods that have it.")
     notes += [f"Set: {name}={value}." for name, value in (settings or {}).items()]

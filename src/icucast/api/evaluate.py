@@ -4,17 +4,19 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from icucast.api.prepare import prepare_for
+from icucast.api import builtin
+from icucast.api.predict import model_to_use, read_for
+from icucast.api.prepare import is_prepared, prepare
 from icucast.api.train import Run
-from icucast.cohort.cohort import Cohort
-from icucast.cohort.schedule import for_training
+from icucast.cohort.cohort import DEFAULT_HOURS, Cohort
+from icucast.cohort.schedule import for_training, with_stays
 from icucast.cohort.silence import observed
 from icucast.cohort.splits import class_counts
 from icucast.display import Displayed
@@ -24,16 +26,21 @@ from icucast.evidence.measurements import profile, shift
 from icucast.evidence.recalibration import recalibrated
 from icucast.evidence.small_cells import MIN_PATIENTS
 from icucast.ingest.examples import NOT_ENDED
-from icucast.model import Model, load
+from icucast.model import UNCHECKED, Model
 from icucast.outputs import check_folder, new_folder, plain
 from icucast.recipes.method import Predictions
 from icucast.report.run_page import METRICS, write_evidence
 from icucast.report.summary import summary
 from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.validation.checks import refuse_dominant_weights
+from icucast.validation.contamination import cleared_for_testing, same_hospital
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.overlap import unseen
+
+NOT_RECALIBRATED = (
+    f"{UNCHECKED} These figures test it as it ships. To use it here, take the copy that --recalibrate writes."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,8 +79,8 @@ def evaluate(
     Parameters
     ----------
     run : path, Run or Model
-        The folder that `train` wrote, what it returned, or a loaded model. A model alone cannot tell who
-        was in training, so then nobody is left out.
+        The folder that `train` wrote, what it returned, a loaded model, or "builtin". A model alone cannot tell
+        who was in its local training, so then only the built-in model's patients are left out.
     data : path, frame, list of these, or Cohort
         The labelled stays: anything that `prepare` reads.
     out : path, optional
@@ -89,24 +96,32 @@ def evaluate(
         The metrics and their summary.
     """
     _check_folders(run, [Path(folder) for folder in (out, recalibrate) if folder is not None], overwrite)
-    model, fingerprints, reference = _opened(run)
-    model.require_predictor()
-    cohort = _labelled(model, observed(_ongoing(_read(model, data, reading))))
-    cohort, overlap = unseen(with_duplicates_tied(cohort), fingerprints)
+    model, options = model_to_use(run, reading)
+    fingerprints, reference = _of_training(run, model)
+    cohort = _labelled(model, observed(_ongoing(_read(model, data, options))))
+    cohort, overlap = _untrained(model, with_duplicates_tied(cohort), fingerprints)
     cohort, predictions = _scored(model, cohort)
+    if model.is_builtin:  # so that a recalibrated copy holds no outcome that was not checked
+        model = builtin.narrowed(model, [outcome.name for outcome in cohort.outcomes])
     refuse_dominant_weights(cohort)
     evidence = gather.of_evaluation(model, cohort, predictions)
     evidence |= {"overlap": overlap, "reference": reference}
+    evidence["builtin"]["cautions"] = same_hospital(cohort) if model.holds_builtin else []
     evidence["shift"] = None if reference is None else shift(reference, evidence["cohort"])
 
     with ExitStack() as drafts:
         if recalibrate is not None:
             copy, evidence["recalibration"] = recalibrated(model, cohort, predictions)
             folder = drafts.enter_context(new_folder(Path(recalibrate), overwrite))
-            copy.save(folder)
+            replace(copy, recalibrated=True).save(folder)
             write_evidence(evidence, folder)
-            if fingerprints is not None:  # these patients' labels are now part of the model too
+            # These patients' labels are now part of the model too.
+            if model.is_builtin:
+                Fingerprints.of(cohort).save(folder)
+            elif fingerprints is not None:
                 fingerprints.joined(Fingerprints.of(cohort)).save(folder)
+        if model.is_builtin:
+            evidence["builtin"]["cautions"].insert(0, NOT_RECALIBRATED)
         if out is not None:
             write_evidence(evidence, drafts.enter_context(new_folder(Path(out), overwrite)))
     return Evaluation(metrics=plain(evidence), folder=None if out is None else Path(out), summary=summary(evidence))
@@ -125,33 +140,62 @@ def _check_folders(run: Any, written: list[Path], overwrite: bool) -> None:
         check_folder(folder, overwrite)
 
 
-def _opened(run: Any) -> tuple[Model, Fingerprints | None, dict[str, Any] | None]:
-    """Give the model and, where the run has them, its fingerprints and the profile of its training data."""
+def _of_training(run: Any, model: Model) -> tuple[Fingerprints | None, dict[str, Any] | None]:
+    """Give the fingerprints and the profile of the run's local training data, where it has them."""
     if isinstance(run, Run):
-        return run.model, run.fingerprints, profile(run.metrics)
-    if isinstance(run, Model):
-        return run, None, None
-    model = load(run)
+        return run.fingerprints, profile(run.metrics)
+    if isinstance(run, Model) or model.is_builtin:
+        return None, None
     metrics = Path(run) / METRICS
     try:
         reference = profile(json.loads(metrics.read_text(encoding="utf-8"))) if metrics.exists() else None
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{metrics} is damaged ({error!r}). Copy it again, or remove it.") from error
-    return model, Fingerprints.load(Path(run)), reference
+    return Fingerprints.load(Path(run)), reference
+
+
+def _untrained(model: Model, cohort: Cohort, fingerprints: Fingerprints | None) -> tuple[Cohort, dict[str, Any]]:
+    """The stays that no part of the model was trained on, and the counts of the others."""
+    cohort, public = cleared_for_testing(cohort) if model.holds_builtin else (cohort, 0)
+    if model.is_builtin:
+        overlap: dict[str, Any] = {"checked": True, "labelled": 0, "seen_later": 0, "unlabelled": 0}
+    else:
+        cohort, overlap = unseen(cohort, fingerprints)
+    if public:
+        overlap |= {"labelled": overlap.get("labelled", 0) + public, "builtin": public}
+    return cohort, overlap
 
 
 def _read(model: Model, data: Any, reading: Mapping[str, Any]) -> Cohort:
     """Read the stays. An every-hour model is tested at every hour, unless --hours or the labels name the times."""
     times = model.times
     if times.first != 0 or times.only or reading.get("hours") is not None:
-        return prepare_for(model, data, **reading)
+        return read_for(model, data, **reading)
+    if model.is_builtin:
+        return _read_at_one_time(model, data, reading)
     reading = {**reading, "until_end": True}
-    cohort = prepare_for(model, data, **reading)
+    cohort = read_for(model, data, **reading)
     if cohort.own_times:
         return cohort
     if cohort.hours != times.last:
-        cohort = prepare_for(model, data, **reading | {"hours": times.last})
+        cohort = read_for(model, data, **reading | {"hours": times.last})
     return for_training(cohort)
+
+
+def _read_at_one_time(model: Model, data: Any, reading: Mapping[str, Any]) -> Cohort:
+    """Read at the labels' own times, or else at the usual one: earlier, if a labelled outcome's hours end sooner."""
+    hours = DEFAULT_HOURS
+    if is_prepared(data):
+        data = prepare(data)
+        hours = data.hours or hours
+    cohort = read_for(model, data, **reading)
+    if cohort.own_times:
+        return cohort
+    ends = [model.times_of(index).last for index, outcome in enumerate(model.outcomes) if outcome in cohort.outcomes]
+    hours = min([hours, *ends])
+    if hours != DEFAULT_HOURS:
+        return read_for(model, data, **{**reading, "hours": hours})
+    return with_stays(cohort.subset(cohort.examples.labelled), cohort.examples.stay, hours)
 
 
 def _ongoing(cohort: Cohort) -> Cohort:
@@ -165,8 +209,11 @@ def _labelled(model: Model, cohort: Cohort) -> Cohort:
     """Keep the examples that have a label."""
     known = np.flatnonzero(~np.isnan(cohort.examples.labels).all(axis=0))
     if not len(known):
-        names = listing(outcome.name for outcome in model.outcomes)
-        raise InputError(f"The data has no labels for {names}. Give them with --labels.")
+        names = listing((outcome.name for outcome in model.outcomes), 20)
+        raise InputError(
+            f"The data has no labels for {names}. Give them with --labels, or if they have another name, with "
+            "--rename COLUMN=OUTCOME."
+        )
     labelled = cohort.examples.labelled
     if not model.times.cover(cohort.examples.time[labelled]).any():
         model.times.require(cohort.examples.time[labelled])
@@ -178,6 +225,7 @@ def _scored(model: Model, cohort: Cohort) -> tuple[Cohort, Predictions]:
     names = [outcome.name for outcome in model.outcomes]
     columns = [names.index(outcome.name) for outcome in cohort.outcomes]
     predictions, reasons = model.predict(cohort)
+    builtin.refuse_unsuited(model, cohort, reasons[:, columns])
     labels = cohort.examples.labels
     reasons = np.where(np.isnan(labels), "", reasons[:, columns])
     refused = reasons != ""

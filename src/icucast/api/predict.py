@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
+from icucast.api import builtin
 from icucast.api.prepare import prepare_for
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.schedule import current, last_events, to_the_end, trajectory, with_stays
@@ -36,7 +38,7 @@ def predict(
     Parameters
     ----------
     run : path, Run or Model
-        The folder that `train` wrote, what it returned, or a loaded model.
+        The folder that `train` wrote, what it returned, a loaded model, or "builtin".
     data : path, frame, list of these, or Cohort
         The stays to score: anything that `prepare` reads. They need no labels.
     out : path, optional
@@ -57,17 +59,23 @@ def predict(
     """
     for name, switch in {"every_hour": every_hour, "variances": variances, "meds": meds}.items():
         check(name, switch, (bool | np.bool_, "True or False"))
-    model = load(run)
-    chosen = _chosen_outcomes(model, ReadOptions.of(**reading).outcome)
+    model, options = model_to_use(run, reading)
+    chosen = _chosen_outcomes(model, options)
     first = model.outcomes[chosen[0]]
     if out is not None:
         check_out(Path(out), run, data, reading, (".parquet",) if meds else (".csv", ".tsv", ".parquet"))
     if meds and (out is None or len(chosen) > 1 or not first.binary):
         raise InputError("--meds writes one binary outcome to --out. Name that outcome with --outcome.")
-    cohort = cohort_to_score(model, data, reading, every_hour)
+    cohort = cohort_to_score(model, data, options, every_hour)
     predictions, reasons = model.predict(cohort)
+    builtin.refuse_unsuited(model, cohort, reasons)
     frame = as_frame(model, cohort, predictions, reasons)
     frame = frame.filter(pl.col("outcome").is_in([model.outcomes[index].name for index in chosen]))
+    if model.is_builtin:
+        latest = not (every_hour or cohort.own_times)
+        latest &= reading.get("hours") is None
+        frame, notes = builtin.within_hours(model, frame, latest, asked=bool(reading.get("outcome")))
+        cohort.audit.notes.extend(notes)
     if not variances:
         frame = frame.drop("epistemic", "aleatoric")
     if out is not None and meds:
@@ -78,9 +86,41 @@ def predict(
         )
     elif out is not None:
         write_frame(frame, Path(out))
-    for note in _notes(cohort, frame):
+    for note in filter(None, [*_notes(cohort, frame), model.caution]):
         logging.getLogger("icucast").warning("%s", note)
     return frame
+
+
+def model_to_use(run: Any, reading: Mapping[str, Any]) -> tuple[Model, Mapping[str, Any]]:
+    """Load the model, and give the options to read its data with. The built-in one keeps only --outcome's outcomes."""
+    model = load(run)
+    model.require_predictor()
+    if not model.is_builtin:
+        return model, reading
+    chosen = [model.outcomes[index].name for index in _chosen_outcomes(model, reading)]
+    return builtin.narrowed(model, chosen), {**reading, "outcome": None}
+
+
+def read_for(model: Model, data: Any, **reading: Any) -> Cohort:
+    """Read data for the model. `--rename COLUMN=OUTCOME` says which labels are those of one of its outcomes."""
+    options = ReadOptions.of(**reading)
+    columns = _label_columns(model, options)
+    if not columns:
+        return prepare_for(model, data, **reading)
+    spelled = tuple(replace(outcome, name=columns.get(outcome.name, outcome.name)) for outcome in model.outcomes)
+    reading["outcome"] = options.outcome and [spelled[index].name for index in _chosen_outcomes(model, reading)]
+    reading["rename"] = {name: other for name, other in options.rename.items() if name not in columns.values()}
+    cohort = prepare_for(replace(model, outcomes=spelled), data, **reading)
+    own = {column: name for name, column in columns.items()}
+    return replace(cohort, outcomes=tuple(replace(one, name=own.get(one.name, one.name)) for one in cohort.outcomes))
+
+
+def _label_columns(model: Model, options: ReadOptions) -> dict[str, str]:
+    """For each outcome that --rename names, the name of its labels in the data."""
+    outcomes = {outcome.name.casefold(): outcome.name for outcome in model.outcomes}
+    for variable in model.variables:  # a name that is both means the variable
+        outcomes.pop(variable.name.casefold(), None)
+    return {outcomes[name.casefold()]: given for given, name in options.rename.items() if name.casefold() in outcomes}
 
 
 def cohort_to_score(model: Model, data: Any, reading: Mapping[str, Any], every_hour: bool = False) -> Cohort:
@@ -94,13 +134,15 @@ def cohort_to_score(model: Model, data: Any, reading: Mapping[str, Any], every_h
             "--every-hour."
         )
     if model.hours is not None or (hours_given and not every_hour):
-        cohort = prepare_for(model, data, **reading)
+        cohort = read_for(model, data, **reading)
         if hours_given:
             times.require(cohort.examples.time)
         return _with_ended(cohort, reading.get("hours") or times.last)
 
-    wanted = prepare_for(model, data, **{**reading, "until_end": True})
+    wanted = read_for(model, data, **{**reading, "until_end": True})
     own_times = hours_given or wanted.own_times
+    if model.is_builtin and not every_hour and not own_times:
+        return builtin.by_last_hours(model, current(wanted, times))
     if not every_hour:
         return _with_ended(wanted if own_times else current(wanted, times), times.last)
     stays = wanted.latest().examples.stay
@@ -130,12 +172,16 @@ def check_out(out: Path, run: Any, data: Any, reading: Mapping[str, Any], ending
         raise InputError(f"--out {out} would replace a part of the data or the run. Name another file.")
 
 
-def _chosen_outcomes(model: Model, asked: tuple[str, ...]) -> list[int]:
-    model.require_predictor()
+def _chosen_outcomes(model: Model, reading: Mapping[str, Any]) -> list[int]:
+    """The outcomes that --outcome names, in any case, or by the name of their labels."""
+    options = ReadOptions.of(**reading)
     names = [outcome.name for outcome in model.outcomes]
-    if unknown := [name for name in asked if name not in names]:
-        raise InputError(f"The model has no outcome {listing(unknown)}. Choose from {listing(names)}.")
-    return [index for index, name in enumerate(names) if name in asked or not asked]
+    spellings = {column.casefold(): name for name, column in _label_columns(model, options).items()}
+    spellings |= {name.casefold(): name for name in names}
+    asked = {given: given if given in names else spellings.get(given.casefold()) for given in options.outcome}
+    if unknown := [given for given, name in asked.items() if name is None]:
+        raise InputError(f"The model has no outcome {listing(unknown)}. Choose from {listing(names, 20)}.")
+    return [index for index, name in enumerate(names) if name in asked.values() or not asked]
 
 
 def _notes(cohort: Cohort, frame: pl.DataFrame) -> list[str]:

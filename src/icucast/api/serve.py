@@ -31,7 +31,7 @@ def serve(
     Parameters
     ----------
     run : path, Run or Model
-        The folder that `train` wrote, what it returned, or a loaded model.
+        The folder that `train` wrote, what it returned, a loaded model, or "builtin".
     host : str
         The address to listen at. Any but loopback needs a token.
     port : int
@@ -58,6 +58,8 @@ def serve(
     with listening(host, port) as listener, suppress(KeyboardInterrupt):
         name = f"[{host}]" if ":" in host else host
         print(f"Serving at http://{name}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
+        if model.caution:
+            print(model.caution, file=sys.stderr, flush=True)
         service.run([listener])
 
 

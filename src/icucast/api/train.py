@@ -14,15 +14,19 @@ from icucast.cohort.cohort import Cohort
 from icucast.cohort.schedule import for_training
 from icucast.cohort.silence import observed
 from icucast.display import Displayed
+from icucast.errors import InputError
 from icucast.evidence import gather
 from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
+from icucast.recipes.method import Method
 from icucast.recipes.registry import METHODS, configured
+from icucast.recipes.stack.method import Stack
 from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
 from icucast.settings import SEED, check, matches
 from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.validation.checks import refuse_leaks, require_labels, strongest_variables
+from icucast.validation.contamination import cleared_for_training, uses_builtin, without_builtin
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
@@ -84,7 +88,8 @@ def train(
     method : str
         One of the names that `methods` lists.
     folds : int
-        The folds of the cross-validation, from 2 to 100. With 0, only the final model is fitted.
+        The folds of the cross-validation, from 2 to 100. With 0, only the final model is fitted. That is also
+        so where the built-in model knows the outcome, and the events are too few for these folds.
     seed : int
         Seeds the folds and the training.
     every_hour : bool
@@ -118,8 +123,18 @@ def train(
     cohort = _training_cohort(data, reading, every_hour)
     if not cohort.outcomes:
         chosen = chosen._replace(method=chosen.method.unguided())
+    cautions: list[str] = []
+    if cohort.outcomes and uses_builtin(chosen.method):
+        cohort, usable, cautions = cleared_for_training(cohort)
+        if not usable:
+            chosen = chosen._replace(method=without_builtin(chosen.method))
     chosen.method.check(cohort)
-    require_labels(cohort, folds)
+    if not _enough_to_validate(cohort, chosen.method, folds) and folds:
+        cautions.append(
+            f"There are too few events for {folds} folds, so no figure is claimed. The model could be trained all the "
+            "same, as it starts from the built-in model's score for this outcome."
+        )
+        folds = 0
     strongest = strongest_variables(cohort)
     allowed = [allow] if isinstance(allow, str) else allow
     refuse_leaks(strongest, allowed)
@@ -131,6 +146,7 @@ def train(
     validated, model = runner.run(candidates, final=True)
     assert model is not None
     evidence = gather.of_training(model, runner, list(zip(candidates, validated, strict=True)), strongest)
+    evidence["builtin"]["cautions"] = cautions
     fingerprints = earlier.fingerprints_with(cohort) if earlier else Fingerprints.of(cohort)
     if out is not None:
         with new_folder(Path(out), overwrite) as folder:
@@ -149,6 +165,19 @@ def _training_cohort(data: Any, reading: Mapping[str, Any], every_hour: bool) ->
     cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
     cohort = with_duplicates_tied(cohort)
     return observed(for_training(cohort) if every_hour else cohort)
+
+
+def _enough_to_validate(cohort: Cohort, method: Method, folds: int) -> bool:
+    """False where the labels are enough only because the built-in model knows the outcome. Fewer are refused."""
+    try:
+        require_labels(cohort, folds)
+    except InputError:
+        if not isinstance(method, Stack) or not any(known := method.known_outcomes(cohort)):
+            raise
+    else:
+        return True
+    require_labels(cohort, 0, known)
+    return False
 
 
 def _baselines(chosen: Candidate, fold: np.ndarray) -> list[Candidate]:

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
+RunFolder = Annotated[
+    Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote, or `builtin` for the built-in model.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace icucast's earlier output in --out.")]
 
 app = typer.Typer(

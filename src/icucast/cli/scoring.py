@@ -22,6 +22,7 @@ def predict(
 ) -> None:
     """Write a model's predictions for other stays."""
     from icucast.api.predict import predict
+    from icucast.model import UNCHECKED, load
 
     frame = predict(run, data, out, every_hour=every_hour, variances=variances, meds=meds, **reading)
     first, last = frame["time"].sort()[[0, -1]]
@@ -29,6 +30,8 @@ def predict(
     made = frame["prediction"].count()
     count = f"{made:,}" if made == len(frame) else f"{made:,} of {len(frame):,} rows; `reason` explains the rest"
     print(f"Predictions: {count}. Stays: {frame['stay_id'].n_unique():,}, at {hours}. Written to {out}")
+    if run.name == "builtin" and load(run).is_builtin:
+        print(UNCHECKED)
 
 
 @app.command()
@@ -66,8 +69,9 @@ def explain(
     from icucast.api.explain import explain
 
     predictions = explain(run, data, stay, out, **reading).predictions
-    for outcome, reason in predictions.drop_nulls("reason").select("outcome", "reason").iter_rows():
-        print(f"No prediction of {outcome}, as {reason}.")
+    refused = predictions.drop_nulls("reason").group_by("reason", maintain_order=True).agg("outcome")
+    for reason, outcomes in refused.iter_rows():
+        print(f"No prediction of {', '.join(outcomes)}, as {reason}.")
     print(f"Page: {out}")
 
 

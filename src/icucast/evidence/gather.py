@@ -9,12 +9,13 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import class_counts, patient_index
 from icucast.cohort.times import PredictionTimes
-from icucast.evidence import learned, performance
+from icucast.evidence import borrowing, learned, performance
 from icucast.evidence.characteristics import characteristics, static_facts
 from icucast.evidence.kinds import evidence_for
 from icucast.evidence.measurements import measurements
 from icucast.evidence.refits import refits
 from icucast.model import Model
+from icucast.recipes.builtin.method import NAME as BUILTIN
 from icucast.recipes.method import Predictions
 from icucast.recipes.registry import METHODS
 from icucast.stats.scored import Scored
@@ -22,6 +23,8 @@ from icucast.stored import VERSION
 from icucast.validation.checks import Strongest
 from icucast.validation.folds import Candidate, Folds, Validated
 from icucast.workers import parallel_map
+
+BUILTIN_DESCRIPTION = "networks and trees on summaries of common ICU variables, trained on one hospital's open data"
 
 
 def of_training(
@@ -43,11 +46,14 @@ def of_training(
     if folds.count:
         metrics["outcomes"] = _label_counts(cohort.subset(folds.fold >= 0))
         baselines = {candidate.name: one.predictions for candidate, one in others}
+        if model.holds_builtin:
+            baselines[BUILTIN] = borrowing.without_labels(model, cohort, folds.fold >= 0)
         _add_performance(metrics, cohort, own.predictions, baselines, folds.fold)
         for outcome, extra in zip(metrics["outcomes"].values(), refits(folds, model.method), strict=True):
             outcome |= extra
     for index, (name, outcome) in enumerate(metrics["outcomes"].items()):
         outcome["selection"] = learned.selection(model, own.models, index)
+        outcome["borrowed"] = borrowing.borrowed(model, index)
         outcome["strongest"] = [
             {"variable": one.variable, "strength": one.strength, "beyond_chance": one.beyond_chance}
             for one in strongest
@@ -70,9 +76,10 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
     labelled = cohort.subset(examples.labelled)
     repeated = labelled.stay_count < len(labelled.examples)
     times = PredictionTimes.of(labelled.examples.time, cohort.step) if cohort.outcomes else model.times
+    description = BUILTIN_DESCRIPTION if model.name == BUILTIN else METHODS[model.name].description
     method = {
         "name": model.name,
-        "description": METHODS[model.name].description.removesuffix(" (the default)"),
+        "description": description.removesuffix(" (the default)"),
         "settings": model.method.settings(),
         "encoders": len(model.pretrained.forecasters),
         "from_earlier_run": model.pretrained.weights is not None,
@@ -100,6 +107,7 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
         "outcomes": _label_counts(cohort),
         "method": method,
         "design": design,
+        "builtin": {"used": model.holds_builtin, "cautions": []},
         "cohort": counts | asdict(cohort.audit) | described,
     }
 
@@ -139,6 +147,8 @@ def _add_performance(
             examples.labels[:, index], predictions.prediction[:, index], examples.weights(index), patient, fold, kind
         )
         others = {name: scored.instead(other.prediction[:, index]) for name, other in baselines.items()}
+        if BUILTIN in others and np.isnan(others[BUILTIN].prediction).any():  # it lacks this outcome
+            del others[BUILTIN]
         outcome |= performance.performance(scored, others)
         several_times = np.ptp(examples.time[scored.example]) > 0
         hourly = several_times and metrics["design"]["every_hour"]

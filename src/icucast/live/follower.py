@@ -35,6 +35,8 @@ class Follower:
         self._cache = None if model.times.only and model.method.abilities.causal else StateCache()
         self._id: str | None = None
         self._stay.compile(self._stay.times()[-1], self._cache)  # a method that cannot follow says so now
+        if model.caution:
+            logging.getLogger("icucast").warning("%s", model.caution)
 
     def add(self, events: Any, time: Any = None) -> dict[str, Risk]:
         """Take new measurements, in any order, and predict. If one is refused, none of them is kept.
@@ -77,18 +79,24 @@ class Follower:
         ----------
         time : float or timestamp, optional
             The prediction time. By default it is the model's own or, for an every-hour model, the last event's.
+            An outcome of the built-in model whose hours end before that is given at its last hour.
 
         Returns
         -------
         dict of str to Risk
             The prediction of each outcome.
         """
-        return self._stay.risks(self._stay.times(time)[-1], self._cache)
+        return self._stay.risks(self._stay.times(time)[-1], time, self._cache)
 
     @property
     def ignored(self) -> dict[tuple[str, str], int]:
         """How many events were not used, by variable and reason."""
         return dict(self._stay.ignored)
+
+    @property
+    def caution(self) -> str | None:
+        """What to show beside the risks: that the built-in model has not been checked here. Else None."""
+        return self._stay.model.caution
 
     def _update(self, events: Any, time: Any, correcting: bool) -> dict[str, Risk]:
         rows = dict(enumerate(_rows(events)))
@@ -104,7 +112,7 @@ class Follower:
                 if as_id(row["stay_id"]) != stay_id:
                     raise FieldError(("events", number, "stay_id"), "It is another stay's. Follow each by itself.")
         stay = self._stay.with_rows(rows, correcting)
-        risks = stay.risks(stay.times(time)[-1], self._cache)
+        risks = stay.risks(stay.times(time)[-1], time, self._cache)
         if unknown := stay.unknown() - self._stay.unknown():
             logging.getLogger("icucast").warning("Ignored, as the model never saw them: %s.", listing(sorted(unknown)))
         if lost := stay.recorded.lost() - self._stay.recorded.lost():

@@ -97,15 +97,14 @@ class LiveStay:
             raise FieldError(("time",), str(error)) from None
         return [time]
 
-    def risks(self, time: float, cache: StateCache | None = None) -> dict[str, Risk]:
-        predictions, reasons = self.model.predict(self._cohort(time), cache)
-        figures = np.array(predictions[:3])[:, 0].T.tolist()  # [outcome, (prediction, low, high)]
-        risks = {}
-        for outcome, numbers, reason in zip(self.model.outcomes, figures, reasons[0], strict=True):
-            risk = Risk(time, *(None if math.isnan(number) else number for number in numbers))
-            risk.reason = reason or None
-            risks[outcome.name] = risk
-        return risks
+    def risks(self, time: float, asked: Any, cache: StateCache | None = None) -> dict[str, Risk]:
+        """The risks at one of `times(asked)`. With none asked, a built-in outcome stops at its own last hour."""
+        model = self.model
+        if not model.is_builtin or hours_since(self.start, asked) is not None:
+            return self._risks_at(time, cache)
+        times = {outcome.name: min(time, model.times_of(index).last) for index, outcome in enumerate(model.outcomes)}
+        by_time = {own: self._risks_at(own, cache) for own in set(times.values())}
+        return {name: by_time[own][name] for name, own in times.items()}
 
     def compile(self, time: float, cache: StateCache | None = None) -> None:
         """Run the model on a stay of this length, so that no real one waits for the compiler."""
@@ -115,6 +114,16 @@ class LiveStay:
     def unknown(self) -> set[str]:
         """The names that are none of the model's variables."""
         return self.recorded.unknown()
+
+    def _risks_at(self, time: float, cache: StateCache | None = None) -> dict[str, Risk]:
+        predictions, reasons = self.model.predict(self._cohort(time), cache)
+        figures = np.array(predictions[:3])[:, 0].T.tolist()  # [outcome, (prediction, low, high)]
+        risks = {}
+        for outcome, numbers, reason in zip(self.model.outcomes, figures, reasons[0], strict=True):
+            risk = Risk(time, *(None if math.isnan(number) else number for number in numbers))
+            risk.reason = reason or None
+            risks[outcome.name] = risk
+        return risks
 
     def _own_times(self) -> list[float]:
         cohort = self._cohort(0)

@@ -2,7 +2,7 @@
 
 from icucast.errors import listing
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.verdicts import PRETRAINING, comparisons
+from icucast.report.verdicts import PARTS, comparisons
 from icucast.report.wording import counted, percent
 from icucast.stats.resampling import Estimate
 
@@ -28,9 +28,9 @@ def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
     if metric in outcome and outcome[metric]["low"] <= by_chance:
         cautions.append("The interval includes a model that knows nothing: it may be no better than chance.")
     cautions += [
-        f"{one.name.capitalize()} did better on the same patients. Consider --method {one.key}."
+        f"{one.name.capitalize()} did better on the same patients. Consider {_remedy(one.key)}."
         for one in comparisons(outcome)
-        if one.key != PRETRAINING and one.result == "worse"
+        if one.key not in PARTS and one.result == "worse"
     ]
     cautions += _calibration_cautions(outcome)
     fewest, who = view.scarcest()
@@ -40,6 +40,10 @@ def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
             "read the intervals, not the values."
         )
     return cautions
+
+
+def _remedy(baseline: str) -> str:
+    return "evaluate builtin --recalibrate" if baseline == "builtin" else f"--method {baseline}"
 
 
 def _calibration_cautions(outcome: Metrics) -> list[str]:
@@ -65,7 +69,9 @@ def _clearly_off(figure: Estimate, ideal: float, least: float, most: float) -> b
 
 def general_cautions(metrics: Metrics) -> list[str]:
     """Those that concern every outcome."""
-    cautions = []
+    cautions = list(metrics["builtin"]["cautions"])
+    if metrics["builtin"]["used"] and metrics["design"]["source"] == "simulated":
+        cautions.append("What the built-in model gains on simulated stays says nothing of what it gains on real ones.")
     overlap = metrics.get("overlap")
     if metrics["kind"] == "training" and metrics["outcomes"] and not metrics["design"]["folds"]:
         cautions.append("The model was not cross-validated. Test it on other patients with icucast evaluate.")
@@ -74,7 +80,7 @@ def general_cautions(metrics: Metrics) -> list[str]:
             "Overlap with the training patients could not be checked: the run came without its fingerprints, or "
             "you lack the secret that opens them (ICUCAST_SECRET). If any of them are here, the figures are too good."
         )
-    elif overlap:
+    if overlap:
         reasons = {
             "labelled": "of patients whose labels were in the training data",
             "seen_later": "whose later hours were in the training data",
@@ -82,7 +88,7 @@ def general_cautions(metrics: Metrics) -> list[str]:
         cautions += [
             f"The figures leave out {counted(overlap[key], 'stay')} {reason}."
             for key, reason in reasons.items()
-            if overlap[key]
+            if overlap.get(key)
         ]
     if moved := dict.fromkeys(row["variable"] for row in metrics.get("shift") or [] if row["large"]):
         cautions.append(f"Unlike the training data, in values or in how often measured: {listing(moved, 5)}.")

@@ -102,7 +102,7 @@ class OutcomeView(ABC):
         return Estimate(value=-difference["value"], low=-difference["high"], high=-difference["low"])
 
     def baseline_name(self, method: str) -> str:
-        return {"logistic": self.linear_model, "boosting": "boosted trees"}[method]
+        return {"logistic": self.linear_model, "boosting": "boosted trees", "builtin": "built-in, no labels"}[method]
 
 
 class BinaryView(OutcomeView):

@@ -2,7 +2,7 @@
 
 from icucast.report.cautions import general_cautions, outcome_cautions
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.verdicts import PRETRAINING, comparisons
+from icucast.report.verdicts import PARTS, borrowed, comparisons
 from icucast.report.wording import counted, fixed, interval
 
 
@@ -20,7 +20,9 @@ def summary(metrics: Metrics) -> str:
     for name, outcome in metrics["outcomes"].items():
         counts = [counted(outcome["patients"], "patient"), view_of(outcome).events]
         lines += ["", f"{name}: {', '.join(filter(None, counts))}"]
-        lines += [f"  {title:<31}{text}" for title, text in _figures(outcome).items()]
+        lines += [f"  {title:<30} {text}" for title, text in _figures(outcome).items()]
+        if sentence := borrowed(outcome):
+            lines.append(f"  {sentence}")
         lines += [f"  ! {caution}" for caution in outcome_cautions(name, outcome)]
     lines += [f"\n! {caution}" for caution in general_cautions(metrics)]
     return "\n".join(lines).replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
@@ -32,6 +34,6 @@ def _figures(outcome: Metrics) -> dict[str, str]:
     forms = {view.key: view.form}
     rows = {titles[key]: interval(outcome[key], forms.get(key, fixed)) for key in titles if key in outcome}
     for one in comparisons(outcome):
-        title = "Gain from pretraining" if one.key == PRETRAINING else f"Gain over {one.name}"
+        title = f"Gain from {PARTS[one.key]}" if one.key in PARTS else f"Gain over {one.name}"
         rows[title] = f"{interval(one.gain, view.signed)}, {one.result.replace('unclear', 'no clear difference')}"
     return rows

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.wording import interval, known
+from icucast.report.wording import interval, known, signed
 from icucast.stats.resampling import Estimate
 
-PRETRAINING = "pretraining"  # the key of the one comparison that is not with a baseline
+# The comparisons that are not with a baseline, but of the linear readout with and without a part.
+PARTS = {"pretraining": "pretraining", "borrowing": "the built-in model"}
 
 
 class Comparison(NamedTuple):
@@ -23,15 +24,16 @@ class Comparison(NamedTuple):
 
 
 def comparisons(outcome: Metrics) -> list[Comparison]:
-    """The model against each baseline, and its readout against the same one without pretraining."""
+    """The model against each baseline, and its readout against the same one without each of its `PARTS`."""
     view = view_of(outcome)
     compared = [
         Comparison(key, view.baseline_name(key), baseline[view.key], view.gain(baseline["difference"][view.key]))
         for key, baseline in outcome.get("baselines", {}).items()
     ]
-    if ablation := outcome.get(PRETRAINING):
-        gain = view.gain(ablation["difference"])
-        compared.append(Comparison(PRETRAINING, "no pretraining", ablation["without"], gain))
+    for key, part in PARTS.items():
+        if ablation := outcome.get(key):
+            name = f"no {part.removeprefix('the ')}"
+            compared.append(Comparison(key, name, ablation["without"], view.gain(ablation["difference"])))
     return compared
 
 
@@ -51,10 +53,20 @@ def _standing(compared: list[Comparison]) -> list[str]:
     clauses = [
         f"{link} {(' or ' if result == 'unclear' else ' and ').join(names)}"
         for result, link in links.items()
-        if (names := [one.name for one in compared if one.key != PRETRAINING and one.result == result])
+        if (names := [one.name for one in compared if one.key not in PARTS and one.result == result])
     ]
     sentences = [f"It was {', and '.join(clauses)}."] if clauses else []
-    return sentences + [f"Pretraining {effects[one.result]}." for one in compared if one.key == PRETRAINING]
+    return sentences + [f"{PARTS[one.key].capitalize()} {effects[one.result]}." for one in compared if one.key in PARTS]
+
+
+def borrowed(outcome: Metrics) -> str | None:
+    """Say what the outcome took from the built-in model, if the run holds it."""
+    if not (found := outcome.get("borrowed")):
+        return None
+    if not found["scores"]:
+        return "No score of the built-in model fits these labels, so next to nothing was borrowed."
+    scores = "; ".join(f"{one['score']} {signed(one['weight'], 2)} ({one['meaning']})" for one in found["scores"])
+    return f"Borrowed most from the built-in model's scores, for each standard deviation: {scores}."
 
 
 def more_labels(outcome: Metrics) -> str:

@@ -45,7 +45,7 @@ def answer(model: Model, coder: Coder, request: schema.Request) -> schema.Answer
             schema.Prediction(stay_id=name, outcome=outcome, reason=risk.reason, **risk._asdict())  # type: ignore[typeddict-item]
             for name, stay in stays.items()
             for time in stay.times(request.get("time"))
-            for outcome, risk in stay.risks(time).items()
+            for outcome, risk in stay.risks(time, request.get("time")).items()
         ]
     }
     ignored = Counter[tuple[str, str]]()
@@ -55,6 +55,8 @@ def answer(model: Model, coder: Coder, request: schema.Request) -> schema.Answer
         result["ignored"] = [
             {"variable": name, "reason": reason, "events": count} for (name, reason), count in ignored.items()
         ]
+    if model.caution:
+        result["caution"] = model.caution
     return result
 
 
@@ -64,7 +66,7 @@ def description(model: Model) -> schema.Description:
         return {"name": one.name, "unit": one.unit, "static": one.static, "levels": list(one.levels),
                 "low": low, "high": high}  # fmt: skip
 
-    return {
+    described: schema.Description = {
         "method": model.name,
         "outcomes": [{"name": outcome.name, "binary": outcome.binary} for outcome in model.outcomes],
         "variables": [variable(one) for one in model.variables],
@@ -72,6 +74,9 @@ def description(model: Model) -> schema.Description:
         "times": {"first": model.times.first, "last": model.times.last, "only": list(model.times.only)},
         "step": model.step,
     }
+    if model.caution:
+        described["caution"] = model.caution
+    return described
 
 
 def _by_stay(request: schema.Request) -> dict[str, tuple[datetime | None, dict[int, Any]]]:

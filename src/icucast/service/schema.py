@@ -63,10 +63,11 @@ class Ignored(TypedDict):
 
 
 class Answer(TypedDict):
-    """`ignored` is there only when some events were not used."""
+    """`ignored` is there only when some events were not used, and `caution` only with the built-in model."""
 
     predictions: list[Prediction]
     ignored: NotRequired[list[Ignored]]
+    caution: NotRequired[str]
 
 
 class Outcome(TypedDict):
@@ -94,7 +95,7 @@ class Times(TypedDict):
 
 
 class Description(TypedDict):
-    """`hours` is the prediction time, if there is just one."""
+    """`hours` is the prediction time, if there is just one. `caution` is there only with the built-in model."""
 
     method: str
     outcomes: list[Outcome]
@@ -102,6 +103,7 @@ class Description(TypedDict):
     hours: float | None
     times: Times
     step: float
+    caution: NotRequired[str]
 
 
 class Health(TypedDict):

@@ -1,6 +1,6 @@
 """What is refused before training: too few labels, a dominant weight, and a variable that leaks the label."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from math import ceil
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from icucast.errors import InputError
 from icucast.recipes.features.summaries import BASIC, PHASES, table, table_owners
 
 MIN_EVENTS = 4  # patients of each class; one for each inner fold
+MIN_KNOWN_EVENTS = 2  # the same for an outcome of the built-in model, where little is left to learn
 LEAK = 0.98  # a single variable as strong as this is refused
 SAMPLE = 2000  # examples on which variables are checked
 TIME = "prediction time"
@@ -22,13 +23,17 @@ MAX_SHARE_IN_STRATUM = 0.5  # the same where the weight is that of a whole strat
 MIN_STRATUM = 20  # patients
 
 
-def require_labels(cohort: Cohort, folds: int) -> None:
-    """Each fold needs both classes, and must leave enough of both to learn from."""
+def require_labels(cohort: Cohort, folds: int, known: Sequence[bool] = ()) -> None:
+    """Each fold needs both classes, and must leave enough of both to learn from.
+
+    `known` says of each outcome whether the built-in model has it.
+    """
     needed = max(folds, ceil(MIN_EVENTS * folds / (folds - 1))) if folds > 1 else MIN_EVENTS
     remedy = "Label more patients" + (", or use fewer --folds." if folds else ".")
     patient = patient_index(cohort)[1]
-    for outcome, labels in zip(cohort.outcomes, cohort.examples.labels.T, strict=True):
-        if shortage := outcome.kind.shortage(labels, patient, needed, folds):
+    for index, (outcome, labels) in enumerate(zip(cohort.outcomes, cohort.examples.labels.T, strict=True)):
+        fewest = MIN_KNOWN_EVENTS if known and known[index] else needed
+        if shortage := outcome.kind.shortage(labels, patient, fewest, folds):
             raise InputError(f"{outcome.name} {shortage}. {remedy}")
         if np.nanmin(labels) == np.nanmax(labels):
             labelled = len(np.unique(patient[~np.isnan(labels)]))

@@ -109,7 +109,7 @@ class Stack(Method):
                 start = fit_start(part.columns.builtin, part.labels, part.weight, part.kind, name, scorer)
             trees = _fit_trees(part, start, count, seed) if count else None
             choices = [{}, sources] if sources else [{}]
-            return [replace(_fit_linear(part, prior, choice, start, final), trees=trees) for choice in choices]
+            return [replace(fit_linear(part, prior, choice, start, final), trees=trees) for choice in choices]
 
         heads, scores = cross_fitted(rows, learn, lambda heads, part: np.stack([one.parts(part) for one in heads], 1))
         best = min(range(len(heads)), key=lambda choice: _loss(scores[:, choice, 0], rows))
@@ -121,7 +121,7 @@ class Stack(Method):
         return replace(head, share=share), linear + share * (boosted - linear)
 
 
-def _fit_linear(
+def fit_linear(
     rows: LabelledRows, prior: Prior, sources: dict[int, np.ndarray], start: Start | None, intervals: bool
 ) -> Head:
     """A head without trees."""
