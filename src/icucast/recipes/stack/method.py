@@ -29,7 +29,9 @@ PRIORS = {SEVERITY: 1.5, POOLED: 1.0, TIME: 0.5}
 VARIABLES_PRIOR = 2.0  # shared among all the variables
 SOURCE_PRIOR = 2.0  # of each source outcome's score
 BUILTIN_PRIOR = 1.0  # shared among the built-in model's scores
-START_PRIOR = 0.05  # of the factor by which the readout scales the start
+START_PRIOR = 0.1  # of the factor by which the readout scales the start
+# The variance of a built-in score about a site's true logit. The readout's narrowed prior leaves no room for it.
+START_ERROR = 0.3
 MAX_RANKING_ROWS = 10_000  # at most, for ranking the variables
 TREE_SHARES = np.linspace(0, 1, 11)
 SUITABILITY_STAYS = 200  # that are looked at to see whether the built-in model can speak for a cohort
@@ -126,15 +128,18 @@ def fit_linear(
 ) -> Head:
     """A head without trees."""
     directions = np.array(list(sources.values()), np.float32).reshape(len(sources), len(prior.group)).T
-    if start is not None:
-        prior = prior._replace(variance=prior.variance * start.local)
+    local = 1.0 if start is None else start.local
+    prior = prior._replace(variance=prior.variance * local)
     for _ in sources:
         prior = prior.with_group(1, SOURCE_PRIOR)
+    offset: np.ndarray | float = 0.0
     if start is not None:
-        prior = prior.with_group(len(start.weight), BUILTIN_PRIOR * start.local).with_group(1, START_PRIOR)
+        prior = prior.with_group(len(start.weight), BUILTIN_PRIOR * local).with_group(1, START_PRIOR * local)
+        offset = start(rows.columns.builtin)
     columns = readout_columns(rows.columns, directions, start)
-    offset = 0.0 if start is None else start(rows.columns.builtin)
     readout = fit_readout(columns, rows.labels, rows.weight, rows.kind, prior, intervals, offset)
+    if start is not None and not rows.kind.least_squares:
+        readout = replace(readout, floor=readout.floor + START_ERROR * float(start.chance.sum()))
     return Head(readout, tuple(sources), directions, start=start)
 
 

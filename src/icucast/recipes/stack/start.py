@@ -26,12 +26,13 @@ SUGGESTED = {
 }
 NAMED_CHANCE = 0.9  # that an outcome is what its name suggests, before any label is seen
 UNRELATED_CHANCE = 0.2  # that otherwise no score says anything about it
-# Most outcomes rise with how ill the patient is, and few with the kind of unit. Other scores have odds of 1.
-ODDS = dict.fromkeys(("mortality", "death_within_a_year", "long_stay", "stay_over_a_week"), 3.0) | {
-    "cardiac_surgery_unit": 0.1,
-    "medical_unit": 0.1,
+# Prior odds among the scores, 1 for those not listed. Most outcomes rise with how ill the patient is.
+ODDS = {
+    **dict.fromkeys(("mortality", "death_within_a_year", "long_stay", "stay_over_a_week"), 3.0),
+    **dict.fromkeys(("cardiac_surgery_unit", "medical_unit"), 0.1),
+    SEPSIS_WITH_TREND: 0.5,
 }
-NAMED_SLOPE = (1.0, 0.2)  # the prior's mean and standard deviation, for each unit of the score
+NAMED_SLOPE = (1.0, 0.15)  # the prior's mean and standard deviation, for each unit of the score
 LIKE_SLOPE = (0.7, 0.35)  # the same, for each standard deviation of the score
 NUMERIC_SLOPE = 0.6  # of that, for a standardised number in place of a logit
 # The local events at which local weights have half their usual prior variance.
@@ -59,7 +60,7 @@ class _Hypothesis(NamedTuple):
     prior: float
     slope: float  # its prior mean, on the standardised score
     slope_spread: float
-    events: float  # `NAMED_EVENTS` or `LIKE_EVENTS`
+    named: bool  # that the outcome is the score, and not just like it
 
 
 def suggested_scores(outcome: str, scorer: Scorer) -> tuple[str, ...]:
@@ -111,26 +112,31 @@ def fit_start(
     evidence, slopes, intercepts = np.transpose([fit(hypothesis) for hypothesis in hypotheses])
     flat = float(kind.score(np.average(labels, weights=weight)))
     unrelated = -kind.total_loss(np.full(len(labels), flat), labels, weight)
-    score, prior, _, _, half = np.transpose(hypotheses)
+    score, prior, _, _, named = np.transpose(hypotheses)
     *chance, none = softmax(np.append(evidence + np.log(prior), unrelated + np.log(1 - prior.sum())))
     return Start(
         weight=np.bincount(score.astype(int), chance * slopes).astype(np.float32),
         intercept=float(chance @ intercepts + none * flat),
         chance=np.bincount(score.astype(int), chance),
-        named=float(chance @ (half == NAMED_EVENTS)),
-        local=float(np.exp(chance @ np.log(events / (events + half)))),
+        named=float(chance @ named),
+        local=float(np.exp(chance @ np.log(events / (events + np.where(named, NAMED_EVENTS, LIKE_EVENTS))))),
     )
 
 
 def _hypotheses(kind: OutcomeKind, outcome: str, scorer: Scorer) -> list[_Hypothesis]:
     suggested = () if kind.least_squares else suggested_scores(outcome, scorer)
     hypotheses = []
-    for score in map(scorer.names.index, suggested):
-        slope = scorer.spread[score] * np.array(NAMED_SLOPE)
-        hypotheses.append(_Hypothesis(score, NAMED_CHANCE / len(suggested), slope[0], slope[1], NAMED_EVENTS))
+    for name, share in _shares(suggested).items():
+        score = scorer.names.index(name)
+        slope, spread = scorer.spread[score] * np.array(NAMED_SLOPE)
+        hypotheses.append(_Hypothesis(score, NAMED_CHANCE * share, slope, spread, named=True))
     like = (1 - NAMED_CHANCE if suggested else 1) * (1 - UNRELATED_CHANCE)
-    odds = np.array([ODDS.get(name, 1.0) for name in scorer.names])
-    slope = np.array(LIKE_SLOPE) * (NUMERIC_SLOPE if kind.least_squares else 1)
-    for score, share in enumerate(odds / odds.sum()):
-        hypotheses.append(_Hypothesis(score, like * share, slope[0], slope[1], LIKE_EVENTS))
+    slope, spread = np.array(LIKE_SLOPE) * (NUMERIC_SLOPE if kind.least_squares else 1)
+    for score, share in enumerate(_shares(scorer.names).values()):
+        hypotheses.append(_Hypothesis(score, like * share, slope, spread, named=False))
     return hypotheses
+
+
+def _shares(names: tuple[str, ...]) -> dict[str, float]:
+    total = sum(ODDS.get(name, 1.0) for name in names)
+    return {name: ODDS.get(name, 1.0) / total for name in names}
