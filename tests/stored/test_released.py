@@ -54,6 +54,12 @@ def test_a_released_run_of_each_family_predicts_as_it_did_and_saves_again(method
         assert_same_predictions(icucast.predict(run, COHORT).head(len(expected)), expected)
 
 
+def test_a_released_stack_does_not_claim_the_builtin_model():
+    model = icucast.load(VERSION_1 / "run")
+    assert model.method.settings()["builtin"] is False
+    assert not model.holds_builtin
+
+
 def test_a_released_run_still_recognises_its_training_patients():
     with pytest.raises(icucast.InputError, match="overlap with the model's training data"):
         icucast.evaluate(METHODS / "logistic", COHORT)
