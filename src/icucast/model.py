@@ -189,6 +189,10 @@ class Model(Displayed):
         """The reasons that hold whatever the predictor. Where several do, the one set last is given."""
         time = cohort.examples.time
         reasons = np.full((len(time), len(self.outcomes)), "", object)
+        for doubt in cohort.doubts:
+            rows = np.arange(*cohort.examples.stay.searchsorted([doubt.stay, doubt.stay + 1]))
+            rows = rows[(time[rows] >= doubt.start) & (time[rows] < doubt.stop)]
+            reasons[rows] = f"the values of {doubt.variable} seem to be in another unit; state their unit"
         silence = silences(cohort)
         limit = max(self.max_silence, self.step)
         reasons[silence > limit + 1e-6] = f"nothing was measured in the {limit:g} hours before this time"

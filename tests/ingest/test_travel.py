@@ -147,6 +147,34 @@ def test_what_cannot_be_known_is_refused_everywhere(name, value, message, model,
     assert message in client.post("/predict", json={"events": first_stay(events)}).json()["detail"][0]["msg"]
 
 
+@pytest.mark.parametrize(("name", "factor"), [("glucose", 1 / 18.016), ("marker", 100), ("height", 1 / 2.54)])
+def test_one_stay_in_another_unit_gets_no_risk_and_the_others_keep_theirs(name, factor, model):
+    own = pl.col("stay_id") == "0"
+    events = pl.concat([changed(name, EVENTS.filter(own), value=NUMBER * factor), EVENTS.filter(~own)])
+    for data in (events, icucast.prepare(events, hours=12)):
+        risks = icucast.predict(model, data)
+        assert risks.filter(own)["prediction"].to_list() == [None]
+        assert f"{name} seem to be in another unit" in risks.filter(own)["reason"].item()
+        assert_agree(risks.filter(~own), icucast.predict(model, EVENTS.filter(~own)))
+
+
+def test_a_lone_odd_value_holds_back_the_risk_only_until_others_outnumber_it(model):
+    slip = pl.when(pl.col("time") == 1).then(7).otherwise(NUMBER)
+    events = changed("glucose", value=slip).filter(stay_id="0")
+    later = (NAME == "glucose") & (pl.col("time") > 1)
+    follower = model.follow()
+    follower.add(first_stay(events.filter(~later)))
+    assert "glucose seem to be in another unit" in follower.risks()["died"].reason
+    assert_agree(follower.add(first_stay(events.filter(later))), icucast.predict(model, events))
+
+
+def test_an_impossible_height_is_left_out_everywhere(model):
+    events = changed("height", value="1.8").filter(stay_id="0")
+    without = icucast.predict(model, events.filter(NAME != "height"))
+    assert_agree(icucast.predict(model, events), without)
+    assert_agree(model.follow().add(first_stay(events)), without)
+
+
 def test_a_prepared_cohort_in_another_unit_is_refused():
     events = EVENTS.filter(variable="marker")
     with pytest.raises(InputError, match="marker are many times"):

@@ -195,6 +195,19 @@ def test_rows_given_twice_count_once_and_equal_amounts_twice():
         assert cohort.audit.rows["events"].get("repeated", 0) == 4 * (copies - 1)
 
 
+def test_amounts_count_once_where_only_their_table_is_given_twice():
+    vitals = pl.DataFrame({"stay_id": 1, "time": [1, 2, 3], "variable": "HR", "value": 80})
+    urine = pl.DataFrame({"stay_id": 1, "time": [1, 2, 2, 3], "variable": "urine", "value": [70, 50, 50, 60]})
+    assert recorded(prepare([vitals, pl.concat([urine] * 2)]), 1, "urine") == [(1, 70), (2, 50), (2, 50), (3, 60)]
+
+
+def test_a_full_width_name_is_the_same_variable():
+    for name, wide in (("HR", "\uff28\uff32"), ("XY", "\uff38\uff39")):
+        long = pl.DataFrame({"stay_id": 1, "time": [1, 2, 3], "variable": [name, wide, name], "value": 80})
+        for events in (long, long.pivot("variable", values="value")):
+            assert recorded(prepare(events), 1, name) == [(1, 80), (2, 80), (3, 80)]
+
+
 @pytest.mark.parametrize("midnight", ["2021-03-15", "2021-03-15 00:00"])
 def test_a_bare_date_is_midnight_only_among_timestamps(midnight):
     times = ["2021-03-14 22:00", "2021-03-14 23:00", midnight, "2021-03-15 01:00", "2021-03-15"]

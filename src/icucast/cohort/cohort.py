@@ -141,6 +141,17 @@ class Examples:
         return ~np.isnan(self.labels).all(axis=1)
 
 
+@stored("doubt")
+@dataclass(frozen=True)
+class Doubt:
+    """From the hour `start` until `stop`, a stay's values of a variable so far seem to be in another unit."""
+
+    stay: int  # index into the cohort's stays
+    variable: str
+    start: float
+    stop: float
+
+
 @stored("cohort")
 @dataclass(frozen=True, repr=False)
 class Cohort(Displayed):
@@ -170,6 +181,8 @@ class Cohort(Displayed):
         What became of every row and stay of the input.
     own_times : bool
         Whether labels, rules or the source set the prediction times, so that they cannot be moved.
+    doubts : tuple of Doubt
+        The stays whose values seem to be in another unit, which a model gives no risk.
     """
 
     variables: tuple[Variable, ...]
@@ -183,6 +196,7 @@ class Cohort(Displayed):
     source: str = "table"
     audit: Audit = field(default_factory=Audit)
     own_times: bool = False
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def summary(self) -> str:

@@ -10,11 +10,12 @@ from icucast.cohort.cohort import Events, Variable
 REPEATED = "repeated"  # the status in the audit
 
 
-def repeated_events(events: Events, variables: Sequence[Variable]) -> np.ndarray:
+def repeated_events(events: Events, variables: Sequence[Variable], until: np.ndarray | None = None) -> np.ndarray:
     """Which events are copies of another with the same stay, time, variable and value.
 
     Two equal amounts of a summed variable, such as urine, may both be real. They are copies only where the stay's
-    latest measurements, or the amount before them, came as often. Nothing later and no other stay has a say.
+    latest measurements, or the amount before them, came as often. The first amount goes by the one after it. No other
+    stay has a say, and nothing after a stay's last prediction time, `until`.
     """
     same = (events.time[1:] == events.time[:-1]) & (events.variable[1:] == events.variable[:-1])
     same &= events.value[1:] == events.value[:-1]
@@ -26,7 +27,8 @@ def repeated_events(events: Events, variables: Sequence[Variable]) -> np.ndarray
     doubtful = doubtful[summed[events.variable[doubtful]]]
     for stay in np.unique(np.searchsorted(events.offsets, doubtful, "right") - 1):
         rows = slice(events.offsets[stay], events.offsets[stay + 1])
-        _keep_real_amounts(repeated[rows], events.time[rows], events.variable[rows], summed)
+        last = np.inf if until is None else until[stay]
+        _keep_real_amounts(repeated[rows], events.time[rows], events.variable[rows], summed, last)
     return repeated
 
 
@@ -38,7 +40,9 @@ def without_events(events: Events, dropped: np.ndarray) -> Events:
     return Events(offsets, events.time[~dropped], events.variable[~dropped], events.value[~dropped])
 
 
-def _keep_real_amounts(repeated: np.ndarray, time: np.ndarray, variable: np.ndarray, summed: np.ndarray) -> None:
+def _keep_real_amounts(
+    repeated: np.ndarray, time: np.ndarray, variable: np.ndarray, summed: np.ndarray, until: float
+) -> None:
     """Unmark, among the events of one stay, the equal amounts that are no copies."""
     first = np.flatnonzero(~repeated)
     given = np.diff(first, append=len(repeated))  # how often each distinct event came
@@ -56,6 +60,9 @@ def _keep_real_amounts(repeated: np.ndarray, time: np.ndarray, variable: np.ndar
         amounts = np.flatnonzero(variable == own)
         measurements = latest(~is_amount, amounts, "right")
         earlier = latest(amounts, amounts, "left")
+        is_first = earlier == 0
+        following = amounts[~is_first & (time[amounts] <= until)]
+        earlier[is_first] = np.gcd.reduce(given[following[time[following] == time[following].min(initial=np.inf)]])
         copies = np.gcd(given[amounts], np.maximum(measurements, earlier))
         for start, real in zip(first[amounts], given[amounts] // copies, strict=True):
             repeated[start : start + real] = False

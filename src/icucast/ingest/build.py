@@ -102,6 +102,7 @@ class _Builder:
             source=self.source,
             audit=self.audit,
             own_times=own_times,
+            doubts=gatherer.doubts,
         )
 
     def _split_pressures(self) -> list[str]:

@@ -19,7 +19,7 @@ from icucast.errors import InputError, listing
 from icucast.ingest import statuses
 from icucast.ingest.magnitudes import SENTINELS, Expectations, sentinels_beyond
 from icucast.ingest.naming import PRESSURE_PARTS, Matcher, Naming
-from icucast.ingest.statuses import CHANGES, STATUSES, UnitError
+from icucast.ingest.statuses import CHANGES, STATUSES, Coded, UnitError
 from icucast.ingest.values import ValueReader
 
 OLDEST = 90.0
@@ -47,17 +47,6 @@ class Route(NamedTuple):
     change: int = 0  # index into CHANGES
     assumed: bool = False  # neither the row nor the user says what its unit is
     unit: str | None = None
-
-
-class Coded(NamedTuple):
-    """Coded events, with an entry for each in every array."""
-
-    variable: np.ndarray  # int16; -1 where it is none of the variables
-    value: np.ndarray  # float32
-    status: np.ndarray  # index into STATUSES: 0 where the event is kept
-    change: np.ndarray  # index into CHANGES
-    number: np.ndarray  # float32, as it was written
-    assumed: np.ndarray  # as in `Route`
 
 
 class Coder:

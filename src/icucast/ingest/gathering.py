@@ -2,26 +2,28 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from icucast.catalogue.cells import spelling
+from icucast.catalogue.units import Conversion
 from icucast.cohort.audit import KEPT, Audit
-from icucast.cohort.cohort import Events
+from icucast.cohort.cohort import Doubt, Events
 from icucast.cohort.repeats import REPEATED, repeated_events, without_events
 from icucast.errors import InputError, listing
 from icucast.ingest import statuses
-from icucast.ingest.coding import Coded, Coder, RowForm
+from icucast.ingest.coding import Coder, RowForm
 from icucast.ingest.derived import with_derived_events
+from icucast.ingest.doubts import check_medians, file_doubts
 from icucast.ingest.events import settle_facts, sort_events
 from icucast.ingest.losses import Losses
-from icucast.ingest.magnitudes import sizes_of
-from icucast.ingest.statuses import CHANGES, STATUSES
+from icucast.ingest.magnitudes import ODD
+from icucast.ingest.statuses import CHANGES, STATUSES, Coded
 
 BLOCK = 1 << 20  # events worked on at once
 TABLE = "events"
-SAMPLED_STAYS = 1000  # whose values are checked for their unit
 # What to do where most of a variable's values are lost at scoring.
 _REMEDIES = {
     statuses.IMPLAUSIBLE: "If they are in another unit, add a unit column or give --unit.",
@@ -52,13 +54,14 @@ class Gatherer:
     may_repeat: bool = False  # whether copies of an event are dropped
     cut: bool = False  # whether any event was past the horizon
     unknown: set[str] = field(default_factory=set)  # names in the input that are no variable
+    doubts: tuple[Doubt, ...] = ()
     _first_units: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.losses = Losses(self.coder.variables)
-        self._stride = len(self.until) // SAMPLED_STAYS + 1
-        self._sampled = (len(self.until) // self._stride + 1, len(self.coder.variables))
-        self._sizes: np.ndarray | float = 0.0
+        self._odd = [np.zeros(0, ODD)]
+        self._assumed: dict[int, Conversion] = {}  # by variable, for the numbers whose unit nobody stated
+        self._stated: set[int] = set()
 
     def gather(self, blocks: Iterable[Block], rows: int) -> Events:
         """Code the blocks, which hold about `rows` events, and sort them in groups of stays of a block's size."""
@@ -88,10 +91,11 @@ class Gatherer:
                 sizes[first + 1 : first + width + 1] = np.diff(some.offsets)
         for status, count in zip(STATUSES, self.losses.counts.sum(axis=0), strict=True):
             self.audit.count(TABLE, status, count)
-        if isinstance(self._sizes, np.ndarray):
-            self.audit.notes += self.coder.expectations.check(self._sizes)
-        self.audit.notes += self.losses.notes()
         events = Events(np.cumsum(sizes), time[:done], variable[:done], value[:done])
+        self.doubts, notes = file_doubts(events, np.concatenate(self._odd), self.coder.expectations, self.until)
+        assumed = {place: conversion for place, conversion in self._assumed.items() if place not in self._stated}
+        check_medians(events, self.coder.expectations, self.until, assumed)
+        self.audit.notes += notes + self.losses.notes()
         return with_derived_events(events, self.coder.variables, self.coder.catalogue)
 
     def check_for_model(self, events: Events, wanted: Callable[[str], bool]) -> None:
@@ -140,7 +144,7 @@ class Gatherer:
         events = sort_events(stays, stay - first, settled, variable, value)
         if not self.may_repeat:
             return events
-        copies = repeated_events(events, self.coder.variables)
+        copies = repeated_events(events, self.coder.variables, self.until[first : first + stays])
         rows = np.flatnonzero(copies)
         visible = events.time[rows] <= self.until[first + np.searchsorted(events.offsets, rows, "right") - 1]
         self.losses.move(events.variable[rows[visible]], REPEATED)
@@ -156,6 +160,8 @@ class Gatherer:
         for reason, rows in outside.items():
             status[rows] = STATUSES.index(reason)
         self._account(block, coded, status)
+        odd = self.coder.expectations.odd_values(block.stay, block.time, coded)
+        self._odd.append(odd[(odd["time"] >= 0) | (odd["time"] == -np.inf)])
 
         usable = (coded.status == 0) & (block.stay >= 0) & ~early
         usable &= ~(self.coder.static[coded.variable] & (block.time > until))  # it would lose its time
@@ -177,10 +183,11 @@ class Gatherer:
         self.losses.add_examples(block.forms, block.form, block.stay, coded, status)
         for place in np.flatnonzero(by_form[:, : STATUSES.index(statuses.EXCLUDED)].any(axis=1)).tolist():
             self.coder.check_unit(routes[place], self._first_units)
-        rows = np.flatnonzero(block.stay % self._stride == 0)
-        rows = rows[(status[rows] == 0) | (status[rows] == STATUSES.index(statuses.IMPLAUSIBLE))]
-        columns = (column[rows] for column in (coded.variable, coded.value, coded.number, coded.assumed, status > 0))
-        self._sizes += sizes_of(self._sampled, block.stay[rows] // self._stride, *columns)
+        for route in compress(routes, by_form[:, STATUSES.index(KEPT)]):
+            if route.assumed:
+                self._assumed[route.variable] = (route.scale, route.offset)
+            else:
+                self._stated.add(route.variable)
         for place in np.flatnonzero(by_form[:, STATUSES.index(statuses.UNKNOWN)]).tolist():
             self.unknown.add(spelling(block.forms[place].name or ""))
         changes = np.bincount(coded.change[(coded.change > 0) & (status == 0)], minlength=len(CHANGES))

@@ -11,9 +11,9 @@ from icucast.cohort.audit import KEPT
 from icucast.cohort.cohort import Variable
 from icucast.errors import listing
 from icucast.ingest import statuses
-from icucast.ingest.coding import Coded, RowForm
+from icucast.ingest.coding import RowForm
 from icucast.ingest.magnitudes import SENTINELS
-from icucast.ingest.statuses import LOSSES, STATUSES
+from icucast.ingest.statuses import LOSSES, STATUSES, Coded
 
 NOTABLE_SHARE = 0.03  # of a variable's values
 COMMON_STAYS = 5  # text that fewer stays have may be a name or a note

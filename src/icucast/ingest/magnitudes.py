@@ -5,17 +5,17 @@ other stay.
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
+from icucast.catalogue.units import Conversion
 from icucast.cohort.cohort import Variable
 from icucast.cohort.scaling import Scaling
 from icucast.ingest.naming import SOURCE_UNITS
-from icucast.ingest.statuses import UnitError
+from icucast.ingest.statuses import IMPLAUSIBLE, STATUSES, Coded, UnitError
 from icucast.ingest.values import ValueReader
 
 SENTINELS = np.array(
@@ -25,7 +25,11 @@ SENTINELS = np.array(
 MANY_STAYS = 20  # whose median says something of the unit
 MANY_TIMES = 5.0  # a median this many times that of training is no difference between hospitals
 MANY_TIMES_SUMMED = 30.0  # the same for amounts, which one hospital charts by the hour and another by the day
-STRAY_SHARE = 0.03  # of stays whose values may be slips of the pen
+# A value that seems to be in another unit. It is `kept` unless it is outside its variable's range, and `far` if it
+# alone is reason for doubt. `units` has a bit for each of its reader's units that it fits.
+ODD = np.dtype(
+    [("stay", "i4"), ("variable", "i2"), ("time", "f8"), ("value", "f4"), ("kept", "?"), ("far", "?"), ("units", "u8")]
+)
 _SCORES = np.array([-2.8, -1.28, 0, 1.28, 2.8])  # the standard scores of `Variable.quantiles`
 
 
@@ -60,35 +64,13 @@ def as_trained(variables: Sequence[Variable], scaling: Scaling, source: str) -> 
 
 def fitting_units(reader: ValueReader, number: float, bounds: Sequence[float]) -> list[str]:
     """The units that hospitals use for a variable in which this number lies within the bounds."""
-    fitting = []
-    for unit in (reader.variable.unit, *reader.entry.other_units):
-        conversion = reader.conversion(unit)
-        if conversion and bounds[0] <= number * conversion[0] + conversion[1] <= bounds[1]:
-            fitting.append(str(unit))
-    return fitting
+    return [unit for unit in reader.units if _fits(reader, unit, number, bounds)]
 
 
-class Sizes(NamedTuple):
-    """Sums over the values of each [stay, variable] that are not 0."""
-
-    count_of_values: np.ndarray
-    count_assumed: np.ndarray  # those whose unit nobody stated
-    log_value: np.ndarray
-    log_number: np.ndarray  # as written
-
-
-def sizes_of(shape: tuple[int, int], stay: np.ndarray, variable: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """The arrays of `Sizes` as one, by [sum, (kept, implausible), stay, variable].
-
-    The `columns` are each event's value, its number as written, whether its unit is assumed and whether it is
-    implausible.
-    """
-    value, number, assumed, implausible = columns
-    rows = np.flatnonzero((value != 0) & (number != 0) & np.isfinite(value))
-    cell = (implausible[rows] * np.int64(shape[0]) + stay[rows]) * shape[1] + variable[rows]
-    weights = (None, assumed[rows], np.log(np.abs(value[rows])), np.log(np.abs(number[rows])))
-    sums = [np.bincount(cell, weight, 2 * math.prod(shape)) for weight in weights]
-    return np.array(sums, np.float64).reshape(len(weights), 2, *shape)
+def _fits(reader: ValueReader, unit: str, number: Any, bounds: Sequence[float]) -> Any:
+    scale, offset = reader.conversion(unit) or (math.nan, math.nan)
+    value = number * scale + offset
+    return (value >= bounds[0]) & (value <= bounds[1])
 
 
 class Expectations:
@@ -98,39 +80,41 @@ class Expectations:
         self.readers = readers
         ends = [reader.variable.quantiles[::4] or (math.nan, math.nan) for reader in readers]
         self.extremes = np.array(ends).reshape(-1, 2).T  # [(lowest, highest), variable] in training
-        self._usual = np.array([_usual(reader) for reader in readers]).reshape(-1, 2).T
-        self._credible = np.array([_credible(reader) for reader in readers]).reshape(-1, 2).T
+        anything = (0, math.inf)  # for the index -1, which stands for no variable
+        self._usual = np.array([*map(_usual, readers), anything], np.float32).T
+        self._credible = np.array([*map(_credible, readers), anything], np.float32).T
+        self._catalogued = np.array([bool(reader.variable.concept) for reader in readers], bool)
 
-    def check(self, sums: np.ndarray) -> list[str]:
-        """Refuse values that are in another unit than the one assumed, and give a note where only a few seem to be."""
-        kept, implausible = sums.swapaxes(0, 1)
-        sizes = Sizes(*np.where(implausible[0] > kept[0], implausible, kept))  # among good values, it is a slip
-        count = np.where(sizes.count_of_values > 0, sizes.count_of_values, np.nan)
-        value = np.exp(sizes.log_value / count)  # each stay's geometric mean
-        number = np.exp(sizes.log_number / count)
-        stays = (count > 0).sum(axis=0)
-        unusual = ((value < self._usual[0]) | (value > self._usual[1])) & (2 * sizes.count_assumed > count)
-        margin = np.where(count >= 3, 1, 10)  # one or two values may be an artefact
-        incredible = (value < self._credible[0] / margin) | (value > self._credible[1] * margin)
-        incredible &= (count >= 3) | np.array([not reader.variable.concept for reader in self.readers], bool)
-        notes = []
-        for place in np.flatnonzero((unusual | incredible).any(axis=0) | (stays >= 5)).tolist():
+    def odd_values(self, stay: np.ndarray, time: np.ndarray, coded: Coded) -> np.ndarray:
+        """The events, as `ODD`, that are unusual and fit another unit, or lie far beyond those of training."""
+        size = np.abs(coded.value)
+        low = np.maximum(self._usual[0], self._credible[0])
+        high = np.minimum(self._usual[1], self._credible[1])
+        rows = np.flatnonzero((size < low[coded.variable]) | (size > high[coded.variable]))
+        judged = (coded.status[rows] == 0) | (coded.status[rows] == STATUSES.index(IMPLAUSIBLE))
+        rows = rows[judged & (coded.number[rows] != 0) & (size[rows] != 0) & (stay[rows] >= 0)]
+        odd = np.zeros(len(rows), ODD)
+        if not len(rows):
+            return odd
+        own = coded.variable[rows]
+
+        def beyond(bounds: np.ndarray, margin: float = 1) -> np.ndarray:
+            return (size[rows] < bounds[0, own] / margin) | (size[rows] / margin > bounds[1, own])
+
+        unusual = beyond(self._usual) & coded.assumed[rows]
+        for place in np.unique(own[unusual]):
             reader = self.readers[place]
-            odd = incredible[:, place]
-            units: Counter[str] = Counter()
-            for stay in np.flatnonzero(unusual[:, place]):
-                fitting = fitting_units(reader, number[stay, place], _near_median(reader))
-                odd[stay] |= bool(fitting)
-                units.update(fitting)
-            if odd.any() and odd.sum() >= max(STRAY_SHARE * stays[place], min(3, stays[place] / 2)):
-                raise _other_unit(reader.variable, list(units), mixed=2 * odd.sum() <= stays[place])
-            if odd.any() and reader.variable.quantiles:
-                notes.append(f"In a few stays the values of {reader.variable.name} seem to be in another unit.")
-            if stays[place] >= 5 and reader.variable.quantiles and not reader.reads_text:
-                seen = count[:, place] > 0
-                assumed = stays[place] >= MANY_STAYS and sizes.count_assumed[seen, place].min() > 0
-                _check_median(reader, np.median(value[seen, place]), np.median(number[seen, place]), bool(assumed))
-        return notes
+            tried = np.flatnonzero(unusual & (own == place))
+            for index, unit in enumerate(reader.units):
+                fits = _fits(reader, unit, coded.number[rows[tried]], _near_median(reader))
+                odd["units"][tried[fits]] |= 1 << index
+        odd["stay"] = stay[rows]
+        odd["variable"] = own
+        odd["time"] = time[rows]
+        odd["value"] = coded.value[rows]
+        odd["kept"] = coded.status[rows] == 0
+        odd["far"] = (odd["units"] > 0) | (beyond(self._credible, 10) & ~self._catalogued[own])
+        return odd[(odd["units"] > 0) | beyond(self._credible)]
 
 
 def _usual(reader: ValueReader) -> tuple[float, float]:
@@ -165,18 +149,19 @@ def _credible(reader: ValueReader) -> tuple[float, float]:
     return low, high
 
 
-def _check_median(reader: ValueReader, value: float, number: float, assumed: bool) -> None:
-    """Compare the median stay with training."""
+def check_median(reader: ValueReader, value: float, assumed: Conversion | None) -> None:
+    """Compare the median stay with training. If its unit was `assumed`, other units are tried for its number."""
     variable = reader.variable
     lowest, low, median, high, highest = variable.quantiles
     if low <= 0 or lowest < 0:  # `value` leaves out zeros and signs, so only the extremes compare with it
         if value > (3 if high > 0 or low < 0 else MANY_TIMES_SUMMED) * max(-lowest, highest):
-            raise _other_unit(variable, [], mixed=False)
+            raise other_unit(variable, [], mixed=False)
     elif not low <= value <= high:
         ratio = max(value / median, median / value)
-        units = fitting_units(reader, number, (median / 1.3, median * 1.3)) if assumed else []
+        scale, offset = assumed or (math.nan, math.nan)
+        units = fitting_units(reader, (value - offset) / scale, (median / 1.3, median * 1.3))
         if ratio >= _many_times(reader, value) or (units and ratio >= 1.5):
-            raise _other_unit(variable, units, mixed=False)
+            raise other_unit(variable, units, mixed=False)
 
 
 def _many_times(reader: ValueReader, value: float) -> float:
@@ -189,7 +174,7 @@ def _many_times(reader: ValueReader, value: float) -> float:
     return max(spread, MANY_TIMES_SUMMED if variable.summary == "sum" else MANY_TIMES)
 
 
-def _other_unit(variable: Variable, units: list[str], mixed: bool) -> UnitError:
+def other_unit(variable: Variable, units: list[str], mixed: bool) -> UnitError:
     """It quotes nothing of the input."""
     name = variable.name
     where = "In some stays the" if mixed else "The"

@@ -8,17 +8,17 @@ import numpy as np
 
 from icucast.catalogue.cells import read_number
 from icucast.cohort.audit import KEPT, Audit
-from icucast.cohort.cohort import Cohort, Variable
-from icucast.cohort.hourly import ranges
+from icucast.cohort.cohort import Cohort, Doubt, Variable
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.ingest.coding import Coder, RowForm
+from icucast.ingest.doubts import check_medians, file_doubts
 from icucast.ingest.examples import NOT_ENDED, check_steps, last_times, make_examples
-from icucast.ingest.gathering import SAMPLED_STAYS, TABLE, Block, Gatherer, last_event_times, stay_blocks
-from icucast.ingest.magnitudes import sizes_of
+from icucast.ingest.gathering import TABLE, Block, Gatherer, last_event_times, stay_blocks
+from icucast.ingest.magnitudes import ODD
 from icucast.ingest.naming import Naming, with_left_out
 from icucast.ingest.spec import CohortSpec, renumber, select_stays
-from icucast.ingest.statuses import EXCLUDED, LATE
+from icucast.ingest.statuses import EXCLUDED, LATE, Coded
 
 RAW_ONLY = (
     "format", "layout", "stays", "static", "tasks", "category", "sheet", "max_variables", "min_age", "without",
@@ -61,9 +61,7 @@ def rebuild_cohort(cohort: Cohort, spec: CohortSpec, labels: Labels | None) -> C
     everything = all(wanted(variable.name) for variable in cohort.variables)
     same_times = np.array_equal(before, until, equal_nan=True)
     if everything and same_times and coder.variables == cohort.variables and not spec.options.given(*FOR_MODELS):
-        if like:
-            audit.notes += coder.expectations.check(_sizes(cohort, until))
-        return result
+        return _judged_by_model(result, coder, until) if like else result
 
     if like is None:
         coder = Coder(_in_use(cohort, np.append(until, np.nan)[places], wanted, naming), naming)
@@ -73,7 +71,21 @@ def rebuild_cohort(cohort: Cohort, spec: CohortSpec, labels: Labels | None) -> C
     events = gatherer.gather(_blocks(source, places, wanted if like else None), len(cohort.events.time))
     if like:
         gatherer.check_for_model(events, wanted)
-    return replace(result, variables=coder.variables, events=events)
+    earlier = _doubts_of(cohort, places, lambda name: wanted(name) and bool(coder.places(name)))
+    return replace(result, variables=coder.variables, events=events, doubts=earlier + gatherer.doubts)
+
+
+def _judged_by_model(cohort: Cohort, coder: Coder, until: np.ndarray) -> Cohort:
+    """The cohort, which has the model's variables, once its values have been compared with those of training."""
+    events = cohort.events
+    odd = [np.zeros(0, ODD)]
+    for rows, stay in stay_blocks(events):
+        coded = Coded.kept(events.variable[rows], events.value[rows])
+        odd.append(coder.expectations.odd_values(stay, events.time[rows], coded))
+    doubts, notes = file_doubts(events, np.concatenate(odd), coder.expectations, until)
+    check_medians(events, coder.expectations, until, assumed={})
+    cohort.audit.notes += notes
+    return replace(cohort, doubts=cohort.doubts + doubts)
 
 
 def _with_examples(
@@ -141,15 +153,10 @@ def _channels(cohort: Cohort) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         yield rows, stay, first[variable] + level
 
 
-def _sizes(cohort: Cohort, until: np.ndarray) -> np.ndarray:
-    """The sizes of the values in a sample of the stays, for the check of their units."""
-    events = cohort.events
-    chosen = np.arange(0, len(until), len(until) // SAMPLED_STAYS + 1)
-    stay, rows = ranges(events.offsets[chosen], np.diff(events.offsets)[chosen])
-    value = np.where(events.time[rows] <= until[chosen][stay], events.value[rows], 0)
-    shape = len(chosen), len(cohort.variables)
-    never = np.zeros(len(rows), bool)
-    return sizes_of(shape, stay, events.variable[rows], value, value, never, never)
+def _doubts_of(cohort: Cohort, places: np.ndarray, used: Callable[[str], bool]) -> tuple[Doubt, ...]:
+    """The cohort's doubts about the variables in use. Only its raw data told which values stated no unit."""
+    moved = [replace(doubt, stay=int(places[doubt.stay])) for doubt in cohort.doubts if used(doubt.variable)]
+    return tuple(doubt for doubt in moved if doubt.stay >= 0)
 
 
 def _as_categories(cohort: Cohort, coder: Coder) -> Cohort:

@@ -1,5 +1,9 @@
 """What becomes of an event, in the words of the audit. Arrays hold indices into `STATUSES` and `CHANGES`."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from icucast.cohort.audit import KEPT
 from icucast.cohort.repeats import REPEATED
 from icucast.errors import InputError
@@ -35,6 +39,23 @@ CAPPED = "ages capped at 90"
 UNFLAGGED = "read without their flag, as 9 for 9 H"
 FROM_WORDS = "read from words, as 0 for NEG"
 CHANGES = (None, CONVERTED, AT_LIMIT, RESCUED, CAPPED, UNFLAGGED, FROM_WORDS)
+
+
+class Coded(NamedTuple):
+    """Coded events, with an entry for each in every array."""
+
+    variable: np.ndarray  # int16; -1 where it is none of the variables
+    value: np.ndarray  # float32
+    status: np.ndarray  # index into STATUSES: 0 where the event is kept
+    change: np.ndarray  # index into CHANGES
+    number: np.ndarray  # float32, as it was written
+    assumed: np.ndarray  # neither the row nor the user says what its unit is
+
+    @classmethod
+    def kept(cls, variable: np.ndarray, value: np.ndarray) -> "Coded":
+        """The events of a prepared cohort, which are in their variables' units."""
+        nothing = np.zeros(len(value), np.int8)
+        return cls(variable, value, nothing, nothing, value, nothing.astype(bool))
 
 
 class UnitError(InputError):

@@ -30,6 +30,7 @@ class ValueReader:
         self.variable = variable
         self.catalogue = catalogue
         self.entry = (catalogue.find(variable.concept) if variable.concept else None) or Concept(variable.name)
+        self.units = (variable.unit, *self.entry.other_units) if variable.unit else ()  # that hospitals use
         self.steady = self.entry.steady
         self.reads_text = bool(variable.levels) or variable.concept == "sex"
 

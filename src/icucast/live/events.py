@@ -11,15 +11,16 @@ import numpy as np
 from icucast import limits
 from icucast.catalogue.cells import spelling
 from icucast.catalogue.concepts import load_catalogue
-from icucast.cohort.cohort import Events, Variable
+from icucast.cohort.cohort import Doubt, Events, Variable
 from icucast.cohort.repeats import repeated_events, without_events
 from icucast.cohort.times import PredictionTimes
 from icucast.errors import InputError, listing
-from icucast.ingest.coding import Coded, Coder
+from icucast.ingest.coding import Coder
+from icucast.ingest.doubts import stay_doubts
 from icucast.ingest.events import settle_facts, sort_events
-from icucast.ingest.magnitudes import sizes_of
+from icucast.ingest.magnitudes import ODD
 from icucast.ingest.naming import Naming
-from icucast.ingest.statuses import EARLY, IMPLAUSIBLE, LOSSES, NO_VALUE, STATUSES, UNKNOWN, UnitError
+from icucast.ingest.statuses import EARLY, LOSSES, NO_VALUE, STATUSES, UNKNOWN, Coded, UnitError
 from icucast.live.rows import Clock, FieldError, Row, read_row
 from icucast.sources.options import ReadOptions
 
@@ -46,7 +47,7 @@ class LiveEvents:
     given: Events = _NO_EVENTS  # with the copies, and the later values of static facts, that a correction may expose
     first_units: Mapping[int, str] = field(default_factory=dict)  # see `Coder.check_unit`
     ignored: Counter[tuple[str, str]] = field(default_factory=Counter)  # events, by variable and reason
-    sizes: np.ndarray | float = 0.0  # see `magnitudes.Sizes`
+    odd: np.ndarray = field(default_factory=lambda: np.zeros(0, ODD))
     clock: Clock = field(default_factory=Clock)
 
     def with_rows(
@@ -83,8 +84,8 @@ class LiveEvents:
                 ignored[spelling(row.name), STATUSES[status]] += 1
 
         time = np.array([-np.inf if row.time is None else row.time for _, row in rows], np.float64)
-        events = self._joined(coded, coder.stored_times(coded.variable, time), correcting)
-        return replace(self, given=events, first_units=first_units, ignored=ignored, clock=clock)._sized(coded, coder)
+        events, odd = self._joined(coded, coder, coder.stored_times(coded.variable, time), correcting)
+        return replace(self, given=events, odd=odd, first_units=first_units, ignored=ignored, clock=clock)
 
     def settled(self, coder: Coder, hours: float | None, step: float) -> Events:
         """The events as a file would give them, to a model with this one prediction time, if any, and this step."""
@@ -103,25 +104,23 @@ class LiveEvents:
         """The names that are none of the model's variables."""
         return {name for name, reason in self.ignored if reason == UNKNOWN}
 
-    def _joined(self, coded: Coded, time: np.ndarray, correcting: bool) -> Events:
+    def doubts(self, coder: Coder, hours: float | None, step: float) -> tuple[Doubt, ...]:
+        """When a variable seems to be in another unit. Where that is clear, the events are refused."""
+        try:
+            return stay_doubts(self.settled(coder, hours, step), self.odd, coder.expectations) if len(self.odd) else ()
+        except UnitError as error:
+            raise FieldError(("events",), error.unquoted) from None
+
+    def _joined(self, coded: Coded, coder: Coder, time: np.ndarray, correcting: bool) -> tuple[Events, np.ndarray]:
+        """The `given` events and the `odd` values, with the new ones."""
         old = self.given
+        odd = self.odd
         remaining = np.ones(len(old.time), bool)
         if correcting:
             for moment, variable in set(zip(time, coded.variable, strict=True)):
                 remaining &= (old.time != moment) | (old.variable != variable)
+                odd = odd[(odd["time"] != moment) | (odd["variable"] != variable)]
         pairs = ((old.time, time), (old.variable, coded.variable), (old.value, coded.value))
         columns = [np.concatenate([before[remaining], new[coded.status == 0]]) for before, new in pairs]
-        return sort_events(1, np.zeros(len(columns[0]), np.int64), *columns)
-
-    def _sized(self, coded: Coded, coder: Coder) -> Self:
-        """Add the sizes of new values, and refuse them if they show that a variable is in another unit."""
-        rows = np.flatnonzero((coded.status == 0) | (coded.status == STATUSES.index(IMPLAUSIBLE)))
-        columns = (
-            column[rows] for column in (coded.variable, coded.value, coded.number, coded.assumed, coded.status > 0)
-        )
-        sizes = self.sizes + sizes_of((1, len(coder.variables)), np.zeros(len(rows), np.int64), *columns)
-        try:
-            coder.expectations.check(sizes)
-        except UnitError as error:
-            raise FieldError(("events",), error.unquoted) from None
-        return replace(self, sizes=sizes)
+        events = sort_events(1, np.zeros(len(columns[0]), np.int64), *columns)
+        return events, np.append(odd, coder.expectations.odd_values(np.zeros(len(time), np.int64), time, coded))

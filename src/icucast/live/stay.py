@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from icucast.cohort.cohort import NO_START, Cohort, Events, Examples, Stays
+from icucast.cohort.cohort import NO_START, Cohort, Doubt, Events, Examples, Stays
 from icucast.cohort.hourly import blocks
 from icucast.cohort.schedule import current, last_events
 from icucast.errors import InputError
@@ -64,6 +64,7 @@ class LiveStay:
     end: float = math.nan  # in hours, where it is known
     recorded: LiveEvents = field(default_factory=LiveEvents)
     overrun: LiveEvents = field(default_factory=LiveEvents)  # has those past the model's hours, to tell the time
+    doubts: tuple[Doubt, ...] = ()
 
     def with_rows(self, given: Mapping[int, Mapping[str, Any]], correcting: bool = False) -> Self:
         """The stay with more events, which are keyed by the number that an error message gives them.
@@ -75,7 +76,12 @@ class LiveStay:
         overrun = self.overrun
         if not times.only and any(reason == LATE for _, reason in recorded.ignored - self.ignored):
             overrun = overrun.with_rows(given, self.coder, replace(times, last=math.inf), self.start, correcting)
-        return replace(self, recorded=recorded, overrun=overrun)
+        return replace(
+            self,
+            recorded=recorded,
+            overrun=overrun,
+            doubts=recorded.doubts(self.coder, self.model.hours, self.model.step),
+        )
 
     @cached_property
     def events(self) -> Events:
@@ -137,4 +143,4 @@ class LiveStay:
         stays = Stays(_UNNAMED, _UNNAMED, np.array([NO_START]), np.array([self.end]), _UNNAMED)
         example = Examples.unlabelled(np.zeros(1, np.int64), np.array([time], np.float64))
         events = with_derived_events(self.events, self.coder.variables, self.coder.catalogue)
-        return Cohort(self.model.variables, (), stays, events, example, self.model.step)
+        return Cohort(self.model.variables, (), stays, events, example, self.model.step, doubts=self.doubts)
