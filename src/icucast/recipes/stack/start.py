@@ -1,8 +1,9 @@
 """Where `stack` starts from: the built-in model's scores, weighed by how well each fits the local labels.
 
 There are three kinds of hypothesis. The outcome *is* the score that its name suggests; it is *like* some score, and
-rises with it; or no score says anything about it. Each is a fit of one slope, so a few labels can tell them apart by
-their marginal likelihoods. The start is the mean of their fits, and the surer it is, the less is left to local weights.
+rises or falls with it; or no score says anything about it. Each is a fit of one slope, so a few labels can tell them
+apart by their marginal likelihoods. The start is the mean of their fits. The surer it is, the less is left to local
+weights.
 """
 
 import re
@@ -32,6 +33,9 @@ ODDS = {
     **dict.fromkeys(("cardiac_surgery_unit", "medical_unit"), 0.1),
     SEPSIS_WITH_TREND: 0.5,
 }
+# Some outcomes, such as going home early, fall as these scores rise.
+OPPOSITE = ("mortality", "stay_over_a_week")
+OPPOSITE_CHANCE = 0.1  # among outcomes that are like a score
 NAMED_SLOPE = (1.0, 0.15)  # the prior's mean and standard deviation, for each unit of the score
 LIKE_SLOPE = (0.7, 0.35)  # the same, for each standard deviation of the score
 NUMERIC_SLOPE = 0.6  # of that, for a standardised number in place of a logit
@@ -133,7 +137,9 @@ def _hypotheses(kind: OutcomeKind, outcome: str, scorer: Scorer) -> list[_Hypoth
     like = (1 - NAMED_CHANCE if suggested else 1) * (1 - UNRELATED_CHANCE)
     slope, spread = np.array(LIKE_SLOPE) * (NUMERIC_SLOPE if kind.least_squares else 1)
     for score, share in enumerate(_shares(scorer.names).values()):
-        hypotheses.append(_Hypothesis(score, like * share, slope, spread, named=False))
+        hypotheses.append(_Hypothesis(score, like * (1 - OPPOSITE_CHANCE) * share, slope, spread, named=False))
+    for score in map(scorer.names.index, OPPOSITE):
+        hypotheses.append(_Hypothesis(score, like * OPPOSITE_CHANCE / len(OPPOSITE), -slope, spread, named=False))
     return hypotheses
 
 
