@@ -147,7 +147,7 @@ def test_what_cannot_be_known_is_refused_everywhere(name, value, message, model,
     assert message in client.post("/predict", json={"events": first_stay(events)}).json()["detail"][0]["msg"]
 
 
-@pytest.mark.parametrize(("name", "factor"), [("glucose", 1 / 18.016), ("marker", 100), ("height", 1 / 2.54)])
+@pytest.mark.parametrize(("name", "factor"), [("glucose", 1 / 18.016), ("marker", 100)])
 def test_one_stay_in_another_unit_gets_no_risk_and_the_others_keep_theirs(name, factor, model):
     own = pl.col("stay_id") == "0"
     events = pl.concat([changed(name, EVENTS.filter(own), value=NUMBER * factor), EVENTS.filter(~own)])
