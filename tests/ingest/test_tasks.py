@@ -124,7 +124,7 @@ def test_a_file_extends_another_key_by_key(tmp_path):
     (tmp_path / "mine.toml").write_text('extends = "autoselect"\nhours = 24\n[outcomes.shock]\nat_most = 60')
     mine, paper = load_tasks(tmp_path / "mine.toml"), load_tasks("autoselect")
     assert (mine.hours, mine.variables, len(mine.outcomes)) == (24, paper.variables, 4)
-    assert (mine.outcomes[1].tests, mine.outcomes[1].within) == ({"at_most": 60}, 48)
+    assert (mine.outcomes[1].condition.tests, mine.outcomes[1].within) == ({"at_most": 60}, 48)
 
 
 def test_an_outcome_never_recorded_is_refused_and_the_others_can_be_chosen(kidneys):

@@ -6,13 +6,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
+
 from icucast.api.recognition import describe_names
 from icucast.catalogue.concepts import load_catalogue
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.schedule import for_training
 from icucast.errors import InputError
 from icucast.ingest.rebuild import check_options, rebuild_cohort
 from icucast.ingest.spec import CohortSpec, Template
 from icucast.outputs import check_folder, new_folder
+from icucast.settings import check
 from icucast.sources.formats import UnknownTables, read_records
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 from icucast.sources.sql import as_source
@@ -20,7 +24,12 @@ from icucast.sources.sql import as_source
 
 @documents_reading
 def prepare(
-    data: Any, out: str | PathLike | None = None, *, overwrite: bool = False, **reading: Unpack[ReadKeywords]
+    data: Any,
+    out: str | PathLike | None = None,
+    *,
+    every_hour: bool = False,
+    overwrite: bool = False,
+    **reading: Unpack[ReadKeywords],
 ) -> Cohort:
     """Read data into a cohort, and save it in the folder `out` if one is given.
 
@@ -32,6 +41,8 @@ def prepare(
         or its folder.
     out : path, optional
         The folder to save the cohort in. Without it, nothing is written.
+    every_hour : bool, default False
+        Give each stay an example at every step, as `train` does with the same keyword.
     overwrite : bool, default False
         Whether to replace a cohort that is already in `out`.
 
@@ -40,14 +51,18 @@ def prepare(
     Cohort
         The stays, their events and their labels. Its `audit` says what became of every row.
     """
+    check("every_hour", every_hour, (bool | np.bool_, "True or False"))
+    options = ReadOptions.of(**reading)
     if out is not None:
         check_folder(Path(out), overwrite, cohort=True)
     try:
-        cohort = _cohort(data, ReadOptions.of(**reading), None)
+        cohort = _cohort(data, replace(options, until_end=True) if every_hour else options, None)
     except UnknownTables as error:
         if out is None:
             raise
         raise _with_draft_saved(error, Path(out)) from None
+    if every_hour:
+        cohort = for_training(cohort)
     if out is not None:
         with new_folder(Path(out), overwrite, cohort=True) as draft:
             cohort.save(draft)
@@ -92,16 +107,14 @@ def _from_raw(parts: list[Any], spec: CohortSpec) -> Cohort:
     from icucast.ingest.build import build_cohort  # a prepared cohort needs no table library
     from icucast.ingest.tasks import load_tasks
 
-    options = spec.options
-    learned = spec.like.outcomes if spec.like else None
+    options = replace(spec.options, within=spec.within())
     if spec.like:  # what a source may have to know of the model
         facts = _fact_names(spec, spec.like)
-        outcomes = options.outcome or tuple(outcome.name for outcome in spec.like.outcomes)
-        options = replace(options, facts=facts, outcome=outcomes, hours=spec.hours(None), step=spec.step())
+        options = replace(options, facts=facts, outcome=spec.asked(), hours=spec.hours(None), step=spec.step())
         options = replace(options, catalogue=spec.catalogue)  # type: ignore[arg-type]
     if options.tasks:
         options = replace(options, default_min_age=load_tasks(options.tasks).min_age)
-    source, records = read_records(parts, options, learned)
+    source, records = read_records(parts, options, spec.learned())
     cohort = build_cohort(records, spec, source)
     if not spec.like:
         cohort.audit.names += describe_names(cohort, spec.catalogue)
@@ -130,9 +143,9 @@ def _from_prepared(cohort: Cohort, spec: CohortSpec) -> Cohort:
 
     from icucast.sources.tables.labels import read_labels  # only a labels table needs a table library
 
-    cohort.audit.rows.pop("labels", None)
-    learned = spec.like.outcomes if spec.like else None
-    labels, stays = read_labels(spec.options, cohort.stays, learned, cohort.audit)
+    cohort.audit.rows = {table: rows for table, rows in cohort.audit.rows.items() if not table.startswith("labels")}
+    options = replace(spec.options, within=spec.within())
+    labels, stays = read_labels(options, cohort.stays, spec.learned(), cohort.audit)
     return rebuild_cohort(replace(cohort, stays=stays), spec, labels)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from icucast.cohort.cohort import DEFAULT_HOURS, Examples, Outcome
 from icucast.errors import InputError, listing
 
+COMPETING = 2  # in a survival table, until its labels become horizons: something else ended the risk
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -27,18 +29,25 @@ class Labels:
         return not np.isnan(self.rows.time).all()
 
     def only(self, names: Sequence[str], required: bool = True) -> Self:
-        """The named outcomes, in that order and spelling."""
+        """The named outcomes, in that order and spelling. The name of a family stands for all its members."""
         places = {outcome.name.casefold(): place for place, outcome in enumerate(self.outcomes)}
         places |= {outcome.name: place for place, outcome in enumerate(self.outcomes)}
-        found = {name: places.get(name, places.get(name.casefold())) for name in names}
-        if required and (unknown := [name for name in names if found[name] is None]):
+        chosen = {}
+        unknown = []
+        for name in names:
+            members = [outcome.name for outcome in self.outcomes if outcome.family.casefold() == name.casefold()]
+            if (place := places.get(name, places.get(name.casefold()))) is not None:
+                chosen[name] = place
+            elif members:
+                chosen |= {member: places[member] for member in members}
+            else:
+                unknown.append(name)
+        if required and unknown:
             known = listing(item.name for item in self.outcomes)
             remedy = f"Choose from {known}." if known else "Give labels with --labels."
             raise InputError(f"There is no outcome {listing(unknown)}. {remedy}")
-        chosen = {name: place for name, place in found.items() if place is not None}
-        columns = list(chosen.values())
-        rows = replace(self.rows, labels=self.rows.labels[:, columns], onset=self.rows.onset[:, columns])
-        return type(self)(rows, tuple(replace(self.outcomes[place], name=name) for name, place in chosen.items()))
+        outcomes = tuple(replace(self.outcomes[place], name=name) for name, place in chosen.items())
+        return type(self)(self.rows.with_outcomes(list(chosen.values())), outcomes)
 
     def at(self, hours: float) -> Self:
         """Only the labels of one prediction time."""

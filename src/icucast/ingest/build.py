@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,40 +10,30 @@ import polars as pl
 from icucast import limits
 from icucast.catalogue.cells import key
 from icucast.cohort.audit import Audit
-from icucast.cohort.cohort import DEFAULT_HOURS, NO_START, Cohort, Events, Examples, Outcome, Variable
+from icucast.cohort.cohort import DEFAULT_HOURS, NO_START, Cohort, Events, Examples, Variable
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.ingest.coding import Coder, RowForm
+from icucast.ingest.conditions import identities_read
 from icucast.ingest.derived import with_derived_variables, with_parts
-from icucast.ingest.examples import last_times, make_examples
+from icucast.ingest.examples import Schedule, every_step, last_times, make_examples
 from icucast.ingest.gathering import BLOCK, Block, Gatherer, last_event_times
+from icucast.ingest.horizons import needs_horizons, with_horizons
 from icucast.ingest.inference import Inference
 from icucast.ingest.naming import with_left_out
 from icucast.ingest.pace import check_time_unit, intervals
 from icucast.ingest.pressures import split_pressures
-from icucast.ingest.rules import identities_read
-from icucast.ingest.spec import CohortSpec, renumber, select_stays
+from icucast.ingest.spec import HORIZON, CohortSpec, renumber, select_stays
 from icucast.ingest.tallies import AS_WRITTEN, Survey
 from icucast.ingest.tasks import TaskSet, apply_tasks, load_tasks
 from icucast.progress import progress
 from icucast.sources.options import DEFAULT_MAX_VARIABLES
 from icucast.sources.records import Records
 
-HORIZON = 14 * 24.0  # events are stored up to here at least, so that later labels may have other times
-
 
 def build_cohort(records: Records, spec: CohortSpec, source: str) -> Cohort:
     """The cohort that `spec` asks for. The records' events are used up."""
     return _Builder(records, spec, source).build()
-
-
-class _Schedule(NamedTuple):
-    """Who is predicted, when, and with what labels."""
-
-    outcomes: tuple[Outcome, ...]
-    examples: Examples
-    hours: float | None
-    own_times: bool
 
 
 class _Builder:
@@ -144,38 +134,71 @@ class _Builder:
             "the stays' start) and the choice of variables."
         )
 
-    def _by_labels(self) -> _Schedule:
+    def _by_labels(self) -> Schedule:
         records = self.records
         spec = self.spec
-        labels = spec.outcomes(renumber(records.labels, self.places))
+        labels = renumber(self._own_labels(), self.places)
         hours = spec.hours(None if records.whole_stays else labels.own_hours(self.step))
+        if needs_horizons(labels, spec):
+            return with_horizons(labels, self.stays, self._last_events(), hours, self.step, spec, self.audit)
+        labels = spec.outcomes(labels)
         if records.whole_stays and hours is not None:
             labels = labels.at(hours)
-        last = np.zeros(len(self.stays.id) + 1)
-        if hours is None:
-            timed = records.events.lazy().filter(pl.col("time") <= limits.STEPS * self.step)
-            latest = timed.group_by("stay").agg(pl.col("time").max()).collect(engine="streaming")
-            last[self.places[latest["stay"].to_numpy()]] = latest["time"].to_numpy()
+        last = self._last_events() if hours is None else np.zeros(0)
         examples = make_examples(
             labels, self.stays, last, hours, self.step, self.audit, spec.options.until_end, keep_ended=bool(spec.like)
         )
-        return _Schedule(labels.outcomes, examples, hours, labels.timed)
+        return Schedule(labels.outcomes, examples, hours, labels.timed)
 
-    def _by_rules(self, tasks: TaskSet) -> _Schedule:
+    def _own_labels(self) -> Labels:
+        """The records' labels. For --within, a database's mortality begins at the death."""
+        records = self.records
+        labels = records.labels
+        names = [outcome.name for outcome in labels.outcomes]
+        deaths = records.findings.filter(finding="death", value=1)
+        if names != ["mortality"] or self.spec.options.labels is not None or not self.spec.within():
+            return labels
+        onset = np.full((len(records.stays), 1), np.nan, np.float32)
+        onset[deaths["stay"].to_numpy(), 0] = deaths["time"].to_numpy()
+        return replace(labels, rows=replace(labels.rows, onset=onset[labels.rows.stay]))
+
+    def _last_events(self) -> np.ndarray:
+        """The hour of each stay's last event, or 0."""
+        last = np.zeros(len(self.stays.id) + 1)
+        timed = self.records.events.lazy().filter(pl.col("time") <= limits.STEPS * self.step)
+        latest = timed.group_by("stay").agg(pl.col("time").max()).collect(engine="streaming")
+        last[self.places[latest["stay"].to_numpy()]] = latest["time"].to_numpy()
+        return last[:-1]
+
+    def _rule_times(self, tasks: TaskSet) -> tuple[Examples, float | None, float]:
+        """The examples to label, their prediction time or None for every step, and the hour at which records stop."""
+        spec = self.spec
+        stop = self.records.horizon
+        hours = spec.options.hours or tasks.hours or spec.hours(None) or DEFAULT_HOURS
+        if spec.options.until_end:
+            last = self._last_events()
+            limit = spec.last_hour(self.step) if tasks.has_windows or spec.like else hours
+            steps = every_step(Labels.none(), self.stays, last, min(limit, stop), self.step)
+            if (self.stays.end > last.max() + tasks.reach).any():  # the extract was cut short of the stays' ends
+                stop = min(stop, np.ceil(last.max()))
+            return make_examples(steps, self.stays, last, None, self.step, self.audit), None, stop
+        if hours + tasks.reach > stop and np.isfinite(tasks.reach):
+            raise InputError(
+                f"These records stop at hour {stop:g}, and the tasks read them up to hour "
+                f"{hours + tasks.reach:g}. Give earlier --hours, or other tasks."
+            )
+        return make_examples(Labels.none(), self.stays, np.zeros(0), hours, self.step, self.audit), hours, stop
+
+    def _by_rules(self, tasks: TaskSet) -> Schedule:
         """The rules read a cohort of their own, so what they see of later hours cannot shape the inputs."""
         records = self.records
         spec = self.spec
         catalogue = spec.catalogue
-        learned = {outcome.name for outcome in spec.like.outcomes} if spec.like else set()
-        tasks = tasks.only(spec.options.outcome or tuple(rule.name for rule in tasks.outcomes if rule.name in learned))
-        hours = spec.options.hours or tasks.hours or spec.hours(DEFAULT_HOURS)
+        ruled_names = [rule.name for rule in tasks.outcomes]
+        tasks = tasks.only(tuple(name for name in spec.asked() if spec.options.outcome or name in ruled_names))
+        tasks = tasks.within(spec.within())
         count = len(self.stays.id)
-        examples = make_examples(Labels.none(), self.stays, np.zeros(0), hours or DEFAULT_HOURS, self.step, self.audit)
-        if examples.time[0] + tasks.reach > records.horizon and np.isfinite(tasks.reach):
-            raise InputError(
-                f"These records stop at hour {records.horizon:g}, and the tasks read them up to hour "
-                f"{examples.time[0] + tasks.reach:g}. Give earlier --hours, or other tasks."
-            )
+        examples, hours, stop = self._rule_times(tasks)
 
         inputs = records.events
         if records.observed is not None:
@@ -194,11 +217,11 @@ class _Builder:
         events = self._gather(gatherer, [], last_use=False)
         records.events = inputs
         records.observed = None
-        ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, audit=self.audit)
+        ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, stop, audit=self.audit)
         ruled = apply_tasks(tasks, ruled, records.findings, self.places, catalogue)
         places = self._keep_stays(np.isin(np.arange(count), ruled.examples.stay))
         labels = spec.outcomes(renumber(Labels(ruled.examples, ruled.outcomes), places))
-        return _Schedule(labels.outcomes, labels.rows, hours, own_times=True)
+        return Schedule(labels.outcomes, labels.rows, hours, own_times=hours is not None)
 
     def _keep_stays(self, chosen: np.ndarray) -> np.ndarray:
         self.stays, places = select_stays(self.stays, chosen)

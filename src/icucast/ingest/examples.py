@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,15 @@ from icucast.cohort.labels import Labels
 from icucast.errors import InputError
 
 NOT_ENDED = "had not ended before the prediction time"
+
+
+class Schedule(NamedTuple):
+    """Who is predicted, when, and with what labels."""
+
+    outcomes: tuple[Outcome, ...]
+    examples: Examples
+    hours: float | None
+    own_times: bool
 
 
 def make_examples(
@@ -38,7 +48,7 @@ def make_examples(
     others = np.setdiff1d(np.arange(len(stays.id)), given.stay)
     time = default[others]
     if hours is None:
-        others, time = _every_step(others, last[others], stays.end[others], step)
+        others, time = _steps(others, np.fmin(np.ceil(last[others] / step), stays.end[others] / step), step)
     rest = Examples.unlabelled(others, time, len(labels.outcomes))
     both = given.extended(rest)
     examples = _merged(both[np.lexsort((both.time, both.stay))], labels.outcomes, stays)
@@ -58,6 +68,21 @@ def make_examples(
     return examples
 
 
+def every_step(labels: Labels, stays: Stays, last: np.ndarray, limit: float, step: float) -> Labels:
+    """Unlabelled rows at every step of every stay, up to the time of its row in `labels`, or else the `limit`.
+
+    A stay without an end goes on to the step that holds its `last` event.
+    """
+    until = np.full(len(stays.id), limit, np.float64)
+    until[labels.rows.stay] = np.nan_to_num(labels.rows.time, nan=limit)
+    weight = np.ones(len(stays.id), np.float32)
+    weight[labels.rows.stay] = labels.rows.weight
+    recorded = np.ceil(last / step)
+    lasted = np.where(np.isnan(stays.end), recorded, np.minimum(stays.end / step, recorded.max()))
+    stay, time = _steps(np.arange(len(stays.id)), np.minimum(lasted, until / step), step)
+    return Labels(replace(Examples.unlabelled(stay, time), weight=weight[stay]))
+
+
 def check_steps(hours: float, step: float) -> None:
     if hours > limits.STEPS * step:
         raise InputError(
@@ -73,9 +98,9 @@ def last_times(examples: Examples, stays: int) -> np.ndarray:
     return until
 
 
-def _every_step(stay: np.ndarray, last: np.ndarray, end: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """The stay and time of each step up to the one that holds the `last` event, and never past the `end`."""
-    steps = np.floor(np.fmin(np.ceil(last / step), end / step)).clip(1, limits.STEPS).astype(np.int64)
+def _steps(stay: np.ndarray, length: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """The stay and time of each whole step within a `length` in steps, and of the first step at least."""
+    steps = np.floor(length + 1e-9).clip(1, limits.STEPS).astype(np.int64)
     number = np.arange(steps.sum()) - np.repeat(np.cumsum(steps) - steps, steps) + 1
     return np.repeat(stay, steps), number * step
 

@@ -15,6 +15,7 @@ from icucast.ingest.coding import Coder, RowForm
 from icucast.ingest.doubts import check_medians, file_doubts
 from icucast.ingest.examples import NOT_ENDED, check_steps, last_times, make_examples
 from icucast.ingest.gathering import TABLE, Block, Gatherer, last_event_times, stay_blocks
+from icucast.ingest.horizons import LABELS_OF, needs_horizons, with_horizons
 from icucast.ingest.magnitudes import ODD
 from icucast.ingest.naming import Naming, with_left_out
 from icucast.ingest.spec import CohortSpec, renumber, select_stays
@@ -96,13 +97,16 @@ def _with_examples(
     audit = result.audit
     hours = spec.hours(cohort.hours)
     labels = renumber(given or Labels(cohort.examples, cohort.outcomes), places)
+    to_horizons = needs_horizons(labels, spec)
     if given is None:
-        if hours == cohort.hours and not options.until_end and len(labels.rows):
+        _check_made_labels(cohort, to_horizons, every_hour=options.until_end and spec.like is None)
+        if hours == cohort.hours and not options.until_end and not to_horizons and len(labels.rows):
             labels = spec.outcomes(labels)
             check_steps(labels.rows.time.max(), result.step)
             return replace(result, outcomes=labels.outcomes, examples=labels.rows)
         excluded_ends = np.delete(result.stays.end, labels.rows.stay)
-        labels = _moved(labels, cohort, hours, asked=options.hours is not None)
+        if cohort.hours is not None or not to_horizons:  # one hour's labels do not tell a stay's outcome
+            labels = _moved(labels, cohort, hours, asked=options.hours is not None)
         earliest = result.step if options.until_end else options.hours
         if spec.like is None and earliest and cohort.hours and labels.rows.labelled.any() and not labels.timed:
             _check_no_labels_lost(excluded_ends, earliest, cohort.hours)
@@ -111,8 +115,10 @@ def _with_examples(
 
     if audit.flow and audit.flow[-1][0] == NOT_ENDED:  # that rule is about to be applied afresh
         audit.flow.pop()
-    labels = spec.outcomes(labels)
     last = last_event_times(cohort.events)[places >= 0]
+    if to_horizons:
+        return replace(result, **with_horizons(labels, result.stays, last, hours, result.step, spec, audit)._asdict())
+    labels = spec.outcomes(labels)
     examples = make_examples(
         labels, result.stays, last, hours, result.step, audit, options.until_end, keep_ended=bool(spec.like)
     )
@@ -132,6 +138,20 @@ def _moved(own: Labels, cohort: Cohort, hours: float | None, asked: bool) -> Lab
             "Give other --labels, or start from the raw data."
         )
     return labelled
+
+
+def _check_made_labels(cohort: Cohort, to_horizons: bool, every_hour: bool) -> None:
+    """Labels from a window say nothing of other windows, nor of the stays that had ended before it opened."""
+    if not any(LABELS_OF + outcome.name in cohort.audit.rows for outcome in cohort.outcomes):
+        return
+    if to_horizons:
+        raise InputError("This cohort's labels hold for the windows of its tasks. For others, give the raw data.")
+    depends_on_time = NOT_ENDED in dict(cohort.audit.flow) or not np.isnan(cohort.examples.onset).all()
+    if every_hour and cohort.hours is not None and depends_on_time:
+        raise InputError(
+            f"This cohort's labels hold for hour {cohort.hours:g} only, so --every-hour cannot repeat them. "
+            "Give the raw data, with the same --tasks or --within."
+        )
 
 
 def _check_no_labels_lost(end: np.ndarray, hours: float, prepared: float) -> None:

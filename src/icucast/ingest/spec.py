@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from icucast import limits
 from icucast.catalogue.cells import key
 from icucast.catalogue.concepts import Catalogue, plain_name
 from icucast.cohort.audit import Audit
@@ -17,6 +18,8 @@ from icucast.ingest.derived import derivable, with_parts
 from icucast.ingest.naming import SOURCE_UNITS, Naming
 from icucast.sources.options import ReadOptions
 from icucast.sources.stays import in_split
+
+HORIZON = 14 * 24.0  # events are stored up to here at least, so that later labels may have other times
 
 
 class Template(Protocol):
@@ -66,6 +69,32 @@ class CohortSpec:
 
     def hours(self, default: float | None) -> float | None:
         return self.options.hours or (self.like.hours if self.like else default)
+
+    def last_hour(self, step: float) -> float:
+        """The hour up to which a window rolls. A model that scores stays says itself which hours are too late."""
+        return self.options.hours or min(np.inf if self.like else HORIZON, limits.STEPS * step)
+
+    def within(self) -> tuple[float, ...]:
+        """The horizons. A model remembers its own."""
+        if self.like is None:
+            return self.options.within
+        learned = sorted({outcome.within for outcome in self.like.outcomes if outcome.within})
+        if other := [f"{hours:g}" for hours in self.options.within if hours not in learned]:
+            raise InputError(f"The model has no outcome within {listing(other)} hours. Leave out --within.")
+        return tuple(learned)
+
+    def learned(self) -> tuple[Outcome, ...] | None:
+        """The model's outcomes as labels or rules give them: once for all the horizons of each."""
+        if self.like is None:
+            return None
+        given = (Outcome(item.family) if item.within else item for item in self.like.outcomes)
+        return tuple(dict.fromkeys(given))
+
+    def asked(self) -> tuple[str, ...]:
+        """The names under which to look for the outcomes that --outcome names, or else for the model's."""
+        families = {item.name: item.family for item in self.like.outcomes if item.within} if self.like else {}
+        names = [families.get(name, name) for name in self.options.outcome]
+        return tuple(dict.fromkeys(names or [outcome.name for outcome in self.learned() or ()]))
 
     def in_split(self, splits: np.ndarray, audit: Audit) -> np.ndarray:
         """Which stays --split keeps, given the split of each."""

@@ -13,7 +13,9 @@ from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Cohort, Outcome
 from icucast.errors import InputError, listing
-from icucast.ingest.rules import CONDITION_KEYS, OUTCOME_KEYS, Rule, RuleResult
+from icucast.ingest.conditions import CONDITION_KEYS, Evidence, Observations
+from icucast.ingest.horizons import LABELS_OF, check_count, horizon
+from icucast.ingest.rules import OUTCOME_KEYS, Rule, RuleResult, moment
 from icucast.settings import Number, check_keys, read_toml
 
 TASK_SETS = Path(__file__).with_name("task_sets")
@@ -42,12 +44,26 @@ class TaskSet:
     @property
     def needs(self) -> tuple[str, ...]:
         """The variables that the rules read, whether or not they are inputs."""
-        return tuple(name for rule in self.requirements + self.outcomes for name in rule.variables)
+        return tuple(name for rule in self.requirements + self.outcomes for name in rule.condition.needs)
 
     @property
     def reach(self) -> float:
         """How many hours past the prediction time the rules read variables."""
-        return max((rule.within for rule in self.outcomes if rule.variables), default=0.0)
+        return max((rule.within for rule in self.outcomes if rule.condition.needs), default=0.0)
+
+    @property
+    def has_windows(self) -> bool:
+        return any(rule.within < math.inf for rule in self.outcomes)
+
+    def within(self, horizons: tuple[float, ...]) -> Self:
+        """The set with these windows in place of each rule's own; as it is where there are none."""
+        rules = tuple(
+            replace(rule, name=horizon(Outcome(rule.name), hours).name, within=hours, family=rule.name)
+            for rule in self.outcomes
+            for hours in horizons
+        )
+        check_count(len(rules))
+        return replace(self, outcomes=rules or self.outcomes)
 
     def only(self, outcomes: tuple[str, ...]) -> Self:
         """The set with only the named outcomes, in that order; with all of them where none is named."""
@@ -91,54 +107,60 @@ def load_tasks(file_or_name: str | Path) -> TaskSet:
 def apply_tasks(
     tasks: TaskSet, cohort: Cohort, findings: pl.DataFrame, stay_rows: np.ndarray, catalogue: Catalogue
 ) -> Cohort:
-    """Label a cohort that has one example for each eligible stay, and still has every variable and hour.
+    """Label a cohort that has the examples of each eligible stay, and still has every variable and hour.
 
     `stay_rows` gives the cohort's stay for each stay number in `findings`, or -1. The audit's flow gains
     the requirements. A stay without one outcome's label stays in the cohort, so each outcome has a table.
     """
-    hours = float(cohort.examples.time[0])
     findings = findings.with_columns(stay=stay_rows[findings["stay"].to_numpy()]).filter(pl.col("stay") >= 0)
+    evidence = Evidence(cohort, findings, catalogue)
     for rule in tasks.requirements:
-        seen = rule.observe(cohort, findings, catalogue)
-        met = seen.stays_with(seen.met & (seen.time <= hours), len(cohort.stays.id))[cohort.examples.stay]
+        seen = rule.observe(evidence)
+        since = np.full(len(cohort.stays.id), np.inf)
+        np.minimum.at(since, seen.stay[seen.met], seen.time[seen.met])
+        met = since[cohort.examples.stay] <= cohort.examples.time
         if not met.any():
             raise InputError(f"{rule.where}: no stay meets this requirement. Loosen or remove it.")
-        cohort.audit.flow.append((f"meets the requirement {rule.name}", int(met.sum())))
         cohort = cohort.subset(met)
+        cohort.audit.flow.append((f"meets the requirement {rule.name}", cohort.stay_count))
 
-    chosen = cohort.examples.stay
-    labels, onsets = np.full((2, len(chosen), len(tasks.outcomes)), np.nan, np.float32)
+    labels, onsets = np.full((2, len(cohort.examples), len(tasks.outcomes)), np.nan, np.float32)
     outcomes = []
+    observed: dict[str, Observations] = {}  # once for all the horizons of a rule
     for column, rule in enumerate(tasks.outcomes):
-        found = rule.label(rule.observe(cohort, findings, catalogue), hours, cohort.stays.end)
-        known = _labelled(rule, found, chosen, cohort.audit)
-        labels[known, column] = found.positive[chosen[known]]
-        onsets[known, column] = found.onset[chosen[known]]
-        outcomes.append(Outcome(rule.name, recognition=found.recognition))
-        cohort.audit.notes.extend(_assumptions(rule, hours))
+        if rule.where not in observed:
+            observed[rule.where] = rule.observe(evidence)
+        found = rule.label(observed[rule.where], cohort)
+        known = _labelled(rule, found, cohort.audit)
+        labels[known, column] = found.positive[known]
+        onsets[known, column] = found.onset[known]
+        within = rule.within if rule.family else None
+        outcomes.append(Outcome(rule.name, recognition=found.recognition, family=rule.family, within=within))
+        cohort.audit.notes.extend(_assumptions(rule, cohort.hours))
+    cohort.audit.notes[:] = dict.fromkeys(cohort.audit.notes)
     examples = replace(cohort.examples, labels=labels, onset=onsets)
     return replace(cohort, outcomes=tuple(outcomes), examples=examples)
 
 
-def _labelled(rule: Rule, found: RuleResult, stays: np.ndarray, audit: Audit) -> np.ndarray:
-    """Which of the stays keep a label. Each other is counted under the first reason that takes it away."""
-    table = f"labels of {rule.name}"
-    known = np.ones(len(stays), bool)
+def _labelled(rule: Rule, found: RuleResult, audit: Audit) -> np.ndarray:
+    """Which examples keep a label. Each other is counted under the first reason that takes it away."""
+    table = LABELS_OF + rule.name
+    known = np.ones(len(found.positive), bool)
     for reason, unknown in found.unknown.items():
-        audit.count(table, reason, int((known & unknown[stays]).sum()))
-        known &= ~unknown[stays]
+        audit.count(table, reason, int((known & unknown).sum()))
+        known &= ~unknown
         if not known.any():
             raise InputError(f'{rule.where}: no stay keeps a label after "{reason}". Loosen that rule.')
     audit.count(table, KEPT, int(known.sum()))
     return known
 
 
-def _assumptions(rule: Rule, hours: float) -> list[str]:
+def _assumptions(rule: Rule, hours: float | None) -> list[str]:
     cases = {}
     if rule.ended_early == "negative" and rule.within < math.inf:
-        cases[f"ends before hour {hours + rule.within:g} without it"] = "negative"
-    if rule.unmeasured != "unknown" and rule.tests:
-        cases[f"has no {rule.subject} to judge by"] = rule.unmeasured
+        cases[f"ends before {moment(hours, rule.within)} without it"] = "negative"
+    if rule.unmeasured != "unknown" and (rule.condition.tests or rule.condition.parts):
+        cases[f"has no {rule.condition.subject} to judge by"] = rule.unmeasured
     return [f"For {rule.name}, a stay that {case} counts as {label}." for case, label in cases.items()]
 
 

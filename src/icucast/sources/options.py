@@ -19,6 +19,7 @@ from icucast.settings import Allowed, between, check, matches, one_of
 
 DEFAULT_MAX_VARIABLES = 200
 ROLES = ("stay_id", "time", "date", "variable", "value", "unit", "patient_id", "start", "end", "weight")
+SURVIVAL_ROLES = ("duration", "event")  # of the labels alone, and only where --column names them
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 
 Text = str | None
@@ -30,6 +31,7 @@ _FILE = (str | PathLike, "a path")
 _TABLE = (object, "a path or a frame")  # checked when it is read
 _HOURS = (lambda hours: matches(hours, float) and 0 < hours < math.inf, "the prediction time as hours above 0")
 _LENGTH = (lambda step: _in_hours(step) > 0, "a length such as 1h, 30m or 2h")
+_WITHIN = (lambda given: min([0 < one < math.inf for one in _horizons(given)], default=False), "hours, such as 24,72")
 
 
 class Option(NamedTuple):
@@ -61,6 +63,11 @@ def _in_hours(length: float | str) -> float:
     return float(written[1]) * minutes_in_unit / 60
 
 
+def _horizons(given: Any) -> tuple[float, ...]:
+    """Convert 24, "24,72" or [24, 72] to rising hours."""
+    return tuple(sorted({_in_hours(part) for name in _names(given) for part in name.split(",")}))
+
+
 def _encoding(name: str) -> str:
     try:
         return codecs.lookup(name).name
@@ -75,10 +82,10 @@ def _columns(mapping: Any) -> dict[str, tuple[str, ...]]:
     else:
         pairs = [(text.partition("=")[0].strip(), text.partition("=")[2]) for text in _names(mapping)]
     for role, name in pairs:
-        if role not in ROLES or not name.strip():
+        if role not in ROLES + SURVIVAL_ROLES or not name.strip():
             raise InputError(
                 f"--column {role}={name} is not understood. Write ROLE=NAME, such as "
-                f"time=charttime. The roles are {listing(ROLES, len(ROLES))}."
+                f"time=charttime. The roles are {listing(ROLES + SURVIVAL_ROLES, 20)}."
             )
     return {role: tuple(name for other, name in pairs if other == role) for role, _ in pairs}
 
@@ -123,6 +130,15 @@ class ReadKeywords(TypedDict, total=False):
     hours: Annotated[
         float | None,
         Option("N", "The prediction time, where the labels give none.  [default: 48]", _HOURS, parsed_as=float),
+    ]
+    within: Annotated[
+        float | str | Iterable[float] | None,
+        Option(
+            "HOURS",
+            "Predict whether each outcome begins within these hours, such as 24 or 24,72,168.",
+            _WITHIN,
+            _horizons,
+        ),
     ]
     step: Annotated[
         float | Text, Option("LENGTH", "The length of a step, such as 30m or 2h.  [default: 1h]", _LENGTH, _in_hours)
@@ -196,6 +212,7 @@ class ReadOptions:
     positive: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
     hours: float | None = None  # None: 48, or the source's or the task file's own
+    within: tuple[float, ...] = ()
     step: float | None = None  # in hours
     tasks: str | Path | None = None
     catalogue: Path | None = None
@@ -214,6 +231,9 @@ class ReadOptions:
     min_age: float | None = None
     without: tuple[str, ...] = ()
     split: str | None = None
+    # From `columns`:
+    duration: str | None = None
+    event: str | None = None
     # Set by the API, not by users:
     default_min_age: float | None = None  # the task file's
     until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
@@ -230,7 +250,11 @@ class ReadOptions:
             if value is not None:
                 check(flag(name), value, OPTIONS[name].allowed)
                 converted[name] = OPTIONS[name].convert(value)
-        return cls(until_end=until_end, **converted)
+        columns = converted.get("columns", {})
+        survival = {role: columns.pop(role)[-1] for role in SURVIVAL_ROLES if role in columns}
+        if survival and (len(survival) < len(SURVIVAL_ROLES) or "labels" not in converted):
+            raise InputError("A survival table needs --labels, --column duration=NAME and --column event=NAME.")
+        return cls(until_end=until_end, **converted, **survival)
 
     def given(self, *names: str) -> list[str]:
         """List those of the named options that were set, spelled as on the command line."""

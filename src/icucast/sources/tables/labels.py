@@ -8,7 +8,7 @@ import polars as pl
 from icucast.catalogue.cells import key
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
-from icucast.cohort.labels import Labels
+from icucast.cohort.labels import COMPETING, Labels
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import Records
@@ -19,7 +19,7 @@ from icucast.sources.tables.headers import header_key
 from icucast.sources.tables.outcomes import filled, read_outcomes
 from icucast.sources.tables.patients import OWN_KIND, patient_links, patients_of
 from icucast.sources.tables.rows import Table
-from icucast.sources.tables.survival import refuse_survival_times
+from icucast.sources.tables.survival import ONSET, refuse_survival_times, with_onsets
 from icucast.sources.tables.times import (
     LONGEST_STAY,
     TimeParser,
@@ -28,7 +28,6 @@ from icucast.sources.tables.times import (
     refuse_spreadsheet_dates,
 )
 
-_ONSET = "_onset"
 # Unnoticed, such a column would move each label to the default time, when its outcome may be long past.
 _TIMES = ("predictiontime", "predictionhour", "indextime", "charttime", "timestamp", "datetime", "hour", "hours")
 
@@ -59,6 +58,7 @@ def read_labels(
     table = open_table(options.labels, options, "labels")
     id_column = table.require("stay_id")
     rows, stay = _of_stays(table, table.read_all(audit, "labels"), stays, audit)
+    table, rows, competing = with_onsets(table, rows)
 
     roles = {role: table.column(role) for role in ("stay_id", "patient_id", "time", "weight")}
     chosen = {table.named(name) for name in (*options.outcome, *(outcome.name for outcome in learned or ()))}
@@ -71,7 +71,7 @@ def read_labels(
         )
     numbers = NumberParser(table, [name for name in table.columns if name not in (id_column, roles["patient_id"])])
     by_key = {key(name): name for name in others}
-    onsets = {name: by_key[key(name) + _ONSET] for name in others if key(name) + _ONSET in by_key}
+    onsets = {name: by_key[key(name) + ONSET] for name in others if key(name) + ONSET in by_key}
     candidates = sorted(set(others).difference(onsets.values()), key=key)
     found = read_outcomes(table, rows, candidates, numbers, learned, audit)
     times_suffice = roles["time"] and (learned is not None or not candidates)  # the table says only when to predict
@@ -106,6 +106,7 @@ def read_labels(
 
     onset = matrix([hours(onsets.get(outcome.name)) for outcome in found])
     examples = Examples(stay=stay, time=time, labels=matrix(list(found.values())), weight=weight, onset=onset)
+    examples.labels[competing] = COMPETING
     labels = Labels(examples, tuple(found))
     if column := roles["time"]:
         refuse_survival_times(table, column, labels, _record_ends(stays, records)[stay], training=learned is None)

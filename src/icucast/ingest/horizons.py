@@ -1,0 +1,195 @@
+"""From the time of each stay's outcome to labels of the form "begins within so many hours"."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from icucast import limits
+from icucast.cohort.audit import KEPT, Audit
+from icucast.cohort.cohort import Examples, Outcome, Stays
+from icucast.cohort.labels import COMPETING, Labels
+from icucast.errors import InputError
+from icucast.ingest.examples import Schedule, every_step, make_examples
+from icucast.ingest.spec import CohortSpec
+
+LABELS_OF = "labels of "  # the audit has such a table for each outcome that a rule or a horizon made
+SAME_TIME = 1.0  # hours by which two clerks' records of one moment may differ
+MIN_FOLLOWED = 0.05  # where fewer are followed through a window, they cannot stand for the rest
+
+
+def horizon(outcome: Outcome, hours: float) -> Outcome:
+    """The outcome that another begins within so many hours."""
+    return replace(outcome, name=f"{outcome.name}_within_{hours:g}h", family=outcome.name, within=hours)
+
+
+def check_count(outcomes: int) -> None:
+    if outcomes > limits.OUTCOMES:
+        raise InputError(f"--within gives {outcomes} outcomes, and the limit is {limits.OUTCOMES}. Give fewer.")
+
+
+def needs_horizons(labels: Labels, spec: CohortSpec) -> bool:
+    """Whether these labels are to be turned into horizons."""
+    options = spec.options
+    within = spec.within()
+    if options.duration and not within:
+        raise InputError("A survival table needs --within, such as --within 24,72,168, and a model trained with it.")
+    if made := sorted({outcome.within for outcome in labels.outcomes if outcome.within}):
+        if spec.like is None and within not in ((), tuple(made)):
+            raise InputError("This cohort was prepared with other horizons. Give --labels again, or the raw data.")
+        return False
+    if spec.like is None:
+        if within and not labels.outcomes:
+            raise InputError("--within needs outcomes with onsets. Give --labels with NAME_onset, or --tasks.")
+        return bool(within)
+    # The source's own labels need not suit a model that only scores its stays.
+    own = labels.only(spec.asked(), required=False)
+    return bool(within and own.outcomes) and (options.labels is not None or not np.isnan(own.rows.onset).all())
+
+
+def with_horizons(
+    labels: Labels, stays: Stays, last: np.ndarray, hours: float | None, step: float, spec: CohortSpec, audit: Audit
+) -> Schedule:
+    """The examples, with a label for each horizon. Under --every-hour the window rolls through the stay.
+
+    `last` is the hour of each stay's last event. `hours` is the default time, or None where labels come every step.
+    """
+    labels = labels.only(spec.asked(), required=spec.like is None) if spec.asked() else labels
+    check_count(len(labels.outcomes) * len(spec.within()))
+    rows = labels.rows
+    times = Labels(replace(Examples.unlabelled(rows.stay, rows.time), weight=rows.weight))
+    given_once = len(np.unique(rows.stay)) == len(rows)
+    if spec.options.until_end and (not labels.timed or (given_once and spec.like is None)):
+        times = every_step(times, stays, last, spec.last_hour(step), step)
+        hours = None
+    elif spec.options.hours and not given_once and labels.own_hours(step) is None:
+        times = times.at(spec.options.hours)
+    examples = make_examples(times, stays, last, hours, step, audit, keep_ended=bool(spec.like))
+
+    outcomes = []
+    columns = []
+    for index, outcome in enumerate(labels.outcomes):
+        follow_up = FollowUp.of(outcome, rows, index, stays, last)
+        follow_up.account(outcome.name, stays, last, spec, audit)
+        for within in spec.within():
+            outcomes.append(horizon(outcome, within))
+            columns.append(follow_up.labels(outcomes[-1], examples, audit, required=spec.like is None))
+    label, onset, censoring = (np.column_stack(part).astype(np.float32) for part in zip(*columns, strict=True))
+    examples = replace(examples, labels=label, onset=onset, censoring=censoring if (censoring != 1).any() else None)
+    made = spec.outcomes(Labels(examples, tuple(outcomes)))
+    return Schedule(made.outcomes, made.rows, hours, own_times=labels.timed or hours is not None)
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """[stay]: how and when each stay stopped being at risk of one outcome."""
+
+    labelled: np.ndarray
+    began: np.ndarray  # the outcome did
+    lost: np.ndarray  # it is not known what followed; a stay that is neither had a competing event
+    time: np.ndarray  # as given; NaN for a stay that simply went without the outcome
+    exit: np.ndarray  # that time, or else the stay's end
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, outcome: Outcome, rows: Examples, column: int, stays: Stays, last: np.ndarray) -> Self:
+        name = outcome.name
+        if not outcome.binary or outcome.family:
+            raise InputError(f"--within cannot apply to {name}, which is not 1 or 0. Choose others with --outcome.")
+        status = rows.labels[:, column]
+        onset = rows.onset[:, column]
+
+        def among(chosen: np.ndarray) -> np.ndarray:
+            return np.bincount(rows.stay[chosen], minlength=len(stays.id)) > 0
+
+        # A 0 at one of a stay's several times speaks of that time only, so an onset beside it is still an onset.
+        several = np.bincount(rows.stay)[rows.stay] > 1
+        began = among((status == 1) | (several & ~np.isnan(onset)))
+        labelled = among(~np.isnan(status))
+        time = np.full(len(stays.id), np.nan, np.float32)
+        np.fmin.at(time, rows.stay, onset)
+        remedy = f"Give its hour in {name}_onset, or choose other outcomes with --outcome."
+        _refuse(began & np.isnan(time), stays, f"has {name}, and no onset for --within", remedy)
+        remedy = f"Give 1 if {name} began then, and 0 if follow-up ended then."
+        _refuse(~labelled & ~np.isnan(time), stays, f"has a time for {name}, and no label", remedy)
+        competing = among(status == COMPETING)
+        if not competing.any():  # then the table does not tell a discharge from a loss, and the stay's end does
+            competing = np.isnan(time) | (np.abs(time - stays.end) <= SAME_TIME)
+        weight = np.ones(len(stays.id))
+        weight[rows.stay] = rows.weight
+        ends = np.where(np.isnan(stays.end), last, stays.end).astype(np.float32)
+        return cls(labelled, began, labelled & ~began & ~competing, time, np.where(np.isnan(time), ends, time), weight)
+
+    def account(self, name: str, stays: Stays, last: np.ndarray, spec: CohortSpec, audit: Audit) -> None:
+        """Refuse times that cannot be meant, and say how the others are read."""
+        late = self.began & (self.time > stays.end + SAME_TIME)
+        if spec.options.labels is not None and not spec.options.duration:
+            remedy = (
+                f"Correct it. If follow-up goes on after the stay, pass --column duration={name}_onset "
+                f"--column event={name}."
+            )
+            _refuse(late, stays, f"has a {name}_onset after its end", remedy)
+            remedy = "Leave it empty, or give the hour at which follow-up was lost."
+            _refuse(self.lost & (self.time <= 0), stays, f"has a {name}_onset of 0 or less, and no {name}", remedy)
+        if spec.options.duration and (self.time < last / 4).sum() > 0.8 * self.labelled.sum():
+            raise InputError(
+                f"Most records go on for over four times their {spec.options.duration}, so it may be in days. Give "
+                "it from admission, in the unit of the events' times."
+            )
+        if late.any():
+            audit.notes.append(f"In {late.sum():,} stays the onset of {name} is after the end. It counts all the same.")
+        others = self.labelled & ~self.began
+        audit.notes.append(
+            f"Of the stays without {name}, {(others & ~self.lost).sum():,} ended without it and count as negative "
+            f"from then on, and {self.lost.sum():,} were lost to follow-up and are censored."
+        )
+
+    def labels(
+        self, outcome: Outcome, examples: Examples, audit: Audit, required: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each example's label at one horizon, its onset, and the inverse of its chance of having been followed."""
+        assert outcome.within is not None
+        stay = examples.stay
+        opens = examples.time.astype(np.float32)
+        closes = (examples.time + outcome.within).astype(np.float32)
+        time = self.time[stay]
+        moments, followed = self._chance_of_follow_up()
+        at_start = followed[moments.searchsorted(opens, "right")]
+        at_end = followed[moments.searchsorted(closes)]
+        unknown = {
+            "had happened by the prediction time": self.began[stay] & (time <= opens),
+            "follow-up had ended by the prediction time": time <= opens,
+            "lost to follow-up inside the window": self.lost[stay] & (time < closes),
+            "too few stays were followed through the window": at_end <= MIN_FOLLOWED * at_start,
+        }
+        known = self.labelled[stay]
+        for reason, chosen in unknown.items():
+            audit.count(LABELS_OF + outcome.name, reason, (known & chosen).sum())
+            known = known & ~chosen
+            if required and not known.any():
+                raise InputError(f'{outcome.name} keeps no label after "{reason}". Check --within and --hours.')
+        audit.count(LABELS_OF + outcome.name, KEPT, known.sum())
+
+        positive = self.began[stay] & (time <= closes)
+        when_known = followed[moments.searchsorted(np.minimum(self.exit[stay], closes))]
+        censoring = np.divide(at_start, when_known, out=np.ones(len(stay)), where=known).clip(1)
+        return np.where(known, positive, np.nan), np.where(known & positive, time, np.nan), censoring
+
+    def _chance_of_follow_up(self) -> tuple[np.ndarray, np.ndarray]:
+        """Kaplan-Meier's estimate for being lost: the times of exits, and the chance before each and after the last.
+
+        At one time, outcomes and competing events come before losses.
+        """
+        moments, place = np.unique(self.exit[self.labelled], return_inverse=True)
+        weight = self.weight[self.labelled]
+        leaving = np.bincount(place, weight)
+        lost = np.bincount(place, weight * self.lost[self.labelled])
+        remaining = np.cumsum(leaving[::-1])[::-1] - leaving
+        hazard = np.divide(lost, remaining + lost, out=np.zeros(len(lost)), where=lost > 0)
+        return moments, np.append(1, np.cumprod(1 - hazard))
+
+
+def _refuse(wrong: np.ndarray, stays: Stays, problem: str, remedy: str) -> None:
+    if wrong.any():
+        such = f" ({wrong.sum():,} such stays)" if wrong.sum() > 1 else ""
+        raise InputError(f"Stay {stays.id[wrong.argmax()]} {problem}{such}. {remedy}")
