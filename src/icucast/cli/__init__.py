@@ -5,7 +5,7 @@ import sys
 
 from icucast.cli import data, scoring, studies, training  # noqa: F401  (importing adds the commands)
 from icucast.cli.app import app
-from icucast.errors import InputError
+from icucast.errors import InputError, without_passwords
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError) as error:
-        print(f"icucast: {error}", file=sys.stderr)
+        print(f"icucast: {without_passwords(str(error))}", file=sys.stderr)
         sys.exit(2)
     finally:
         gc.freeze()
