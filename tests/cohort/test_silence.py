@@ -68,6 +68,27 @@ def test_records_that_go_on_are_kept_however_sparse(gap, regular):
     refuse_stopped_records(observed(cohort))
 
 
+@pytest.mark.parametrize("padding", ["last value", "zero", "a fact on each row"])
+def test_a_stopped_record_is_found_under_the_padding_of_an_hourly_grid(padding):
+    measured = records(stop=(10, 41), regular=True).with_columns(pl.col("time").floor())
+    grid = LABELS.select("stay_id").join(pl.DataFrame({"time": np.arange(48.0)}), how="cross")
+    grid = grid.join(measured.select("stay_id", "time", pulse="value"), on=["stay_id", "time"], how="left")
+    filled = {
+        "last value": pl.col("pulse").forward_fill(),
+        "zero": pl.col("pulse").fill_null(0),
+        "a fact on each row": pl.lit(3).alias("comorbidities"),
+    }[padding]
+    cohort = icucast.prepare(grid.sort("stay_id", "time").with_columns(filled), labels=LABELS, format="wide")
+    np.testing.assert_array_equal(kept(cohort), ~STOPS)
+
+
+def test_a_score_that_stands_still_is_no_padding():
+    events = records(stop=(48, 48), regular=True)
+    moves = (pl.col("value") > 86).cum_sum().over("stay_id")
+    scores = events.with_columns(variable=pl.lit("gcs"), value=(10 + moves).clip(upper_bound=15))
+    assert kept(icucast.prepare(scores, labels=LABELS)).all()
+
+
 def test_an_extract_that_is_cut_for_everyone_is_judged_from_the_cut():
     cohort = icucast.prepare(records(stop=(4, 18), regular=True).filter(pl.col("time") <= 24), labels=LABELS)
     np.testing.assert_array_equal(kept(cohort), ~STOPS)

@@ -17,16 +17,18 @@ MIN_SILENCE = 4.0  # hours that any record may go without a measurement
 USUAL = 0.99  # the share of silences that count as usual
 SHARED = 0.02  # a silence is shared by nearly all records if only this share of them have a shorter one
 SPARSE = 0.4  # of the hours before the prediction; where usual silences are longer, a stopped record looks like any
+STEADY = 2  # times the limit; where values often stand still for longer, as scores do, repeats are no padding
 SAMPLE = 2000  # stays from which the usual silence is learned
 OBSERVED = "were still being measured at the prediction time"
 # Formats whose `end` is the database's own record of the discharge. In the user's tables it may be any date.
 _TRUE_ENDS = ("physionet2019", "mimic3", "mimic4", "meds", "eicu", "clif", "omop", "yaib")
 
 
-def silences(cohort: Cohort) -> np.ndarray:
+def silences(cohort: Cohort, changes_only: bool = False) -> np.ndarray:
     """[example]: the hours since the stay's last measurement; infinite where it has had none.
 
-    A static fact is no measurement, unless the cohort has nothing else.
+    A static fact is no measurement, unless the cohort has nothing else. With `changes_only`, nor is a value that
+    repeats its variable's last one.
     """
     events = cohort.events
     examples = cohort.examples
@@ -37,7 +39,7 @@ def silences(cohort: Cohort) -> np.ndarray:
     changes = (examples.stay[1:] != examples.stay[:-1]).nonzero()[0] + 1
     bounds = [0, *changes.tolist(), len(examples)] if len(examples) else []
     for first, stop in pairwise(bounds):
-        if len(times := _event_times(cohort, examples.stay[first])):
+        if len(times := _event_times(cohort, examples.stay[first], changes_only)):
             seen = times.searchsorted(examples.time[first:stop], "right")
             latest[first:stop] = np.where(seen > 0, times[seen - 1], -np.inf)
     return examples.time - latest
@@ -61,27 +63,24 @@ def observed(cohort: Cohort) -> Cohort:
 
     Stays that the source knows to have been there are all kept.
     """
-    examples = cohort.examples
     doubtful = ~known_present(cohort)
     if not doubtful.any():
         return cohort
-    silence = silences(cohort)
-    is_last = np.diff(examples.stay, append=-1) != 0
-    limit = _stop_limit(cohort, silence[is_last])
-    silent = np.isinf(silence) | (silence > limit + 1e-6)
-
-    # A stopped record ends at its last event. Its next few hours would leak too, although they are within the limit.
-    end = np.full(len(cohort.stays.id), np.inf)
-    stopped = is_last & silent
-    end[examples.stay[stopped]] = examples.time[stopped] - silence[stopped]
-    left_out = doubtful & (silent | (examples.time > end[examples.stay]))
+    silent, limit = _stopped(cohort, changes_only=False)
+    # An export on a fixed grid pads a stopped record: with its last values, with zeros, or with the age on each row.
+    unchanging, unchanging_limit = _stopped(cohort, changes_only=True)
+    if np.isfinite(unchanging_limit) and unchanging_limit <= STEADY * limit:
+        silent |= unchanging
+    left_out = doubtful & silent
     if left_out.all():
         raise InputError("No stay has a measurement by its prediction time. Check --hours and --time-unit.")
     if not left_out.any():
         return cohort
     within = f" (within {limit:g} hours)" if np.isfinite(limit) else ""
     kept = cohort.subset(~left_out).after(OBSERVED + within)
-    if not is_last.all():  # the flow counts stays, and these may have lost only some of their hours
+    if len(cohort.latest().examples) < len(
+        left_out
+    ):  # the flow counts stays, and these may have lost only some of their hours
         note = f"Left out {left_out.sum():,} prediction times, at which the record had not begun or had fallen silent."
         kept = replace(kept, audit=replace(kept.audit, notes=[*kept.audit.notes, note]))
     return kept
@@ -106,9 +105,23 @@ def mean_gaps(cohort: Cohort) -> np.ndarray:
     return np.nan_to_num(means, nan=np.median(known) if len(known) else 0)
 
 
-def _stop_limit(cohort: Cohort, last_silence: np.ndarray) -> float:
+def _stopped(cohort: Cohort, changes_only: bool) -> tuple[np.ndarray, float]:
+    """[example]: whether its record had not begun or had stopped; and the silence that shows it."""
+    examples = cohort.examples
+    silence = silences(cohort, changes_only)
+    is_last = np.diff(examples.stay, append=-1) != 0
+    limit = _stop_limit(cohort, silence[is_last], _usual_gap(cohort, changes_only))
+    silent = np.isinf(silence) | (silence > limit + 1e-6)
+
+    # A stopped record ends at its last event. Its next few hours would leak too, although they are within the limit.
+    end = np.full(len(cohort.stays.id), np.inf)
+    stopped = is_last & silent
+    end[examples.stay[stopped]] = examples.time[stopped] - silence[stopped]
+    return silent | (examples.time > end[examples.stay]), limit
+
+
+def _stop_limit(cohort: Cohort, last_silence: np.ndarray, gap: float) -> float:
     """The silence after which a record has stopped; infinite where the records are too sparse to tell."""
-    gap = _usual_gap(cohort)
     measured = last_silence[np.isfinite(last_silence)]
     if not len(measured) or not 0 < gap <= SPARSE * np.median(cohort.latest().examples.time):
         return np.inf
@@ -123,14 +136,15 @@ def _stop_limit(cohort: Cohort, last_silence: np.ndarray) -> float:
     return float(limit)
 
 
-def _usual_gap(cohort: Cohort) -> float:
+def _usual_gap(cohort: Cohort, changes_only: bool = False) -> float:
     """How long a record that goes on may be silent, or 0 if none has two times.
 
     Only gaps that a later event closes are counted, so records that stop cannot lengthen it.
     """
     last = cohort.latest().examples
     sample = last[np.arange(0, len(last), len(last) // SAMPLE + 1)]
-    gaps = np.sort(np.concatenate([np.zeros(0), *map(partial(_gaps, cohort), sample.stay, sample.time)]))
+    gaps_of = partial(_gaps, cohort, changes_only=changes_only)
+    gaps = np.sort(np.concatenate([np.zeros(0), *map(gaps_of, sample.stay, sample.time)]))
     if not len(gaps):
         return 0.0
     in_shorter_gaps = np.cumsum(gaps)
@@ -142,13 +156,18 @@ def _usual_gap(cohort: Cohort) -> float:
     return float(max(usual, 1.5 * typical))  # on a fixed schedule, a round may be late
 
 
-def _gaps(cohort: Cohort, stay: int, until: float) -> np.ndarray:
+def _gaps(cohort: Cohort, stay: int, until: float, changes_only: bool = False) -> np.ndarray:
     """The hours between the stay's successive times of measurement."""
-    times = _event_times(cohort, stay)
+    times = _event_times(cohort, stay, changes_only)
     gaps = np.diff(times[(times >= 0) & (times <= until)])
     return gaps[gaps > 0]
 
 
-def _event_times(cohort: Cohort, stay: int) -> np.ndarray:
+def _event_times(cohort: Cohort, stay: int, changes_only: bool) -> np.ndarray:
     events = cohort.events
-    return events.time[events.offsets[stay] : events.offsets[stay + 1]]
+    rows = slice(events.offsets[stay], events.offsets[stay + 1])
+    if not changes_only:
+        return events.time[rows]
+    order = np.argsort(events.variable[rows], kind="stable")
+    repeats = (np.diff(events.variable[rows][order]) == 0) & (np.diff(events.value[rows][order]) == 0)
+    return np.delete(events.time[rows], order[1:][repeats])
