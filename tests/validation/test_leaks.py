@@ -120,3 +120,14 @@ def test_the_weights_of_real_sampling_designs_are_accepted():
     inverse_propensity = 1 / random.uniform(0.05, 1, 500)
     for weight in (case_control, two_phase, inverse_propensity):
         refuse_dominant_weights(replace(cohort, examples=replace(cohort.examples, weight=weight.astype(np.float32))))
+
+
+@pytest.mark.parametrize("values", [(["home", "ward", "rehab"], ["morgue", "hospice"]), (["0", "0.1"], ["-5", "7"])])
+@pytest.mark.parametrize("time", [None, 1.0])
+def test_a_leak_through_several_levels_or_both_tails_is_refused(values, time):
+    random = np.random.default_rng(0)
+    cells = [str(random.choice(values[label])) for label in WARD.labels["shock"]]
+    leak = WARD.labels.select("stay_id", time=pl.lit(time, pl.Float64), variable=pl.lit("went"), value=pl.Series(cells))
+    events = pl.concat([WARD.events.cast({"value": pl.String}), leak])
+    with pytest.raises(InputError, match="'went' alone predicts shock"):
+        icucast.train(events, labels=WARD.labels, outcome="shock", hours=HOURS, method="logistic", folds=0)

@@ -137,8 +137,8 @@ def train(
         folds = 0
     strongest = strongest_variables(cohort)
     allowed = [allow] if isinstance(allow, str) else allow
+    refuse_stopped_records(cohort, allowed)  # first, since they make every variable look like a leak
     refuse_leaks(strongest, allowed)
-    refuse_stopped_records(cohort, allowed)
 
     fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)

@@ -119,7 +119,11 @@ class Gatherer:
                     raise InputError(f"{problem}: {lost[place]:,} {losses.reason(place, status)}. {remedy}")
 
         names = {variables[place].name for place in accounted}
-        if absent := [item for item in variables if item.name not in names and (ample or item.static)]:
+        if ample and any(item.optional and item.name not in names for item in variables):
+            found = listing((item.name for place, item in enumerate(variables) if met[place]), 60)
+            self.audit.notes.append(f"The model works from those of its variables that the data has: {found}.")
+        expected = [item for item in variables if item.static or (ample and not item.optional)]
+        if absent := [item for item in expected if item.name not in names]:
             lacking = listing((item.name for item in absent), 50)
             note = f"No stay has {lacking}, which the model reads, so it goes without."
             if any(item.static for item in absent):

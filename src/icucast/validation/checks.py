@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import blocks
 from icucast.cohort.splits import patient_index, subsample
@@ -29,12 +30,14 @@ def require_labels(cohort: Cohort, folds: int, known: Sequence[bool] = ()) -> No
     `known` says of each outcome whether the built-in model has it.
     """
     needed = max(folds, ceil(MIN_EVENTS * folds / (folds - 1))) if folds > 1 else MIN_EVENTS
-    remedy = "Label more patients" + (", or use fewer --folds." if folds else ".")
+    remedy = "Label more patients"
+    if folds:  # under five, each fold leaves so few to learn from that more are needed
+        remedy += ", or use fewer --folds" if folds > 5 else ", or train with --folds 0"
     patient = patient_index(cohort)[1]
     for index, (outcome, labels) in enumerate(zip(cohort.outcomes, cohort.examples.labels.T, strict=True)):
         fewest = MIN_KNOWN_EVENTS if known and known[index] else needed
         if shortage := outcome.kind.shortage(labels, patient, fewest, folds):
-            raise InputError(f"{outcome.name} {shortage}. {remedy}")
+            raise InputError(f"{outcome.name} {shortage}. {remedy}.")
         if np.nanmin(labels) == np.nanmax(labels):
             labelled = len(np.unique(patient[~np.isnan(labels)]))
             raise InputError(
@@ -80,15 +83,13 @@ class Strongest(NamedTuple):
 
 def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
     """For each outcome, its strongest variable and any other stronger than `above`, strongest first."""
-    names = [
-        variable.name
-        for static in (False, True)
-        for variable in cohort.variables
-        if variable.static == static
-        for _ in variable.channels
-    ]
+    variables = sorted(cohort.variables, key=lambda variable: variable.static)
+    first = np.cumsum([0, *(len(variable.channels) for variable in variables)])
     owners = table_owners(len(cohort.channels), len(cohort.facts), len(BASIC))[: -len(PHASES)]
-    names = [TIME, *(names[owner] for owner in owners)]
+    means = np.arange(len(cohort.channels)) * len(BASIC) + BASIC.index("mean")
+    overall = np.append(means, np.arange(len(cohort.facts)) + len(means) * len(BASIC))  # of each channel and fact
+    by_channel = [variable.name for variable in variables for _ in variable.channels]
+    names = [TIME, *(by_channel[owner] for owner in owners), *(variable.name for variable in variables)]
     strongest: list[Strongest] = []
     for index, outcome in enumerate(cohort.outcomes):
         own = cohort.with_outcomes([index])
@@ -99,7 +100,10 @@ def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
         )
         scored = own.examples[np.concatenate(examples)]
         labels = scored.labels[:, 0]
-        ranks = _centred_ranks(np.column_stack([scored.time, np.concatenate(tables)]))
+        summaries = np.concatenate(tables)
+        fold = splits.folds(own, 5, "leaks")[np.concatenate(examples)]
+        wholes = [_as_a_whole(part, labels, fold) for part in np.split(summaries[:, overall], first[1:-1], axis=1)]
+        ranks = _centred_ranks(np.column_stack([scored.time, summaries, *wholes]))
         label_ranks = _centred_ranks(scored.labels)[:, 0]
         norms = np.linalg.norm(ranks, axis=0) * np.linalg.norm(label_ranks)
         correlation = np.abs(label_ranks @ ranks) / np.maximum(norms, 1e-30)
@@ -130,6 +134,21 @@ def refuse_leaks(strongest: list[Strongest], allowed: Collection[str]) -> None:
                 f"{variable!r} alone predicts {outcome} almost perfectly ({strength:.3f}), so it may record the "
                 f"outcome itself. Leave it out with --drop {variable!r}, or keep it with --allow {variable!r}."
             )
+
+
+def _as_a_whole(columns: np.ndarray, labels: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """[example]: what no single summary of a variable shows, from its [example, channel] means.
+
+    For a number that is its distance from the median. For a text, it is its level's mean label in the other folds.
+    """
+    known = ~np.isnan(columns).all(axis=1)
+    if columns.shape[1] == 1:
+        return np.abs(columns[:, 0] - (np.median(columns[known]) if known.any() else 0))
+    level = np.where(known, np.nan_to_num(columns).argmax(axis=1) + 1, 0)
+    counts, totals = np.zeros((2, fold.max() + 1, level.max() + 1))
+    np.add.at(counts, (fold, level), 1)
+    np.add.at(totals, (fold, level), labels - labels.mean())
+    return ((totals.sum(axis=0) - totals) / (counts.sum(axis=0) - counts + 1))[fold, level]
 
 
 def _centred_ranks(columns: np.ndarray) -> np.ndarray:

@@ -35,6 +35,8 @@ class WarmStart:
             earlier = cls(run.model, run.fingerprints)
         else:
             earlier = cls(load(run), Fingerprints.load(Path(run)))
+        if earlier.model.is_builtin:
+            raise InputError("The default method, stack, starts from the built-in model anyway. Leave out --from.")
         forecasters_of(earlier.model)
         return earlier
 
