@@ -20,6 +20,7 @@ from icucast.model import Model, TrainedRun, load
 from icucast.predictions import as_frame, write_frame
 from icucast.settings import check
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
+from icucast.sources.sql import as_source
 
 
 @documents_reading
@@ -164,7 +165,7 @@ def check_out(out: Path, run: Any, data: Any, reading: Mapping[str, Any], ending
         raise InputError(f"--out {out} must name a file that ends in {' or '.join(endings)}.")
     parts = data if isinstance(data, list | tuple) else [data]
     inputs = [*parts, reading.get("stays"), reading.get("labels")]
-    paths = [Path(part) for part in inputs if isinstance(part, str | PathLike)]
+    paths = [path for part in inputs if isinstance(part, str | PathLike) and isinstance(path := as_source(part), Path)]
     if isinstance(run, str | PathLike):
         paths += [Path(run) / name for name in ("report.html", "forecast_weights.csv")]
     paths += [path / f"{table}{out.suffix}" for path in paths for table in ("events", "stays", "labels")]

@@ -25,7 +25,7 @@ from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
 from icucast.settings import SEED, check, matches
 from icucast.sources.options import ReadKeywords, documents_reading
-from icucast.validation.checks import refuse_leaks, require_labels, strongest_variables
+from icucast.validation.checks import TIME, refuse_leaks, require_labels, strongest_variables
 from icucast.validation.contamination import cleared_for_training, uses_builtin, without_builtin
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
@@ -137,7 +137,9 @@ def train(
         folds = 0
     strongest = strongest_variables(cohort)
     allowed = [allow] if isinstance(allow, str) else allow
-    refuse_stopped_records(cohort, allowed)  # first, since they make every variable look like a leak
+    # A telling time or stopped records make every variable look like a leak, so they are named first.
+    refuse_leaks([one for one in strongest if one.variable == TIME], allowed)
+    refuse_stopped_records(cohort, allowed)
     refuse_leaks(strongest, allowed)
 
     fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)

@@ -102,7 +102,9 @@ class OutcomeView(ABC):
         return Estimate(value=-difference["value"], low=-difference["high"], high=-difference["low"])
 
     def baseline_name(self, method: str) -> str:
-        return {"logistic": self.linear_model, "boosting": "boosted trees", "builtin": "built-in, no labels"}[method]
+        return {"logistic": self.linear_model, "boosting": "boosted trees", "builtin": "the built-in model alone"}[
+            method
+        ]
 
 
 class BinaryView(OutcomeView):

@@ -136,6 +136,7 @@ def selection(outcome: Metrics, folds: int) -> Markup:
 def overview(outcomes: dict[str, Metrics], cautions: dict[str, list[str]]) -> Markup:
     """A row for each outcome. Only AUROCs share the axis."""
     keys = list(dict.fromkeys(one.key for outcome in outcomes.values() for one in comparisons(outcome)))
+    keys = [key for key in keys if key != "builtin"]  # few outcomes have that baseline, and the page is narrow
     rows = []
     for place, (name, outcome) in enumerate(outcomes.items(), 1):
         link = Markup('<a href="#outcome-{}">{}</a>').format(place, name)
@@ -148,6 +149,7 @@ def overview(outcomes: dict[str, Metrics], cautions: dict[str, list[str]]) -> Ma
         "logistic": "Against regression",
         "boosting": "Against trees",
         "pretraining": "With pretraining",
+        "borrowing": "With built-in",
     }
     title = "AUROC" if any("auroc" in outcome for outcome in outcomes.values()) else ""
     headings = ("Outcome", title, *(titles[key] for key in keys), "Cautions")

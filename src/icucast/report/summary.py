@@ -34,6 +34,6 @@ def _figures(outcome: Metrics) -> dict[str, str]:
     forms = {view.key: view.form}
     rows = {titles[key]: interval(outcome[key], forms.get(key, fixed)) for key in titles if key in outcome}
     for one in comparisons(outcome):
-        title = f"Gain from {PARTS[one.key]}" if one.key in PARTS else f"Gain over {one.name}"
+        title = f"Gain from {PARTS[one.key]}" if one.key in PARTS else f"Gain over {one.name.removeprefix('the ')}"
         rows[title] = f"{interval(one.gain, view.signed)}, {one.result.replace('unclear', 'no clear difference')}"
     return rows

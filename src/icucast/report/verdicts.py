@@ -7,7 +7,7 @@ from icucast.report.wording import interval, known, signed
 from icucast.stats.resampling import Estimate
 
 # The comparisons that are not with a baseline, but of the linear readout with and without a part.
-PARTS = {"pretraining": "pretraining", "borrowing": "the built-in model"}
+PARTS = {"pretraining": "pretraining", "borrowing": "the built-in scores"}
 
 
 class Comparison(NamedTuple):
