@@ -70,7 +70,7 @@ def item_table(catalogue: Catalogue | None) -> pl.DataFrame:
 
 def on_standby(mode: pl.Expr) -> pl.Expr:
     """Whether a row says that the ventilator is beside the bed but not in use."""
-    return (_VARIABLE == "ventilated") & mode.is_in(["Standby", "standby", "STANDBY"])
+    return (_VARIABLE == "ventilated") & mode.is_in(["Standby", "standby", "STANDBY", "Ambient"])
 
 
 def written_result(text: pl.Expr) -> pl.Expr:

@@ -59,12 +59,13 @@ class Challenge:
 
     def _files(self, path: Path) -> Iterator[StayFile]:
         if path.is_dir():
-            names = sorted(entry.name for entry in os.scandir(path))
+            names = sorted(os.listdir(path))  # noqa: PTH208  (a set has thousands of files)
+            folder = str(path)
             split = path.resolve().name
             for name in filter(re.compile(self.files).fullmatch, names):
-                with open(f"{path}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  (thrice as quick)
-                    yield _stay_file(f"{path}/{name}", name, split, file.readall())
-            sets = [name for name in names if re.fullmatch(self.sets, name.partition(".")[0])]
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  (thrice as quick)
+                    yield _stay_file(file.name, name, split, file.readall())
+            sets = list(filter(re.compile(rf"(?:{self.sets})(?:\..*)?").fullmatch, names))
             for name in sets:
                 # A set that is there both packed and unpacked is read once, in the form whose name sorts first.
                 first = min(other for other in sets if other.partition(".")[0] == name.partition(".")[0])
@@ -93,7 +94,8 @@ def read_rows(files: list[StayFile], schema: dict[str, pl.DataType], separator: 
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{file.where}: {str(error).splitlines()[0]}. Correct that cell.") from error
         raise
-    return table.with_columns(stay=np.repeat(np.arange(len(files), dtype=np.uint32), sizes))
+    # Filtering is many times slower where the columns are cut into unequal chunks.
+    return table.rechunk().with_columns(stay=np.repeat(np.arange(len(files), dtype=np.uint32), sizes))
 
 
 def stays_table(files: list[StayFile], ids: list[str]) -> pl.DataFrame:

@@ -29,7 +29,7 @@ def read(paths: list[Path], options: ReadOptions) -> Records:
     for file in files:
         if not file.content.startswith(header) or _TIME not in names:
             raise InputError(f"{file.where} lacks {_TIME}, or has other columns than {files[0].where}. Copy it again.")
-    rows = read_rows(files, dict.fromkeys(names, pl.Float64()), "|").rename({_TIME: "time"})
+    rows = read_rows(files, dict.fromkeys(names, pl.Float32()) | {_TIME: pl.Float64()}, "|").rename({_TIME: "time"})
     if rows["time"].has_nulls():
         file = files[rows.filter(pl.col("time").is_null())["stay"][0]]
         raise InputError(f"{file.where} has a row without {_TIME}. Fill or remove it.")
@@ -37,12 +37,7 @@ def read(paths: list[Path], options: ReadOptions) -> Records:
 
     # Static columns are read from the first row alone: how often they repeat would tell the record's length.
     first = rows.filter(pl.col("stay").is_first_distinct()).with_columns(time=None)
-    time = pl.col("time")
-    events = [
-        as_events(first if name in _STATIC else rows, time=time, variable=name, value=pl.col(name)).drop_nulls("value")
-        for name in names
-        if name not in (_TIME, _LABEL)
-    ]
+    events = [_events(first if name in _STATIC else rows, name) for name in names if name not in (_TIME, _LABEL)]
     # The end only says for which hours there is a prediction to make.
     ends = rows.group_by("stay").agg(end=pl.col("time").max())
     stays = stays_table(files, [file.stem for file in files]).with_row_index("stay").drop("end")
@@ -54,3 +49,8 @@ def read(paths: list[Path], options: ReadOptions) -> Records:
     else:
         records.set_labels(rows.select("stay", "time"))
     return records
+
+
+def _events(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    filled = rows.select("stay", "time", value=name).drop_nulls("value")
+    return as_events(filled, time=pl.col("time"), variable=name, value=pl.col("value"))
