@@ -6,6 +6,7 @@ import pytest
 from cohort_views import recorded, variable_names
 
 from icucast import InputError, prepare
+from icucast.ingest.coding import Coder
 
 
 def table(name, *cells, unit=None, stays=1):
@@ -25,6 +26,10 @@ def values(cohort, name):
         ("lactate", None, ["9 H", ">6 H", "0.4 L", "2*", "18 mg/dL"], [9, 6, 0.4, 2, 1.998]),
         ("urine", None, ["70mL", "1.2 L", "nil"], [70, 1200, 0]),
         ("urine", "mL", ["5 L"], [5]),
+        ("urine", None, [0.09, 0.2], [90, 200]),
+        ("GCS", None, ["14/15", "E3V4M6", "3/4"], [14, 13]),
+        ("lactate", None, ["9 CH", "0.3 CL", "'9.1"], [9, 0.3, 9.1]),
+        ("marker", None, [*np.arange(14) / 2, *["haemolysed"] * 30], list(np.arange(14) / 2)),
         ("PTT", None, ["60 H", "61 h"], [60, 61]),
         ("MCV", None, ["78 L"], [78]),
         ("age", None, ["90+", "> 89"], [90, 89]),
@@ -119,3 +124,26 @@ def test_every_row_given_twice_is_counted_once():
     cohort = prepare(pl.concat([events, events]))
     assert np.array_equal(cohort.events.value, prepare(events).events.value)
     assert cohort.audit.rows["events"] == {"kept": 3, "repeated": 3}
+
+
+def test_free_text_is_in_no_variable():
+    wide = pl.DataFrame({"stay_id": range(40), "time": 1, "HR": 80, "Remarks": "Ada Quill is to call"})
+    seen_by = pl.Series([*(f"Dr {letter}" for letter in "ABC"), *[None] * 37])
+    plan = pl.Series(["tell the son, Bo Quill", *["ward", "home"] * 19, "home"])
+    cohort = prepare(wide.with_columns(seen_by=seen_by, plan=plan))
+    assert {variable.name: variable.levels for variable in cohort.variables} == {"HR": (), "plan": ("home", "ward")}
+    assert "Quill" not in cohort.summary
+    assert "Remarks" in variable_names(prepare(wide, category="Remarks"))
+
+
+def test_a_long_note_is_no_fault():
+    note = "Slept well. " * 2000
+    events = pl.concat([table("HR", 80), table("handover", note)]).with_columns(scan=pl.lit("0" * 20_000))
+    stays = pl.DataFrame({"stay_id": ["0"], "history": note})
+    assert variable_names(prepare(events, stays=stays)) == {"HR"}
+
+
+def test_a_comma_is_read_live_where_only_one_reading_is_usual():
+    coder = Coder(prepare(pl.concat([table("glucose", 100), table("lactate", 2), table("marker", 5)])).variables)
+    coded = coder.code_forms(*coder.forms_of((name, "1,250", None, 1) for name in ("glucose", "lactate", "marker")))
+    assert coded.value[coded.status == 0].tolist() == [1250, 1.25]

@@ -29,14 +29,16 @@ _NUMBER = re.compile(
     r"(?P<number>[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf(?:inity)?$)))(?P<rest>.*)",
     re.ASCII,
 )
-_FLAG_WORDS = r"h|hh|l|ll|a|aa|n|high|low|hi|lo|normal|crit|critical|abn|abnormal|panic"
+_FLAG_WORDS = r"h|hh|l|ll|ch|cl|a|aa|n|high|low|hi|lo|normal|crit|critical|abn|abnormal|panic"
 _MARKS = re.compile(rf"\*+(?!\d+/)|[!↑↓]+|[(\[](?:{_FLAG_WORDS}|[*!])[)\]]|^[HL] (?=[<>\d])", re.IGNORECASE)
 _LAST_FLAG = re.compile(rf"(?<=\S) (?:{_FLAG_WORDS})$", re.IGNORECASE)
 _ONLY_FLAG = re.compile(rf" ?(?!a$)(?:{_FLAG_WORDS}|t)| c", re.IGNORECASE)
-_ALSO_UNITS = ("l", "L", "h", "a", "c", "C")
+_ALSO_UNITS = ("l", "L", "h", "a", "c", "C", "cl", "cL")
 _GRADE = re.compile(r"(\d\d?)(?:\.0)? ?[-=:(]? ?[^\W\d]")
+_COMA_PARTS = re.compile(r"E ?([1-4])[ ,/+]*V ?([1-5])[ ,/+]*M ?([1-6])", re.IGNORECASE)
 _PRESSURES = re.compile(r"(\d{1,3}(?:\.\d)?) ?/ ?(\d{1,3}(?:\.\d)?)(?: ?[(/] ?(\d{1,3}(?:\.\d)?) ?\)?)?([^\d/]*)")
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=(?:\d{1,2}|\d{4,})(?!\d))")  # 1,250 could also be thousands
+_FINAL_STOP = re.compile(r"(?<=[a-z])\.$")
 _INVISIBLE = dict.fromkeys(map(ord, "\x00\u200b\u200e\u200f\ufeff"))
 
 
@@ -55,13 +57,15 @@ class Number(NamedTuple):
 
 def spelling(text: str) -> str:
     """The text as typed, less stray spaces and invisible characters."""
+    if text.isascii() and "\0" not in text:
+        return " ".join(text.split())
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 @lru_cache(maxsize=1 << 14)
 def key(text: str) -> str:
     """The text in the form in which names and categories are compared: case and a final full stop are ignored."""
-    return re.sub(r"(?<=[a-z])\.$", "", spelling(unicodedata.normalize("NFKC", text)).casefold())
+    return _FINAL_STOP.sub("", spelling(unicodedata.normalize("NFKC", text)).casefold())
 
 
 def is_missing(text: str | None) -> bool:
@@ -76,7 +80,7 @@ def stated_unit(text: str | None) -> str | None:
 @lru_cache(maxsize=1 << 14)
 def read_number(text: str) -> Number | None:
     """The number in a cell, which may have a bound's sign before it, and a unit or a laboratory's flag after it."""
-    tidy = spelling(unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
+    tidy = spelling(unicodedata.normalize("NFKC", text)).replace("\u2212", "-").removeprefix("'")  # as Excel marks text
     unmarked = spelling(_MARKS.sub(" ", tidy))
     found = _NUMBER.fullmatch(_DECIMAL_COMMA.sub(".", unmarked, count=1))
     if not found:
@@ -101,10 +105,19 @@ def _may_be_unit(rest: str) -> bool:
     return rest == "+" or is_unit(rest) or re.fullmatch(r"(?: (?![(-])|(?=[%°]))\S+(?: \S+)?", rest) is not None
 
 
-def read_grade(text: str) -> float | None:
-    """The number of a score that is followed by its meaning, as in "4 Spontaneously"."""
-    found = _GRADE.match(spelling(text))
+def read_grade(text: str, highest: float) -> float | None:
+    """A score with its meaning, as "4 Spontaneously", out of its `highest`, as "14/15", or in parts, as "E4V5M6"."""
+    text = spelling(text)
+    if highest == 15 and (parts := _COMA_PARTS.fullmatch(text)):
+        return sum(map(float, parts.groups()))
+    found = _GRADE.match(text) or re.fullmatch(rf"(\d\d?) ?/ ?{highest:g}", text)
     return float(found[1]) if found else None
+
+
+def read_either_way(text: str) -> tuple[float, ...]:
+    """Both readings of a number such as 1,250, whose comma may mark thousands or a decimal."""
+    found = re.fullmatch(r"([1-9]\d{0,2}),(\d{3})", spelling(text))
+    return (float(found[1] + found[2]), float(f"{found[1]}.{found[2]}")) if found else ()
 
 
 @lru_cache(maxsize=1 << 14)

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from icucast.settings import Number, check_keys, read_toml
 
 BUILT_IN = Path(__file__).with_name("variables.toml")
 _VALUES = Path(__file__).with_name("values.toml")
+_LOINC_PREFIX = re.compile(r"(?i)^loinc[/: ]+")
 
 _FILE_KEYS = {
     "variables": (dict[str, dict], "a table for each variable, such as [variables.lactate]"),
@@ -94,7 +95,7 @@ class Catalogue:
 
     def find(self, name: str) -> Concept | None:
         """The entry with this LOINC code, or with this name or alias ignoring case, spaces and punctuation."""
-        code = re.sub(r"(?i)^loinc[/: ]+", "", name.strip())
+        code = _LOINC_PREFIX.sub("", name.strip())
         return self.loinc.get(code) or self._names.get(plain_name(name))
 
     def expand(self, names: tuple[str, ...] | list[str]) -> tuple[str, ...]:
@@ -133,6 +134,7 @@ def load_catalogue(extra: Path | Catalogue | None = None, carried: Iterable[Vari
     return catalogue if extra is None else _with_file(catalogue, Path(extra))
 
 
+@lru_cache(maxsize=1 << 14)
 def plain_name(name: str) -> str:
     # "%" and "#" tell a share from a count, as in "Neut %" and "Neut #".
     return re.sub(r"[^\w%#]|_", "", key(name)) or name

@@ -16,7 +16,10 @@ def close_matches(names: Sequence[str], catalogue: Catalogue) -> dict[str, str]:
 
 
 def _close_match(name: str, known: dict[str, str]) -> str | None:
-    if alike := difflib.get_close_matches(plain_name(name)[:100], known, n=1, cutoff=0.8):
+    plain = plain_name(name)[:100]
+    # Comparing is slow, and a slip seldom changes both ends of a name.
+    near = [other for other in known if other[:2] == plain[:2] or other[-3:] == plain[-3:]]
+    if alike := difflib.get_close_matches(plain, near, n=1, cutoff=0.8):
         return known[alike[0]]
     words = re.findall(r"[^\W_]+", name.casefold())[:20]
     phrases = ["".join(words[first : first + length]) for length in (3, 2, 1) for first in range(len(words))]

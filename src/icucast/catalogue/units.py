@@ -105,6 +105,7 @@ def inverse(conversion: Conversion) -> Conversion:
     return 1 / conversion[0], -conversion[1] / conversion[0]
 
 
+@lru_cache(maxsize=1 << 12)
 def _plain(unit: str) -> str:
     text = unicodedata.normalize("NFKC", html.unescape(unit).replace("º", "°")).casefold().strip()
     text = text.translate(str.maketrans("μ\u00d7\u2212", "ux-"))

@@ -100,6 +100,8 @@ def _judged(events: Events, odd: np.ndarray, expectations: Expectations) -> Iter
     odd = np.unique(odd)  # sorted by stay and variable, and without copies
     starts = np.flatnonzero((np.diff(odd["stay"]) != 0) | (np.diff(odd["variable"]) != 0)) + 1
     for own in np.split(odd, starts):
+        if len(own) < MANY_VALUES and not own["units"].any() and not own["far"].any():
+            continue
         stay = int(own["stay"][0])
         place = int(own["variable"][0])
         rows = np.arange(events.offsets[stay], events.offsets[stay + 1])

@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import polars as pl
 
 from icucast import limits
-from icucast.catalogue.cells import key, read_sex, stated_unit
+from icucast.catalogue.cells import key, read_sex
 from icucast.catalogue.concepts import Concept
 from icucast.catalogue.units import SAME, Conversion, is_unit
 from icucast.cohort.audit import Audit
@@ -16,11 +15,12 @@ from icucast.cohort.cohort import Variable
 from icucast.errors import InputError, listing
 from icucast.ingest.losses import COMMON_STAYS
 from icucast.ingest.magnitudes import MANY_STAYS, fitting_units, sentinels_beyond
-from icucast.ingest.tallies import AS_WRITTEN, IS_SENTINEL, Name, Survey, Tally, commonest
+from icucast.ingest.tallies import AS_WRITTEN, Name, Survey, Tally, commonest
 from icucast.ingest.values import ValueReader
 
 FEW_LEVELS = 12  # up to this many, all are kept; among more, a rare one may be a name or a note
 MAX_LEVELS = 40
+LONGEST_LEVEL = 3  # words, in a category that few stays have
 CODE_SHARE = 0.05  # of cells with leading zeros, which makes a variable's numbers codes
 CONVERTED_SHARE = 0.1  # of numbers in other units, from which one without a unit may be in any
 SPIKE_SHARE = 0.02  # of values that are one sentinel above all others, which makes it one however near it is
@@ -51,6 +51,7 @@ class Inference:
         tallies = self._commonest_variables(self._without_lost_times(tallies), most)
         _check_channels(len(tallies))
         textual = {name: tally for name, tally in tallies.items() if self._is_text(tally)}
+        textual = self._without_measurements(textual)
         numeric = {name: tallies[name] for name in sorted(tallies.keys() - textual)}
         found = self._textual(textual) | self._numeric(numeric)
         _check_channels(sum(len(variable.channels) for variable in found.values()))
@@ -94,8 +95,18 @@ class Inference:
         )
         return {name: tallies[name] for name in ranked[:most]}
 
+    def _is_declared(self, tally: Tally) -> bool:
+        return any(key(name) in self.categories for name in tally.spellings)
+
+    def _may_be_notes(self, levels: dict[str, Counter[str]]) -> bool:
+        """Whether a rare level is a sentence or, in a cohort where categories would repeat, most are rare."""
+        rare = [level for level, stays in levels.items() if stays.total() < COMMON_STAYS]
+        if any(len(level.split()) > LONGEST_LEVEL for level in rare):
+            return True
+        return np.isfinite(self.survey.until).sum() >= MANY_STAYS and 2 * len(rare) > len(levels)
+
     def _is_text(self, tally: Tally) -> bool:
-        if any(key(name) in self.categories for name in tally.spellings):
+        if self._is_declared(tally):
             return True
         entry = self.catalogue.find(self._name(tally))
         suffixed = tally.units_in_cells.total()
@@ -105,8 +116,21 @@ class Inference:
             others = [text for text in tally.units_in_cells if not self._conversion(entry, text, entry.unit)]
             return len(others) > 1 and sum(tally.units_in_cells[text] for text in others) > tally.numbers
         numbers = tally.numbers + self._units_in_cells(tally).total()
-        cells = tally.numbers + suffixed + tally.words
+        cells = tally.numbers + suffixed + tally.words.total()
         return not numbers or 2 * numbers < cells or tally.padded >= CODE_SHARE * cells
+
+    def _without_measurements(self, textual: dict[Name, Tally]) -> dict[Name, Tally]:
+        """Many distinct numbers beside a word or two, such as "haemolysed", are numbers however common the word."""
+        doubtful = {
+            name: tally
+            for name, tally in textual.items()
+            if 0 < len(tally.words) <= 2
+            and tally.numbers > FEW_LEVELS
+            and not (tally.padded or self._is_declared(tally))
+        }
+        numbers = self.survey.numbers(doubtful)
+        measured = {name for name, own in numbers.items() if len(np.unique(_together(own)["value"])) > FEW_LEVELS}
+        return {name: tally for name, tally in textual.items() if name not in measured}
 
     def _units_in_cells(self, tally: Tally) -> Counter[str]:
         """Those words after a variable's numbers that are its units: all alike, or known and of one kind."""
@@ -135,7 +159,7 @@ class Inference:
             if name in assumed:
                 variables[name] = self._with_likely_units(variables[name], tallies[name], numbers)
             if tallies[name].has_sentinel:
-                variables[name] = _with_sentinels(variables[name], pl.concat(numbers.values()))
+                variables[name] = _with_sentinels(variables[name], _together(numbers))
         return variables
 
     def _with_unit(self, tally: Tally, static: bool) -> Variable:
@@ -187,9 +211,9 @@ class Inference:
         if not variable.concept or variable.needs_unit:
             return []
         bare = [name for name, unit in variable.spellings if unit is None]
-        return [name for name in bare if 2 * tally.bare[name] > tally.spellings[name] - tally.words]
+        return [name for name in bare if 2 * tally.bare[name] > tally.spellings[name] - tally.words.total()]
 
-    def _with_likely_units(self, variable: Variable, tally: Tally, numbers: dict[str, pl.DataFrame]) -> Variable:
+    def _with_likely_units(self, variable: Variable, tally: Tally, numbers: dict[str, np.ndarray]) -> Variable:
         """Find the unit of numbers that do not fit the catalogue's. If they fit none, it is another variable."""
         reader = ValueReader(variable, self.catalogue)
         units = dict(variable.spellings)
@@ -198,12 +222,13 @@ class Inference:
             by_key[key(name)].append(name)
         for names in by_key.values():
             name = names[0]
-            real = _bare_numbers(pl.concat(numbers[spelled] for spelled in names))
-            if real.is_empty():
+            real = np.concatenate([numbers[spelled] for spelled in names])
+            real = real[~real["stated"] & ~real["sentinel"] & (real["value"] != 0)]  # those would fit any unit
+            if not len(real):
                 continue
             [median] = _quantiles(real, [0.5])
             usual = reader.entry.usual or (variable.low, variable.high)
-            many = min(real["len"].sum(), np.isfinite(self.survey.until).sum()) >= MANY_STAYS
+            many = min(real["count"].sum(), np.isfinite(self.survey.until).sum()) >= MANY_STAYS
             expected = (reader.entry.median if many else None) or usual
             scale, offset = reader.conversion(reader.entry.fallback_unit) or SAME
             plausible = [variable.low <= value <= variable.high for value in (median, median * scale + offset)]
@@ -240,7 +265,7 @@ class Inference:
             for text, count in stays.items():
                 levels[(name.identity == "sex" and read_sex(text)) or key(text)][text] += count
             kept = sorted(levels, key=lambda level: (-levels[level].total(), level))
-            if len(kept) > FEW_LEVELS:
+            if len(kept) > FEW_LEVELS or (not self._is_declared(tallies[name]) and self._may_be_notes(levels)):
                 kept = [level for level in kept[:MAX_LEVELS] if levels[level].total() >= COMMON_STAYS]
             if not kept:
                 self.audit.notes.append(f"{variable.name} is left out: it looks like an id or free text.")
@@ -257,32 +282,29 @@ class Inference:
         return found
 
 
-def _bare_numbers(numbers: pl.DataFrame) -> pl.DataFrame:
-    """Those that state no unit, but for zeros and codes for missing, which would fit any."""
-    if stated := [unit for unit in numbers["unit"].unique() if stated_unit(unit)]:
-        numbers = numbers.filter(~pl.col("unit").is_in(stated).fill_null(False))
-    return numbers.filter((pl.col("value") != 0) & ~IS_SENTINEL)
+def _together(by_spelling: dict[str, np.ndarray]) -> np.ndarray:
+    return np.concatenate(list(by_spelling.values()))
 
 
-def _with_sentinels(variable: Variable, numbers: pl.DataFrame) -> Variable:
+def _with_sentinels(variable: Variable, numbers: np.ndarray) -> Variable:
     """The variable with those codes for missing that it holds, and that stand apart from its other numbers."""
-    others = numbers.filter(~IS_SENTINEL)
-    if others.is_empty():
+    if numbers["sentinel"].all():
         return variable
-    lowest, highest = _quantiles(others, [0.0026, 0.9974])
+    lowest, highest = _quantiles(numbers[~numbers["sentinel"]], [0.0026, 0.9974])
     far = sentinels_beyond(lowest, highest, variable.low)
-    counts = numbers.filter(IS_SENTINEL).group_by("value").agg(pl.col("len").sum()).sort("value")
-    spike = max(10, SPIKE_SHARE * int(numbers["len"].sum()))
-    codes = [code for code, count in counts.iter_rows() if code in far or (code > max(highest, 0) and count >= spike)]
+    spike = max(10, SPIKE_SHARE * numbers["count"].sum())
+    codes = [
+        code
+        for code in np.unique(numbers["value"][numbers["sentinel"]]).tolist()
+        if code in far or (code > max(highest, 0) and numbers["count"][numbers["value"] == code].sum() >= spike)
+    ]
     return replace(variable, sentinels=tuple(codes))
 
 
-def _quantiles(numbers: pl.DataFrame, shares: list[float]) -> list[float]:
-    """Of distinct values, each of which has its count in `len`."""
-    values = numbers["value"].to_numpy()
-    order = np.argsort(values)
-    passed = np.cumsum(numbers["len"].to_numpy()[order], dtype=np.int64)
-    return values[order[np.searchsorted(passed, np.array(shares) * passed[-1])]].tolist()
+def _quantiles(numbers: np.ndarray, shares: list[float]) -> list[float]:
+    order = np.argsort(numbers["value"])
+    passed = np.cumsum(numbers["count"][order])
+    return numbers["value"][order[np.searchsorted(passed, np.array(shares) * passed[-1])]].tolist()
 
 
 def _as_concept(variable: Variable, entry: Concept) -> Variable:

@@ -33,6 +33,7 @@ class Naming:
         self.renames = renames or {}
         self._renames = {_loose(name): variable for name, variable in self.renames.items()}
         self.meaning = lru_cache(maxsize=1 << 14)(self._meaning)
+        self.identity = lru_cache(maxsize=1 << 14)(self._identity)
         self._units_by_name = {_loose(name): unit for name, unit in self.units.items()}
         self._units_by_identity = {self.identity(name): unit for name, unit in self.units.items()}
 
@@ -42,13 +43,15 @@ class Naming:
     def entry(self, name: str) -> Concept | None:
         return self.catalogue.find(self.meaning(name)[0])
 
-    def identity(self, name: str) -> str:
+    def _identity(self, name: str) -> str:
         """What all the spellings of one variable have in common."""
         entry = self.entry(name)
         return _loose(entry.name if entry else self.meaning(name)[0])
 
     def given_unit(self, name: str) -> str | None:
         """The unit that the user gave for this name, for another of its spellings, or for the whole of a part."""
+        if not self.units:
+            return None
         part = _PRESSURE_PART.fullmatch(name)
         unit = self._units_by_name.get(_loose(name)) or self._units_by_identity.get(self.identity(name))
         return unit or (self._units_by_name.get(_loose(part[1])) if part else None)
@@ -56,7 +59,7 @@ class Naming:
     def other_names(self, name: str) -> list[str]:
         """The names by which an option may refer to this one: itself, its meaning, and the whole of a part."""
         part = _PRESSURE_PART.fullmatch(name)
-        return [name, self.meaning(name)[0], *([part[1]] if part else [])]
+        return list(dict.fromkeys([name, self.meaning(name)[0], *([part[1]] if part else [])]))
 
     def blood_pressure(self, name: str) -> str | None:
         """If the name is that of a blood pressure, how its concepts end: "_bp" or "_bp_noninvasive"."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.cohort import Events, Variable
 from icucast.cohort.hourly import ranges
 from icucast.errors import InputError
@@ -11,6 +12,7 @@ from icucast.errors import InputError
 SAMPLED_STAYS = 200
 MIN_GAPS = 5
 FASTER = 8  # times as often as in training; times in days make it 24
+SHORT_RECORD = 16  # hours; few records run for more days than this
 SLOWER = 40  # times in minutes make it 60
 
 
@@ -42,7 +44,7 @@ def check_time_unit(events: Events, variables: Sequence[Variable], last: np.ndar
     if np.isnan(ratios).all():
         return
     ratio = np.nanmedian(ratios)
-    if ratio < 1 / FASTER and np.median(last) < 16:
+    if ratio < 1 / FASTER and np.median(last) < SHORT_RECORD:
         unit, how = "days", f"{1 / ratio:.0f} times as often as"
     elif ratio > SLOWER:
         unit, how = "minutes", f"{ratio:.0f} times more seldom than"
@@ -52,3 +54,14 @@ def check_time_unit(events: Events, variables: Sequence[Variable], last: np.ndar
         f"`time` seems to be in {unit}: taken as hours, values come {how} in training. Give --time-unit {unit}, "
         "or --time-unit hours if that is so."
     )
+
+
+def check_not_days(variables: Sequence[Variable], catalogue: Catalogue, last: np.ndarray) -> None:
+    """The same in training, where only the catalogue can tell: nobody has labs hourly in records of a few hours."""
+    gaps = {item.concept or "": item.interval for item in variables if item.interval and item.concept}
+    labs = [gap for concept, gap in gaps.items() if (entry := catalogue.find(concept)) and entry.laboratory]
+    if labs and np.median(labs) <= 1.1 and min(gaps.values()) <= 0.2 and np.median(last) < SHORT_RECORD:
+        raise InputError(
+            f"`time` seems to be in days: taken as hours, labs come every {60 * np.median(labs):.0f} minutes, and most "
+            f"records are over by hour {np.median(last):.2g}. Give --time-unit days, or --time-unit hours if it is so."
+        )

@@ -15,6 +15,8 @@ from icucast.ingest.naming import Naming
 
 AS_WRITTEN = pl.col("text").fill_null(pl.col("value").cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical))
 IS_SENTINEL = pl.col("value").is_in(pl.Series(SENTINELS).implode())
+# A number, how often it occurs, whether its row states a unit, and whether it may be a code for missing.
+NUMBERS = np.dtype([("value", "f4"), ("count", "i8"), ("stated", "?"), ("sentinel", "?")])
 
 
 class Name(NamedTuple):
@@ -34,7 +36,7 @@ class Tally:
     bare: Counter[str] = field(default_factory=Counter)  # numbers without a unit, by spelling
     numbers: int = 0
     padded: int = 0  # numbers with leading zeros
-    words: int = 0  # cells that are no number
+    words: Counter[str] = field(default_factory=Counter)  # cells that are no number
     either: int = 0  # cells such as "NEG" and "9H", which are numbers among numbers and words among words
     has_sentinel: bool = False
 
@@ -45,7 +47,7 @@ class Tally:
             if key(word) in ZERO_WORDS:
                 self.either += rows
             else:
-                self.words += rows
+                self.words[key(word)] += rows
             return
         if number and number.unit and not number.may_be_flag:
             self.units_in_cells[number.unit] += rows
@@ -99,18 +101,22 @@ class Survey:
                 stays[name][text] += count
         return stays
 
-    def numbers(self, tallies: dict[Name, Tally]) -> dict[Name, dict[str, pl.DataFrame]]:
-        """For each spelling of each variable, its distinct `value` and `unit`, with their count as `len`."""
+    def numbers(self, tallies: dict[Name, Tally]) -> dict[Name, dict[str, np.ndarray]]:
+        """For each spelling of each variable, its distinct numbers as `NUMBERS`."""
         counted = [
             rows.drop_nulls("value").group_by("variable", "static", "value", "unit").len().collect()
             for rows in self._visible(tallies.values())
         ]
-        found: dict[Name, dict[str, pl.DataFrame]] = defaultdict(dict)
+        found: dict[Name, dict[str, np.ndarray]] = defaultdict(dict)
         if counted:
-            for (spelled, static), rows in pl.concat(counted).group_by("variable", "static"):
+            table = pl.concat(counted)
+            stated = pl.col("unit").is_in([unit for unit in table["unit"].unique() if stated_unit(unit)])
+            table = table.with_columns(stated=stated.fill_null(False), sentinel=IS_SENTINEL)
+            for (spelled, static), rows in table.partition_by("variable", "static", as_dict=True).items():
                 name = self.name(spelled, static)
                 if name in tallies and spelled in tallies[name].spellings:
-                    found[name][spelled] = rows
+                    columns = [rows[column].to_numpy() for column in ("value", "len", "stated", "sentinel")]
+                    found[name][spelled] = np.rec.fromarrays(columns, NUMBERS).view(NUMBERS, np.ndarray)
         return found
 
     def _distinct(

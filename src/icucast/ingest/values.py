@@ -54,9 +54,11 @@ class ValueReader:
             cell = self._number(number, stated, implied)
             if cell.status != statuses.NOT_A_NUMBER:
                 return cell
-        if self.variable.unit == "points" and (grade := cells.read_grade(text)) is not None:
+        if self.variable.unit == "points" and (grade := cells.read_grade(text, self.variable.high)) is not None:
             return Cell(value=grade, change=statuses.UNFLAGGED)
-        return Cell(statuses.NOT_A_NUMBER)
+        readings = [self._in_unit(value, stated or implied) for value in cells.read_either_way(text)]
+        usual = [cell for cell in readings if self._is_usual(cell)]
+        return usual[0] if len(usual) == 1 else Cell(statuses.NOT_A_NUMBER)
 
     def conversion(self, unit: str | None) -> Conversion | None:
         """From `unit` into the variable's own."""
@@ -76,6 +78,10 @@ class ValueReader:
             f"{variable.name} was given as {listing(variable.levels) or 'numbers'} in training, and nothing says "
             f"which is male. Give those codes under the name {variable.name}, or leave it out with --drop."
         )
+
+    def _is_usual(self, cell: Cell) -> bool:
+        low, high = self.entry.usual or (self.variable.low, self.variable.high)
+        return low <= cell.value * cell.conversion[0] + cell.conversion[1] <= high
 
     def _in_words(self, text: str) -> float | None:
         word = key(text).strip("*! ")

@@ -1,4 +1,4 @@
-"""Variables that say nothing of the patient at the time: row ids, other serial numbers and discharge codes.
+"""Variables that say nothing of the patient at the time: row ids, serial numbers, discharge codes and notes.
 
 Exports are often sorted by date or by outcome, so a serial number can give away the label.
 """
@@ -25,6 +25,10 @@ _DISCHARGE = re.compile(
     r"diagnosis|dx|time|date|datetime|dttm|offset|year|weight|time24)|los|lengthofstay|expireflag|outtime)(days|hours)?"
     r"|disposition|dod|dateofdeath|death(time|date|datetime|dttm)|icd(9|10)?(cm|pcs)?codes?|(ms|apr)?drg(code)?"
 )
+_NOTES = re.compile(
+    r".*(remarks?|comments?|notes?|narrative|freetext|annotations?|bemerkung(en)?|kommentar|commentaires?)\d*"
+    r"|(patient|pt|first|last|family|given|full|sur|fore)?name|(home|street|email)?address|e?mail|(tele)?phone"
+)
 
 
 def not_inputs(events: pl.DataFrame, names: list[str], options: ReadOptions, audit: Audit) -> tuple[str, ...]:
@@ -34,11 +38,13 @@ def not_inputs(events: pl.DataFrame, names: list[str], options: ReadOptions, aud
     names = sorted(name for name in names if key(name) not in asked and not catalogue.find(name))
     discharge = [name for name in names if _DISCHARGE.fullmatch(header_key(name))]
     ids = [name for name in names if is_id(name) or _SERIAL.fullmatch(header_key(name))]
-    ids += _serials(events, sorted(set(names).difference(ids, discharge)))
-    for found, what in ((ids, "ids or serial numbers"), (discharge, "known only at discharge")):
+    notes = [name for name in names if _NOTES.fullmatch(header_key(name))]
+    ids += _serials(events, sorted(set(names).difference(ids, discharge, notes)))
+    kinds = {"ids or serial numbers": ids, "known only at discharge": discharge, "free text or personal": notes}
+    for what, found in kinds.items():
         if found:
             audit.notes.append(f"Not inputs, as they are {what}: {listing(found, 50)}. --variables can name them.")
-    return (*ids, *discharge)
+    return (*ids, *discharge, *notes)
 
 
 def links_among_events(events: pl.DataFrame, names: list[str], stay_ids: pl.Series) -> pl.DataFrame:

@@ -6,6 +6,7 @@ from itertools import islice
 
 import polars as pl
 
+from icucast import limits
 from icucast.catalogue.cells import MISSING
 from icucast.errors import InputError, listing
 from icucast.sources.stays import plain_id
@@ -24,6 +25,7 @@ _TO_RESPELL = {
     ".": rf"[1-9]\d{{0,2}}((,|{_SPACE})\d{{3}})+(\.\d+)?",
     ",": rf"([1-9]\d{{0,2}}((\.|{_SPACE})\d{{3}})+(,\d+)?|\d*,\d+([eE][+-]?\d+)?)",
 }
+_PROSE = r"\p{L}[\s。]+\p{L}"
 _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
 
 
@@ -106,7 +108,11 @@ class NumberParser:
         dtype = rows[column].dtype
         if not (dtype.is_numeric() or dtype in (pl.String, pl.Date, pl.Datetime, pl.Time)):
             raise InputError(f"{self.table.name}: {column} holds {dtype}. Give numbers or text, or remove it.")
-        cells = self.respelled(rows, column) if dtype == pl.String else rows[column]
+        cells = rows[column]
+        if dtype == pl.String:
+            if (too_long := cells.str.len_bytes() > limits.CELL).any():  # a note may be, as it is never a value
+                self.table.refuse_long(rows.filter(too_long & ~cells.str.contains(_PROSE)), column)
+            cells = self.respelled(rows, column)
         if dtype.is_temporal():
             cells = cells.cast(pl.String)
         cell = pl.col("cell")
@@ -127,7 +133,7 @@ class NumberParser:
         """The decimal marks that the first rows use. With none or both, a number such as 1,250 is ambiguous."""
         if self.table.options.decimal:
             return [self.table.options.decimal]
-        first = next(self.table.batches())
+        first = self.table.first_batch()
         texts = [first[name].unique() for name in self.columns if first[name].dtype == pl.String]
         cells = pl.concat([pl.Series(dtype=pl.String), *texts], rechunk=True)
         counts = {mark: int(cells.str.contains(_BEFORE + form + _AFTER).sum()) for mark, form in _UNAMBIGUOUS.items()}

@@ -34,6 +34,7 @@ class Table:
     separator: str | None = None
 
     def __post_init__(self) -> None:
+        self._first: pl.DataFrame | None = None
         self._by_key: dict[str, list[str]] = {}
         for column in self.columns:
             self._by_key.setdefault(header_key(column), []).append(column)
@@ -75,7 +76,7 @@ class Table:
         for batch in self.raw_batches():
             schema = batch.schema
             batch = batch.select(ROW, *(_tidy(name, schema[name]) for name in self.columns))
-            self._check_lengths(batch)
+            batch = self._within_limit(batch)
             blank = pl.all_horizontal(pl.col(_escaped(name)).is_null() for name in self.columns)
             if all(dtype == pl.String for dtype in batch.dtypes[1:]):
                 blank |= pl.all_horizontal(pl.col(_escaped(name)).eq_missing(name) for name in self.columns[:2])
@@ -85,14 +86,25 @@ class Table:
             if len(batch) > 1 and key(str(batch[self.require("stay_id")][-1])).rstrip(":") in _TOTALS:
                 audit.count(table, "a row of totals", 1)
                 batch = batch[:-1]
+            if self._first is None:
+                self._first = batch
             yield batch
 
-    def _check_lengths(self, batch: pl.DataFrame) -> None:
+    def first_batch(self) -> pl.DataFrame:
+        return next(self.batches()) if self._first is None else self._first
+
+    def _within_limit(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Refuse a huge id, time, name or unit. Other cells are cut just past the limit, as they may never be used."""
         for longest in batch.select(pl.col(pl.String).str.len_bytes().max()):
             if (longest.item() or 0) > limits.CELL:
-                too_long = batch[longest.name].str.len_bytes() > limits.CELL
-                problem = f"is longer than {limits.CELL:,} bytes, which is the limit"
-                self.refuse(batch, too_long, longest.name, problem, "Shorten it, or remove the column.")
+                if longest.name in map(self.column, ("stay_id", "patient_id", "time", "variable", "unit")):
+                    self.refuse_long(batch, longest.name)
+                batch = batch.with_columns(batch[longest.name].str.head(limits.CELL + 1))
+        return batch
+
+    def refuse_long(self, rows: pl.DataFrame, column: str) -> None:
+        problem = f"is longer than {limits.CELL:,} bytes, which is the limit"
+        self.refuse(rows, rows[column].str.len_bytes() > limits.CELL, column, problem, "Shorten or remove it.")
 
     def read_all(self, audit: Audit, table: str) -> pl.DataFrame:
         batches = list(self.batches(audit, table))
