@@ -156,6 +156,7 @@ TIMED = ENDS.rename({"end": "futime"}).with_columns(status=pl.col("stay_id") % 2
         ({"labels": changed(3, shock_onset=500)}, "Stay 3 has a shock_onset after its end"),
         ({"labels": changed(2, shock_onset=0)}, "Stay 2 has a shock_onset of 0 or less"),
         ({"labels": changed(3, shock=None)}, "Stay 3 has a time for shock, and no label"),
+        ({"labels": pl.concat([LABELS, changed(3, shock=False)])}, "Stay 3 has rows that disagree"),
         ({"labels": LABELS, "within": "24,soon"}, "--within is '24,soon'"),
         ({}, "--within needs outcomes with onsets"),
         ({"labels": TIMED, "columns": SURVIVAL, "within": None}, "needs --within"),
@@ -174,6 +175,15 @@ def test_a_survivor_is_censored_only_where_the_stay_goes_on():
     labels = TIMED.with_columns(status=0, futime=pl.when(pl.col("stay_id") < 20).then("futime").otherwise(3.0))
     cohort = icucast.prepare(EVENTS, stays=ENDS, labels=labels, columns=SURVIVAL, hours=2, within=100)
     assert labels_by_hour(cohort) == {(stay, 2): 0 for stay in range(20)}
+
+
+def test_repeated_rows_of_a_survival_table_are_no_events_and_no_inputs():
+    wide = TIMED.join(pl.DataFrame({"time": [1.0, 2.0], "heart_rate": [80, 90]}), how="cross")
+    cohort = icucast.prepare(wide, labels=wide, outcome="status", columns=SURVIVAL, within=3)
+    assert [variable.name for variable in cohort.variables] == ["heart_rate"]
+    assert labels_by_hour(cohort) == {
+        (stay, hour): float(stay % 2 and END[stay] <= hour + 3) for stay in range(STAYS) for hour in (1, 2)
+    }
 
 
 def test_risks_recover_the_incidence_despite_censoring_and_discharges():

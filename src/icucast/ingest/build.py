@@ -29,6 +29,7 @@ from icucast.ingest.tasks import TaskSet, apply_tasks, load_tasks
 from icucast.progress import progress
 from icucast.sources.options import DEFAULT_MAX_VARIABLES
 from icucast.sources.records import Records
+from icucast.sources.tables.headers import header_key
 
 
 def build_cohort(records: Records, spec: CohortSpec, source: str) -> Cohort:
@@ -116,7 +117,8 @@ class _Builder:
             if key(name) not in map(key, self.names):
                 raise InputError(f"--category {name} matches no variable. They are: {listing(sorted(self.names), 50)}.")
         most = options.max_variables or (None if options.variables or keep else DEFAULT_MAX_VARIABLES)
-        not_inputs = set(self.records.not_inputs)
+        survival = {header_key(name) for name in (options.duration, options.event) if name}  # in one wide table
+        not_inputs = {*self.records.not_inputs, *(name for name in self.names if header_key(name) in survival)}
         chosen = self.spec.wanted(self.names, self.naming.other_names, keep, drop)
         allowed = self.spec.wanted(self.names, self.naming.other_names, None, drop)
         inference = self._inference(until, self.audit)

@@ -66,10 +66,11 @@ def with_horizons(
         times = times.at(spec.options.hours)
     examples = make_examples(times, stays, last, hours, step, audit, keep_ended=bool(spec.like))
 
+    of_whole_stays = not labels.timed or bool(spec.options.duration) or (given_once and spec.options.labels is not None)
     outcomes = []
     columns = []
     for index, outcome in enumerate(labels.outcomes):
-        follow_up = FollowUp.of(outcome, rows, index, stays, last)
+        follow_up = FollowUp.of(outcome, rows, index, stays, last, of_whole_stays)
         follow_up.account(outcome.name, stays, last, spec, audit)
         for within in spec.within():
             outcomes.append(horizon(outcome, within))
@@ -92,7 +93,9 @@ class FollowUp:
     weight: np.ndarray
 
     @classmethod
-    def of(cls, outcome: Outcome, rows: Examples, column: int, stays: Stays, last: np.ndarray) -> Self:
+    def of(
+        cls, outcome: Outcome, rows: Examples, column: int, stays: Stays, last: np.ndarray, of_whole_stays: bool
+    ) -> Self:
         name = outcome.name
         if not outcome.binary or outcome.family:
             raise InputError(f"--within cannot apply to {name}, which is not 1 or 0. Choose others with --outcome.")
@@ -102,9 +105,7 @@ class FollowUp:
         def among(chosen: np.ndarray) -> np.ndarray:
             return np.bincount(rows.stay[chosen], minlength=len(stays.id)) > 0
 
-        # A 0 at one of a stay's several times speaks of that time only, so an onset beside it is still an onset.
-        several = np.bincount(rows.stay)[rows.stay] > 1
-        began = among((status == 1) | (several & ~np.isnan(onset)))
+        began = among(status == 1)
         labelled = among(~np.isnan(status))
         time = np.full(len(stays.id), np.nan, np.float32)
         np.fmin.at(time, rows.stay, onset)
@@ -113,6 +114,13 @@ class FollowUp:
         remedy = f"Give 1 if {name} began then, and 0 if follow-up ended then."
         _refuse(~labelled & ~np.isnan(time), stays, f"has a time for {name}, and no label", remedy)
         competing = among(status == COMPETING)
+        without = among(status == 0)
+        if of_whole_stays:
+            differs = (np.sum([began, without, competing], axis=0) > 1) | among(onset > time[rows.stay])
+            _refuse(differs, stays, f"has rows that disagree on {name} or its time", "Keep one row for each stay.")
+        else:  # a 0 speaks of its own hour, so a time beside it could be an onset or a loss
+            remedy = "Give --labels with one row for each stay, or start from the raw data."
+            _refuse(~began & ~np.isnan(time), stays, f"has a time for {name}, and no label of 1", remedy)
         if not competing.any():  # then the table does not tell a discharge from a loss, and the stay's end does
             competing = np.isnan(time) | (np.abs(time - stays.end) <= SAME_TIME)
         weight = np.ones(len(stays.id))
