@@ -21,7 +21,7 @@ from icucast.sources.options import OPTIONS, ReadOptions, flag
         ({"min_age": "adult"}, "--min-age is 'adult'"),
         ({"step": "soon"}, "--step is 'soon'"),
         ({"step": 0}, "--step is 0"),
-        ({"date_order": "ymd"}, "Give one of 'dmy', 'mdy'"),
+        ({"date_order": "ydm"}, "Give one of 'dmy', 'mdy'"),
         ({"drop": 3}, "--drop is 3"),
         ({"catalogue": 3}, "--catalogue is 3"),
         ({"encoding": 1252}, "--encoding is 1252"),
