@@ -1,6 +1,7 @@
 """A record as people really write it gets its clean form's risk from the command line, Python, `follow` and HTTP."""
 
 import sys
+import time
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -11,7 +12,7 @@ from live_stays import serving
 import icucast
 from icucast.cli import main
 
-START = datetime(2031, 5, 17, 10)
+START = datetime(2031, 3, 8, 10)  # New York's clocks skip an hour that night
 HOURS = 24
 # The usual value, its spread, its unit, and the hours between measurements.
 VARIABLES = {
@@ -56,8 +57,8 @@ READINGS = {
     "another case": ([event("MARKER ", 70)], [event("marker", 70)]),
     "a fact with a time": ([event("weight", 110, time=0)], [event("weight", 110, time=None)]),
     "a hidden age": ([event("age", 300, time=None)], [event("age", 90, time=None)]),
-    "a date alone": ([event("WBC", 16, time="2031-05-17")], [event("WBC", 16, time=14)]),
-    "midnight as a date": ([event("HR", 130, time="2031-05-18")], [event("HR", 130, time=14)]),
+    "a date alone": ([event("WBC", 16, time="2031-03-08")], [event("WBC", 16, time=14)]),
+    "midnight as a date": ([event("HR", 130, time="2031-03-09")], [event("HR", 130, time=14)]),
     "too early or late": (
         [event("GCS", 6), event("GCS", 15, time=-2), event("GCS", 15, time=24.75)],
         [event("GCS", 6)],
@@ -132,8 +133,8 @@ class Interfaces:
 
 
 def stamped(events):
-    def stamp(time):
-        return str(START + timedelta(hours=time)) if isinstance(time, int | float) else time
+    def stamp(when):
+        return str(START + timedelta(hours=when)) if isinstance(when, int | float) else when
 
     return [{**row, "time": stamp(row["time"])} for row in events]
 
@@ -179,3 +180,15 @@ def test_a_stay_that_was_not_observed_gets_a_reason_and_no_risk(score, events, w
     risk, reason = score(events)
     assert risk is None
     assert words in reason
+
+
+def test_the_machines_time_zone_changes_nothing(score, monkeypatch):
+    events = [*PULSE, event("GCS", 6, time=16.5), event("GCS", 15, time=24.5)]
+    expected = score(events)
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+            time.tzset()
+            assert score(events) == expected
+    finally:
+        time.tzset()

@@ -68,7 +68,7 @@ def test_records_that_go_on_are_kept_however_sparse(gap, regular):
     refuse_stopped_records(observed(cohort))
 
 
-@pytest.mark.parametrize("padding", ["last value", "zero", "a fact on each row"])
+@pytest.mark.parametrize("padding", ["last value", "zero", "a fact on each row", "a counter"])
 def test_a_stopped_record_is_found_under_the_padding_of_an_hourly_grid(padding):
     measured = records(stop=(10, 41), regular=True).with_columns(pl.col("time").floor())
     grid = LABELS.select("stay_id").join(pl.DataFrame({"time": np.arange(48.0)}), how="cross")
@@ -77,6 +77,7 @@ def test_a_stopped_record_is_found_under_the_padding_of_an_hourly_grid(padding):
         "last value": pl.col("pulse").forward_fill(),
         "zero": pl.col("pulse").fill_null(0),
         "a fact on each row": pl.lit(3).alias("comorbidities"),
+        "a counter": (pl.col("time") / 24).alias("days_so_far"),
     }[padding]
     cohort = icucast.prepare(grid.sort("stay_id", "time").with_columns(filled), labels=LABELS, format="wide")
     np.testing.assert_array_equal(kept(cohort), ~STOPS)

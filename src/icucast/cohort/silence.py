@@ -28,7 +28,7 @@ def silences(cohort: Cohort, changes_only: bool = False) -> np.ndarray:
     """[example]: the hours since the stay's last measurement; infinite where it has had none.
 
     A static fact is no measurement, unless the cohort has nothing else. With `changes_only`, nor is a value that
-    repeats its variable's last one.
+    repeats its variable's last value or merely counts on.
     """
     events = cohort.events
     examples = cohort.examples
@@ -67,7 +67,7 @@ def observed(cohort: Cohort) -> Cohort:
     if not doubtful.any():
         return cohort
     silent, limit = _stopped(cohort, changes_only=False)
-    # An export on a fixed grid pads a stopped record: with its last values, with zeros, or with the age on each row.
+    # An export on a fixed grid pads a stopped record: with its last values, zeros, the age or a count of hours.
     unchanging, unchanging_limit = _stopped(cohort, changes_only=True)
     if np.isfinite(unchanging_limit) and unchanging_limit <= STEADY * limit:
         silent |= unchanging
@@ -169,5 +169,9 @@ def _event_times(cohort: Cohort, stay: int, changes_only: bool) -> np.ndarray:
     if not changes_only:
         return events.time[rows]
     order = np.argsort(events.variable[rows], kind="stable")
-    repeats = (np.diff(events.variable[rows][order]) == 0) & (np.diff(events.value[rows][order]) == 0)
+    step = np.diff(events.value[rows][order])
+    step[np.diff(events.variable[rows][order]) != 0] = np.nan
+    repeats = step == 0
+    same_step = np.abs(np.diff(step)) <= 1e-3 * np.abs(step[1:])
+    repeats[2:] |= same_step[1:] & same_step[:-1]  # a counter; two equal steps come by chance
     return np.delete(events.time[rows], order[1:][repeats])
