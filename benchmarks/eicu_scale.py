@@ -5,7 +5,6 @@ python benchmarks/eicu_scale.py 100_000_000 [--keep FOLDER]
 
 import argparse
 import gzip
-import io
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -17,7 +16,9 @@ import polars as pl
 from timing import icucast
 
 ROWS_PER_STAY = 730  # eICU has 147 million rows for 201,000 stays
-ROWS_PER_MEMBER = 500 * ROWS_PER_STAY
+BLOCK_STAYS = 1000
+BLOCK_ROWS = BLOCK_STAYS * ROWS_PER_STAY
+FIRST_BLOCK = 140
 # In the published order: each column's share of the stays, and the mean and spread of its values.
 MONITORED = {
     "temperature": (0.1, 37, 0.7),
@@ -40,11 +41,11 @@ MONITORED = {
 
 
 def write_database(folder, rows):
+    """One block of stays is simulated, and written again and again under new ids: a number and then its own."""
     generator = np.random.default_rng(0)
     count = -(-rows // ROWS_PER_STAY)
-    kind_of_stay = generator.random(count)
     patient = {
-        "patientunitstayid": 140_000 + np.arange(count),
+        "patientunitstayid": FIRST_BLOCK * BLOCK_STAYS + np.arange(count),
         "uniquepid": np.arange(count),
         "gender": generator.choice(["Female", "Male"], count),
         "age": generator.integers(18, 90, count),
@@ -58,22 +59,29 @@ def write_database(folder, rows):
     }
     pl.DataFrame(patient).write_csv(folder / "patient.csv")
 
-    def member(first):
-        generator = np.random.default_rng(first)
-        row = generator.permutation(np.arange(first, min(rows, first + ROWS_PER_MEMBER)))  # eICU's are not in order
-        stay = row // ROWS_PER_STAY
-        offset = 5 * (row % ROWS_PER_STAY) + stay % 5
-        columns = {"vitalperiodicid": row, "patientunitstayid": 140_000 + stay, "observationoffset": offset}
-        for name, (share, mean, spread) in MONITORED.items():
-            values = np.where(kind_of_stay[stay] < share, generator.normal(mean, spread, len(row)), np.nan)
-            cells = pl.Series(values, nan_to_null=True)
-            columns[name] = cells.round(1) if spread <= 1 else cells.cast(pl.Int32)
-        text = io.BytesIO()
-        pl.DataFrame(columns).write_csv(text, include_header=first == 0)
-        return gzip.compress(text.getbuffer(), compresslevel=2)
+    row = generator.permutation(min(rows, BLOCK_ROWS))  # eICU's are not in order
+    stay = row // ROWS_PER_STAY
+    columns = {
+        "vitalperiodicid": row,
+        "patientunitstayid": "###" + pl.Series(stay).cast(pl.String).str.zfill(3),
+        "observationoffset": 5 * (row % ROWS_PER_STAY) + stay % 5,
+    }
+    kind_of_stay = generator.random(BLOCK_STAYS)
+    for name, (share, mean, spread) in MONITORED.items():
+        values = np.where(kind_of_stay[stay] < share, generator.normal(mean, spread, len(row)), np.nan)
+        cells = pl.Series(values, nan_to_null=True)
+        columns[name] = cells.round(1) if spread <= 1 else cells.cast(pl.Int32)
+    block = pl.DataFrame(columns)
+    whole = block.write_csv(include_header=False).encode()
+    rest = block.filter(row < rows % BLOCK_ROWS).write_csv(include_header=False).encode()
+
+    def member(number):
+        text = whole if number < rows // BLOCK_ROWS else rest
+        return gzip.compress(text.replace(b"###", b"%d" % (FIRST_BLOCK + number)), compresslevel=1)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool, (folder / "vitalPeriodic.csv.gz").open("wb") as file:
-        file.writelines(pool.map(member, range(0, rows, ROWS_PER_MEMBER)))
+        file.write(gzip.compress(block.clear().write_csv().encode()))
+        file.writelines(pool.map(member, range(-(-rows // BLOCK_ROWS))))
 
 
 def main():

@@ -123,7 +123,7 @@ def test_omop(tmp_path, discharged_to):
         "death": "person_id,death_date,death_datetime\n2,2020-01-02,2020-01-02 00:00:00\n3,2020-03-01,\n",
         "visit_detail": """visit_detail_id,person_id,visit_occurrence_id,visit_detail_concept_id,care_site_id,\
 visit_detail_start_date,visit_detail_start_datetime,visit_detail_end_date,visit_detail_end_datetime
-12,1,10,4305366,,2020-01-01,2020-01-01 14:00:00,2020-01-03,2020-01-03 10:00:00
+12,1,10,4305366,,2020-01-01,2020-01-01 12:01:00,2020-01-03,2020-01-03 10:00:00
 11,1,10,32037,,2020-01-01,2020-01-01 10:00:00,2020-01-01,2020-01-01 12:00:00
 13,1,10,9201,,2020-01-03,2020-01-03 10:00:00,2020-01-05,2020-01-05 10:00:00
 14,1,10,32037,,2020-01-05,2020-01-05 10:00:00,2020-01-09,2020-01-09 12:00:00
@@ -136,6 +136,7 @@ unit_concept_id,unit_source_value
 1,77,2020-01-01,2020-01-01 16:00:00,88.4,8749,local
 1,78,2020-01-01,2020-01-01 17:00:00,5,0,mg/dL
 1,3027018,2020-01-01,,80,0,bpm
+2,3027018,2020-01-02,2020-01-02 16:00:00,70,0,bpm
 1,3027018,2020-01-04,2020-01-04 10:00:00,85,0,bpm
 1,3027018,2020-01-05,2020-01-05 11:00:00,90,0,bpm
 """,
@@ -143,11 +144,46 @@ unit_concept_id,unit_source_value
     cohort = icucast.prepare(write(tmp_path, tables), hours=24)
 
     assert labels_of(cohort, "mortality") == {"11": 1, "14": 1, "21": 1, "31": 0}
-    assert cohort.stays.end.tolist() == [48, 98, 38, 110]  # a death with only a date ends the stay with that day
+    assert cohort.stays.end.tolist() == [48, 98, 30, 110]  # a death with only a date ends the stay at its last event
     assert recorded(cohort, 11, "creatinine") == [(6, 1)]
     assert recorded(cohort, 11, "heart_rate") == [(14, 80)]
     assert recorded(cohort, 14, "heart_rate") == [(1, 90)]
     assert recorded(cohort, 11, "age") == [(None, 70)]
+
+
+def test_omop_without_visit_details_or_concepts(tmp_path):
+    tables = {
+        "person": "person_id,gender_concept_id,year_of_birth\n1,8532,1950\n",
+        "visit_occurrence": """visit_occurrence_id,person_id,visit_concept_id,care_site_id,visit_start_date,\
+visit_start_datetime,visit_end_date,visit_end_datetime,discharged_to_concept_id
+10,1,32037,,2020-01-01,2020-01-01 10:00:00,2020-01-09,2020-01-09 12:00:00,4216643
+20,1,9201,,2019-01-01,2019-01-01 10:00:00,2019-01-09,2019-01-09 12:00:00,0
+""",
+        "measurement": """person_id,measurement_concept_id,measurement_date,measurement_datetime,value_as_number,\
+value_as_concept_id,unit_concept_id,unit_source_value
+1,3016723,2020-01-01,2020-01-01 00:00:00,88.4,,8749,
+1,3016723,2020-01-02,2020-01-02 00:00:00,176.8,,8749,mg/dL
+1,3016723,2020-01-03,2020-01-03 00:00:00,3,,0,mg/dL
+1,3016723,2020-01-04,,4,,8840,
+1,3027018,2020-01-01,2020-01-01 23:00:00,80,,8541,
+1,3027018,2020-01-02,2020-01-02 00:00:00,81,,8541,
+1,3027018,2020-01-02,2020-01-02 01:00:00,,4181412,0,
+""",
+        "concept_ancestor": "ancestor_concept_id,descendant_concept_id\n21602796,5\n1,5\n1,6\n",
+        "drug_exposure": """person_id,drug_concept_id,drug_exposure_start_date,drug_exposure_start_datetime,\
+drug_type_concept_id
+1,5,2020-01-01,2020-01-01 11:00:00,32838
+1,5,2020-01-01,2020-01-01 12:00:00,32818
+1,6,2020-01-01,2020-01-01 13:00:00,32818
+""",
+    }
+    cohort = icucast.prepare(write(tmp_path, tables), hours=96)
+
+    assert labels_of(cohort, "mortality") == {"10": 1}
+    # Creatinine is always at 00:00, so it has only dates. The unit's concept outranks the source's word.
+    assert recorded(cohort, 10, "creatinine") == [(14, 1), (38, 2), (62, 3), (86, 4)]
+    assert recorded(cohort, 10, "heart_rate") == [(13, 80), (14, 81)]
+    assert recorded(cohort, 10, "antibiotic") == [(2, 1)]
 
 
 def test_clif(tmp_path):
@@ -201,6 +237,17 @@ def test_a_row_of_yaib_is_known_when_its_hour_ends(tmp_path):
     assert recorded(cohort, 1, "heart_rate") == [(1, 80), (2, 90), (3, 100)]
     assert (cohort.examples.time.tolist(), cohort.examples.labels.tolist()) == ([1, 2, 3], [[0], [0], [1]])
     assert labels_of(icucast.prepare(folder, hours=2), "sepsis") == {"1": 0}
+
+
+def test_yaibs_creatinine_is_not_predicted_from_its_own_day(tmp_path):
+    (folder := tmp_path / "kidney_function").mkdir()
+    tables = {
+        "dyn": "stay_id,time,crea,inr_pt\n1,23,1,\n1,24,2,\n",
+        "sta": "stay_id,age,sex,height,weight\n1,50,Male,180,80\n",
+        "outc": "stay_id,label\n1,2.5\n",
+    }
+    with pytest.raises(InputError, match="Give an earlier"):
+        icucast.prepare(write(folder, tables), hours=25)
 
 
 def test_the_eicu_demo_against_plain_loops(real_data):

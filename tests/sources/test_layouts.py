@@ -70,6 +70,35 @@ def test_rows_that_name_a_patient_go_to_every_stay_that_holds_them(tmp_path):
     assert cohort.audit.rows["scales.csv"] == {"kept": 3}
 
 
+def test_a_bare_date_is_midnight_among_hourly_times_and_else_the_end_of_its_day(tmp_path):
+    times = ["2021-03-01 23:00:00", "2021-03-02", "2021-03-02 01:00:00", "2021-03-02"]
+    obs = pl.DataFrame({"Encounter No": "8", "Taken At": times, "item": [1, 1, 1, 2], "Result": [80.0, 81, 82, 98.6]})
+    export, layout = write_export(tmp_path, obs=obs.with_columns(State=pl.lit("ok")))
+    cohort = icucast.prepare(export, layout=layout, hours=30)
+    assert recorded(cohort, "8", "heart_rate") == [(3, 80), (4, 81), (5, 82)]
+    assert recorded(cohort, "8", "Temp") == [(28, 37)]
+
+
+def test_no_prediction_knows_that_a_patient_comes_back_or_that_a_rate_changes_later(tmp_path):
+    layout = LAYOUT.replace('end = "ICU Out"', 'end = "ICU Out"\nmerge_by = "mrn"').replace(
+        'unit = "uom"', 'unit = "uom"\nrates = true\nothers = "skip"'
+    )
+    stays = TABLES["encounters"].with_columns(
+        pl.Series("ICU In", ["2021-03-01 08:00", "2021-03-01 21:00", "2021-03-01 08:00", "2021-03-01 08:00"]),
+        pl.Series("ICU Out", ["2021-03-01 19:00", "2021-03-03 08:00", None, "9999-12-31 00:00"]),
+    )
+    obs = pl.DataFrame(
+        {"Encounter No": ["8", "9", "9"], "Taken At": [9, 9, 20], "item": 4, "Result": 0.1, "State": "ok"}
+    )
+    scales = pl.DataFrame({"Encounter No": ["8", "9"], "Time": 15, "Weight": 80})
+    items = TABLES["items"].with_columns(uom=pl.lit("mcg/kg/min"))
+    cohort = prepared(tmp_path, layout, encounters=stays, obs=obs, scales=scales, items=items)
+
+    assert "007" not in labels_of(cohort, "died")  # away from hour 11 to hour 13
+    rates = [(hour, 0.1) for hour in range(9, 13)]
+    assert recorded(cohort, "8", "norepinephrine")[:4] == recorded(cohort, "9", "norepinephrine")[:4] == rates
+
+
 def test_patients_without_an_outcome_yet_are_scored(tmp_path):
     from icucast.api.prepare import prepare_for
 

@@ -206,4 +206,4 @@ def _driver(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise InputError("Reading this database needs the extra sql. Install it: pip install 'icucast[sql]'") from None
+        raise InputError("This database needs the extra sql. In icucast's checkout: pip install '.[sql]'") from None

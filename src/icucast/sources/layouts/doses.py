@@ -10,6 +10,7 @@ from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.audit import KEPT, Audit
 from icucast.sources.hospital import as_events
 from icucast.sources.infusions import in_catalogue_units, running_rates
+from icucast.sources.layouts.stays import last_hours
 
 Form = tuple[str, str | None]  # a variable and a unit
 
@@ -48,6 +49,8 @@ class Doses:
         # Where one bag stops as the next begins, the rate is that of the next.
         changes = self._converted(rates).group_by(*series, "time").agg(rate=pl.col("value").max()).sort("time")
         time = pl.col("time")
+        # Without an end, to stop at the drug's own last row would tell that no other follows.
+        ends = ends.fill_null(last_hours([*self.events, rates], len(ends)).ceil())
         until = pl.lit(ends).gather(pl.col("stay"))
         return running_rates(
             changes.with_columns(begins=time, ends=time.shift(-1).over(series), stored=time, until=until)

@@ -1,6 +1,7 @@
 """One table of a layout's events, long or wide, streamed and placed in the stays."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,15 +10,17 @@ from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.audit import KEPT
 from icucast.errors import InputError
 from icucast.progress import progress
-from icucast.sources.hospital import as_events
+from icucast.sources.layouts.dates import kinds_without_times, rows_at_midnight
 from icucast.sources.layouts.joined import Joined, Store, as_text, first_filled, is_one_of, recoded
-from icucast.sources.layouts.layout import EventRows, Target
+from icucast.sources.layouts.layout import Columns, EventRows
 from icucast.sources.layouts.names import Namer
-from icucast.sources.layouts.stays import Clock, ListedStays
+from icucast.sources.layouts.stays import Clock, ListedStays, is_midnight
+from icucast.sources.layouts.thinning import Thinner, Windows
 from icucast.sources.records import EVENTS
-from icucast.sources.tables.columns import NumberParser, read_ids
+from icucast.sources.tables.columns import NumberParser, nulls, read_ids
 from icucast.sources.tables.reader import LONGEST_USUAL
 from icucast.sources.tables.rows import ROW
+from icucast.sources.tables.times import AT_DAY_END
 
 NO_STAY = "in no stay of the cohort"
 NO_TIME = "no time"
@@ -34,10 +37,11 @@ class EventReader:
 
     def __init__(self, spec: EventRows, store: Store, stays: ListedStays, catalogue: Catalogue, step: float) -> None:
         self.spec = spec
+        self.store = store
         self.step = step
         self.audit = stays.records.audit
         times = spec.time if isinstance(spec.time, tuple) else ()
-        columns = [*times, spec.known, *spec.name, *spec.value, *spec.unit, *spec.columns]
+        columns = [*times, spec.known, spec.padded_dates, *spec.name, *spec.value, *spec.unit, *spec.columns]
         self.source = Joined(store, spec.rows, spec.stay, columns)
         self.numbers = NumberParser(self.source.table, [*times, *spec.value, *spec.columns])
         self.clock = Clock(self.source.table, self.numbers, self.audit, stays.starts)
@@ -47,6 +51,8 @@ class EventReader:
             {_KEY: stays.keys[spec.matches], _START: listed["start"].dt.epoch("us"), _END: listed["end"]}
         ).with_row_index(_STAY)
         self._last_hours = np.full(len(listed), np.nan)  # of each stay, while the unit of times is only assumed
+        self._midnights: pl.Series | None = None  # these two are found once they are needed
+        self._untimed: pl.Series | None = None
 
     def read(self) -> list[pl.DataFrame]:
         """The table's `EVENTS`, in parts."""
@@ -83,7 +89,7 @@ class EventReader:
     def _long(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         spec = self.spec
         names = [as_text(rows[column]) for column in spec.name]
-        readings = self.namer.read(names, recoded(as_text(first_filled(rows, spec.unit)), spec.units))
+        readings = self.namer.read(names, self._units(rows))
         cells = self._without_missing(first_filled(rows, spec.value)).alias(spec.value[0])
         rows = rows.with_columns(cells, *readings.rename({"variable": _VARIABLE, "unit": _UNIT, "target": _TARGET}))
         for reason in readings["problem"].drop_nulls().unique().sort():
@@ -94,35 +100,42 @@ class EventReader:
         for (place,), alike in rows.group_by(_TARGET):
             alike = alike.with_columns(recoded(alike[cells.name], self.namer.recodings[place]))
             alike = alike.filter(alike[cells.name].is_not_null())
-            kept += alike[ROW].n_unique()
+            kept += self._count(alike)
             yield self._events(alike, cells.name, pl.col(_VARIABLE), pl.col(_UNIT))
-        self.audit.count(self.source.name, NO_VALUE, rows[ROW].n_unique() - kept)
+        self.audit.count(self.source.name, NO_VALUE, self._count(rows) - kept)
         self.audit.count(self.source.name, KEPT, kept)
+
+    def _units(self, rows: pl.DataFrame) -> pl.Series:
+        """In each row, the first unit that the layout lists, or else the first that is filled."""
+        units = self.spec.units
+        written = [as_text(rows[column]) for column in self.spec.unit]
+        read = [recoded(cells, units) for cells in written]
+        listed = [unit.set(~is_one_of(cells, units), None) for cells, unit in zip(written, read, strict=True) if units]
+        return pl.select(pl.coalesce(*listed, *read, nulls(len(rows), pl.String))).to_series()
 
     def _wide(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         rows = self._in_stays(rows)
+        keys = rows.select(ROW, _STAY, _TIME)
+        windows = Windows(rows[_STAY], rows[_TIME], self.step) if self.spec.thin else None
         used = np.zeros(len(rows), bool)
         for column, target in self.spec.columns.items():
             cells = recoded(self._without_missing(rows[column]), target.values)
-            if cells.null_count() < len(cells):
-                used |= cells.is_not_null().to_numpy()
-                filled = rows.select(ROW, _STAY, _TIME).with_columns(cells).filter(cells.is_not_null())
-                yield self._column(filled, column, target)
-        kept = rows[ROW].filter(used).n_unique()
-        self.audit.count(self.source.name, NO_VALUE, rows[ROW].n_unique() - kept)
+            filled = cells.is_not_null().arg_true().to_numpy()
+            used[filled] = True
+            # Thinned already here, so that the other readings need not be parsed.
+            chosen = windows.first(filled) if windows else filled
+            self._count_readings(THINNED, len(filled) - len(chosen))
+            if len(chosen):
+                readings = keys[chosen].with_columns(cells.gather(chosen))
+                yield self._events(readings, column, pl.lit(target.name), pl.lit(target.unit, pl.String))
+        kept = self._count(keys.filter(used))
+        self.audit.count(self.source.name, NO_VALUE, self._count(rows) - kept)
         self.audit.count(self.source.name, KEPT, kept)
 
-    def _column(self, rows: pl.DataFrame, column: str, target: Target) -> pl.DataFrame:
-        if self.spec.thin:  # already here, so that the other readings need not be parsed
-            first = rows.filter(_is_first_in_step(pl.col(_STAY), pl.col(_TIME), self.step))
-            self._count_readings(THINNED, len(rows) - len(first))
-            rows = first
-        return self._events(rows, column, pl.lit(target.name), pl.lit(target.unit, pl.String))
-
     def _events(self, rows: pl.DataFrame, column: str, variable: pl.Expr, unit: pl.Expr) -> pl.DataFrame:
-        events = rows.select(stay=_STAY, time=_TIME).hstack(self.numbers.values(rows, column))
-        events = events.hstack(rows.with_columns(variable=variable, unit=unit).select("variable", "unit"))
-        return as_events(events, **{name: pl.col(name) for name in EVENTS})
+        variable = variable.cast(pl.Categorical)
+        events = rows.select(stay=_STAY, time=_TIME, variable=variable, unit=unit.cast(pl.Categorical))
+        return events.hstack(self.numbers.values(rows, column))[EVENTS.names()]
 
     def _in_stays(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows that fall in a stay, with its number and their hour. Where stays overlap, each gets the row."""
@@ -130,7 +143,7 @@ class EventReader:
         keys = read_ids(self.source.table, rows, spec.stay, required=False)
         matched = rows.with_columns(keys.alias(_KEY)).join(self.stays, on=_KEY)
         if isinstance(spec.time, tuple):
-            time = self.clock.read(matched, spec.time, matched[_START])
+            time = self._hours(matched, spec.time)
         else:
             time = pl.repeat(spec.time, len(matched), dtype=pl.Float64, eager=True)
         known = self.clock.read(matched, (spec.known,) if spec.known else (), matched[_START])
@@ -139,10 +152,34 @@ class EventReader:
             np.fmax.at(self._last_hours, timed[_STAY].to_numpy(), timed[_TIME].to_numpy())
         inside = timed.filter(pl.col(_TIME) >= 0, (pl.col(_TIME) <= pl.col(_END)).fill_null(True))
 
-        left = [len(rows), *(part[ROW].n_unique() if spec.matches else len(part) for part in (matched, timed, inside))]
+        left = [len(rows), *map(self._count, (matched, timed, inside))]
         for reason, before, after in zip((NO_STAY, NO_TIME, OUTSIDE), left, left[1:], strict=False):
             self.audit.count(self.source.name, reason, before - after)
         return inside
+
+    def _hours(self, rows: pl.DataFrame, columns: Columns) -> pl.Series:
+        """The rows' hours in their stays, where a date is its day's end and a midnight is the day's start."""
+        hours = self.clock.read(rows, columns, rows[_START])
+        parser = self.clock.parser(columns[0], end_of_day=True)
+        if parser.may_omit_midnight:
+            if self._midnights is None:
+                self._midnights = rows_at_midnight(self.source, self.spec, columns[0], self.numbers)
+            moved = rows[ROW].is_in(self._midnights.implode())
+            parser.recount_midnights(int(moved.sum()))
+            return hours - moved.cast(pl.Float64) * 24
+        if (kind := self.spec.padded_dates) and parser.has_timestamps:
+            if self._untimed is None:
+                own = Joined(self.store, replace(self.spec.rows, join=(), where={}, unless={}), kind, columns[:1])
+                self._untimed = kinds_without_times(own, kind, columns[0], self.numbers)
+            padded = as_text(rows[kind]).is_in(self._untimed.implode()) & rows[columns[0]].is_not_null()
+            padded = (padded & is_midnight(rows[_START], hours)).fill_null(False)
+            self.audit.change(AT_DAY_END, padded.sum())
+            return hours + padded.cast(pl.Float64) * 24
+        return hours
+
+    def _count(self, rows: pl.DataFrame) -> int:
+        """How many of the table's rows these are. With `matches`, one may stand in several stays."""
+        return rows[ROW].n_unique() if self.spec.matches else len(rows)
 
     def _without_missing(self, cells: pl.Series) -> pl.Series:
         if not self.spec.missing:
@@ -151,35 +188,3 @@ class EventReader:
 
     def _count_readings(self, status: str, readings: int) -> None:
         self.audit.count(f"readings in {self.source.name}", status, readings)
-
-
-class Thinner:
-    """Keeps one reading of each variable in each step, in memory that follows the readings kept."""
-
-    def __init__(self, step: float) -> None:
-        self.step = step
-        self.added = 0
-        self._parts: dict[str, list[pl.DataFrame]] = {}  # by variable
-
-    def add(self, events: pl.DataFrame) -> None:
-        self.added += len(events)
-        for (variable,), readings in events.group_by("variable"):
-            parts = self._parts.setdefault(variable, [])
-            parts.append(readings)
-            if sum(map(len, parts[1:])) > max(len(parts[0]), 1 << 20):  # doubling keeps the work linear
-                parts[:] = [self._thinned(parts)]
-
-    def result(self) -> list[pl.DataFrame]:
-        return [self._thinned(self._parts.pop(variable)) for variable in sorted(self._parts)]
-
-    def _thinned(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
-        return pl.concat(parts).filter(_is_first_in_step(pl.col("stay"), pl.col("time"), self.step))
-
-
-def _is_first_in_step(stay: pl.Expr, time: pl.Expr, step: float) -> pl.Expr:
-    """Mark the first reading from the last twelfth of each step on: for hours, from minute 55.
-
-    It is fresh when the step ends, and whether it is kept does not depend on any later reading.
-    """
-    window = (time / step + 1 / 12).round(9).ceil().clip(0, 2**31).cast(pl.Int64)
-    return time == time.min().over(stay.cast(pl.Int64) * 2**32 + window)

@@ -1,8 +1,9 @@
 """The tables of a folder or database by name, and one table's rows as a layout joins and filters them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,12 @@ from icucast.sources.layouts.layout import ANY_OTHER, Filter, Join, Rows
 from icucast.sources.options import ReadOptions
 from icucast.sources.sql import Database
 from icucast.sources.tables.columns import nulls, read_ids
-from icucast.sources.tables.containers import EXCEL_FILES, PARQUET_FILES, TEXT_FILES
+from icucast.sources.tables.containers import TABLE_FILES
 from icucast.sources.tables.files import open_table, suffix
 from icucast.sources.tables.headers import header_key
 from icucast.sources.tables.rows import ROW, Table
 
 FILTERED = "left out by the layout's filter"
-_SUFFIXES = (*TEXT_FILES, *PARQUET_FILES, *EXCEL_FILES)
 _KEY = "\0key"
 
 
@@ -39,7 +39,7 @@ class Store:
             return self.place.tables
         if not self.place.is_dir():
             raise InputError(f"{self.place} is a file. Name the folder or the database that holds the tables.")
-        files = [path for path in sorted(self.place.iterdir()) if suffix(path) in _SUFFIXES and path.is_file()]
+        files = [path for path in sorted(self.place.iterdir()) if suffix(path) in TABLE_FILES and path.is_file()]
         names = {path.name for path in files}
         unpacked = {f"{name}.gz" for name in names}
         return {path.name: path for path in files if path.name not in unpacked and not path.name.startswith((".", "~"))}
@@ -69,7 +69,7 @@ class Store:
 def table_key(name: str) -> str:
     """A table's name without its case, punctuation and suffix."""
     name = name.lower()
-    if suffix(Path(name)) in _SUFFIXES:
+    if suffix(Path(name)) in TABLE_FILES:
         name = name[: name.rindex(suffix(Path(name)))]
     return header_key(name)
 
@@ -220,4 +220,19 @@ def _passing(rows: pl.DataFrame, where: Filter, unless: Filter) -> pl.DataFrame:
 def _narrowed(table: Table, columns: Iterable[str]) -> Table:
     """The table with only some of its columns, so that no time goes into tidying the rest."""
     kept = list(dict.fromkeys(columns))
-    return replace(table, columns=kept, options=replace(table.options, columns={"stay_id": (kept[0],)}))
+    options = replace(table.options, columns={"stay_id": (kept[0],)})
+    return replace(table, columns=kept, raw_batches=partial(_read_ahead, table.raw_batches), options=options)
+
+
+def _read_ahead(read: Callable[[], Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
+    """The batches, each read on another thread while the one before it is worked on."""
+    batches = read()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            coming = thread.submit(next, batches, None)
+            while (batch := coming.result()) is not None:
+                coming = thread.submit(next, batches, None)
+                yield batch
+        finally:
+            if isinstance(batches, Generator):
+                thread.submit(batches.close)  # a connection to SQLite must be closed by the thread that opened it

@@ -58,9 +58,9 @@ class StayRows:
     end: Columns = ()
     birth: Columns = ()
     merge_by: str | None = None  # rows that share this and follow each other are one stay
-    merge_gap: float = 0.0  # hours
     static: dict[str, Target] = field(default_factory=dict)
     keep: dict[str, Target] = field(default_factory=dict)  # columns that the cohort keeps, and that are no inputs
+    otherwise: "StayRows | None" = None  # where these rows are none
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class EventRows:
     time: Columns | float
     matches: str | None = None  # the column of the stays that `stay` equals, if not their id
     known: str | None = None
+    padded_dates: str | None = None  # the column of the kinds of rows, some of which may give a date as its 00:00
     delay: float = 0.0  # hours
     name: Columns = ()
     value: Columns = ()
@@ -146,15 +147,15 @@ _ROWS_KEYS = {
 _STAY_KEYS = _ROWS_KEYS | {
     **dict.fromkeys(("id", "patient", "merge_by"), _COLUMN),
     **dict.fromkeys(("start", "end", "birth"), _COLUMNS),
-    "merge_gap": _HOURS,
     **dict.fromkeys(("static", "keep"), _TARGETS),
+    "otherwise": (dict, "a section [stays.otherwise]"),
 }
 _DISCHARGE_KEYS = {
     **dict.fromkeys(("time", "status", "death_time"), _COLUMNS),
     **dict.fromkeys(("died", "unknown"), _CELLS),
 }
 _EVENT_KEYS = _ROWS_KEYS | {
-    **dict.fromkeys(("stay", "matches", "known"), _COLUMN),
+    **dict.fromkeys(("stay", "matches", "known", "padded_dates"), _COLUMN),
     "time": (str | list[str] | Number, "the name of a column, a list of them, or one hour for all rows"),
     "delay": _HOURS,
     **dict.fromkeys(("name", "value", "unit"), _COLUMNS),
@@ -198,7 +199,10 @@ def load_layout(path: Path) -> Layout:
 
 def _stays(given: dict[str, Any], where: str) -> StayRows:
     section = _checked(given, _STAY_KEYS, where, "table", "id")
-    _require(section, where, birth=("start",), merge_by=("start", "end"), merge_gap=("merge_by",))
+    _require(section, where, birth=("start",), merge_by=("start", "end"))
+    if "otherwise" in section:
+        shared = {key: value for key, value in given.items() if key != "otherwise"}
+        section["otherwise"] = _stays(shared | given["otherwise"], f"{where}, otherwise")
     return StayRows(_take_rows(section, where), **section)
 
 

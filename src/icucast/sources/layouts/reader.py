@@ -72,6 +72,8 @@ def read(place: Path | Database, options: ReadOptions) -> Records:
         raise InputError(
             f"No event of {place} was read. {_fates(audit, readers)} Check the tables against {layout.path}."
         )
+    if stays.day_of_death.count():
+        stays.end_at_last_events(parts + rates)
     parts.append(records.events)
     score_intubated(parts, audit)
     doses = Doses(parts, catalogue, audit)
@@ -103,11 +105,16 @@ def _sections_to_read(layout: Layout, store: Store, audit: Audit) -> list[EventR
     left_out |= {
         name
         for name, section in zip(names, layout.events, strict=True)
-        if section.rows.table.endswith("?") and not store.find(name)
+        if section.rows.table.endswith("?") and not all(map(store.find, _needed(section)))
     }
     if left_out:
         audit.notes.append(f"Read without these tables: {listing(sorted(left_out), 30)}.")
     return [section for name, section in zip(names, layout.events, strict=True) if name not in left_out]
+
+
+def _needed(section: EventRows) -> list[str]:
+    """Its table, and the joined ones without which it cannot be read."""
+    return [section.rows.table, *(join.table for join in section.rows.join if not join.table.endswith("?"))]
 
 
 def _fates(audit: Audit, readers: list[EventReader]) -> str:

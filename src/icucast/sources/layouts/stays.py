@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from icucast.catalogue.cells import read_number
@@ -13,10 +14,12 @@ from icucast.sources.layouts.layout import Columns, Discharge, Layout, StayRows
 from icucast.sources.records import EVENTS, FINDINGS, HOUR, STAYS, Records
 from icucast.sources.tables.columns import NumberParser, nulls, read_ids
 from icucast.sources.tables.headers import PATIENT_NAMES
+from icucast.sources.tables.midnights import DAY
 from icucast.sources.tables.rows import ROW, Table
+from icucast.sources.tables.stays import _plausible_ends
 from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between, refuse_spreadsheet_dates
 
-_DAY = 24 * HOUR
+_TRANSFER = 5 / 60  # hours by which the rows of one stay may fail to meet, as a clerk or a clock leaves them
 # The stays' own columns stand beside those of the data, whose names cannot begin like these.
 _ID, _START, _END = "\0id", "\0start", "\0end"
 
@@ -40,7 +43,7 @@ class Clock:
         """Microseconds since 1970."""
         start = nulls(len(rows), pl.Int64)
         for column in columns:
-            parser = self._parser(column, end_of_day=False)
+            parser = self.parser(column, end_of_day=False)
             open_rows = start.is_null().arg_true()
             times = parser.read(rows[open_rows])
             if parser.kind == "hours":
@@ -50,14 +53,19 @@ class Clock:
             start = start.scatter(open_rows, times.cast(pl.Int64))
         return start
 
-    def read(self, rows: pl.DataFrame, columns: Columns, start: pl.Series, end_of_day: bool = True) -> pl.Series:
-        """Hours since each row's `start`, by the first of the columns that is filled."""
+    def read(
+        self, rows: pl.DataFrame, columns: Columns, start: pl.Series, end_of_day: bool = True, ends: bool = False
+    ) -> pl.Series:
+        """Hours since each row's `start`, by the first of the columns that is filled.
+
+        With `ends` they are those of stays, where a year such as 9999 means "not yet".
+        """
         hours = nulls(len(rows))
         for column in columns:
             open_rows = hours.is_null().arg_true()
             if open_rows.is_empty():
                 break
-            parser = self._parser(column, end_of_day)
+            parser = self.parser(column, end_of_day)
             times = parser.read(rows if len(open_rows) == len(rows) else rows[open_rows])
             if parser.kind == "hours" and self.starts:
                 refuse_spreadsheet_dates(parser, rows[open_rows], times, start.gather(open_rows))
@@ -68,11 +76,13 @@ class Clock:
                         "Name its column under [stays]."
                     )
                 check_offsets_agree(parser, self.starts.kind == "zoned", f"the stays' {self.starts.column}")
+                if ends:
+                    times = _plausible_ends(parser, rows[open_rows], start.gather(open_rows), times)
                 times = hours_between(start.gather(open_rows).to_numpy(), times)
             hours = hours.scatter(open_rows, times)
         return hours
 
-    def _parser(self, column: str, end_of_day: bool) -> TimeParser:
+    def parser(self, column: str, end_of_day: bool) -> TimeParser:
         if (column, end_of_day) not in self._parsers:
             self._parsers[column, end_of_day] = TimeParser(self.table, column, end_of_day, self.numbers, self.audit)
         return self._parsers[column, end_of_day]
@@ -85,10 +95,32 @@ class ListedStays:
     records: Records  # its events are the static facts
     keys: dict[str | None, pl.Series]  # by the column that events match; None stands for the id
     starts: TimeParser | None
+    day_of_death: pl.Series  # the hour at which it begins, where a death has a date and no time
+
+    def end_at_last_events(self, events: list[pl.DataFrame]) -> None:
+        """End with its last event a stay whose death has only a date, as the silent hours after it would leak it."""
+        last = last_hours(events, len(self.day_of_death))
+        dead_by = pl.when(self.day_of_death.is_not_null()).then(pl.max_horizontal(self.day_of_death, last))
+        self.records.stays = self.records.stays.with_columns(end=pl.min_horizontal("end", dead_by))
+
+
+def last_hours(events: list[pl.DataFrame], stays: int) -> pl.Series:
+    """The hour of each stay's last event, or 0."""
+    last = np.zeros(stays)
+    for part in events:
+        np.fmax.at(last, part["stay"].to_numpy(), part["time"].to_numpy())
+    return pl.Series(last)
+
+
+def is_midnight(start: pl.Series, hours: pl.Series) -> pl.Series:
+    return ((start + (hours * HOUR).round().cast(pl.Int64)) % DAY == 0).fill_null(False)
 
 
 def read_stays(layout: Layout, store: Store, min_age: float | None, audit: Audit) -> ListedStays:
     spec = layout.stays
+    if spec.otherwise and not _has_rows(spec, store):
+        audit.notes.append(f"{spec.rows.table} has no stay, so the stays are those of {spec.otherwise.rows.table}.")
+        spec = spec.otherwise
     discharge = layout.discharge or Discharge()
     if store.options.facts is not None:  # patients who are being scored need no outcome yet
         discharge = _optional(discharge)
@@ -115,7 +147,7 @@ def read_stays(layout: Layout, store: Store, min_age: float | None, audit: Audit
     )
     if spec.start:
         rows = dropping(rows, rows[_START].is_null(), "no start")
-    rows = rows.with_columns(clock.read(rows, spec.end, rows[_START]).alias(_END))
+    rows = rows.with_columns(clock.read(rows, spec.end, rows[_START], ends=True).alias(_END))
     rows = dropping(rows, (rows[_END] < 0).fill_null(False), "an end before the start")
     if spec.merge_by:
         rows = _merged(rows, spec)
@@ -152,7 +184,11 @@ def read_stays(layout: Layout, store: Store, min_age: float | None, audit: Audit
         },
     )
     keys = {column: read_ids(table, rows, column, required=False) if column else rows[_ID] for column in matched}
-    return ListedStays(records, keys, clock.starts)
+    return ListedStays(records, keys, clock.starts, exits["day_of_death"])
+
+
+def _has_rows(spec: StayRows, store: Store) -> bool:
+    return bool(store.find(spec.rows.table)) and any(map(len, Joined(store, spec.rows, spec.id, ()).batches(Audit())))
 
 
 def _optional(discharge: Discharge) -> Discharge:
@@ -166,12 +202,13 @@ def _optional(discharge: Discharge) -> Discharge:
 def _merged(rows: pl.DataFrame, spec: StayRows) -> pl.DataFrame:
     """Extend each stay over the rows that continue it, such as moves between units. Those rows lose their id.
 
+    A gap is never bridged: a prediction made inside it would know that the patient comes back.
     Later stays that share an id, such as the admission's, get "-2", "-3" and so on after it.
     """
     group = pl.struct(as_text(rows[spec.merge_by or ""]).fill_null(rows[_ID])).alias("\0group")
     rows = rows.with_columns(group).sort("\0group", _START, _END, _ID)
     left = pl.col(_START) + (pl.col(_END).fill_null(float("inf")) * HOUR).round()
-    continues = pl.col(_START) <= left.cum_max().shift().over("\0group") + spec.merge_gap * HOUR
+    continues = pl.col(_START) <= left.cum_max().shift().over("\0group") + _TRANSFER * HOUR
     rows = rows.with_columns((~continues.fill_null(False)).alias("\0first"))
     rows = rows.with_columns(pl.col("\0first").cum_sum().alias("\0stay"))
     end = (left.max().over("\0stay") - pl.col(_START)) / HOUR
@@ -229,8 +266,7 @@ def _exits(rows: pl.DataFrame, discharge: Discharge, clock: Clock) -> pl.DataFra
     death = clock.read(rows, discharge.death_time, start, end_of_day=False)
     exits = pl.DataFrame(
         {
-            "start": start,
-            "discharge": clock.read(rows, discharge.time, start),
+            "discharge": clock.read(rows, discharge.time, start, ends=True),
             "death": death,
             "stated": is_one_of(status, discharge.died),
             "unknown": is_one_of(status, discharge.unknown),
@@ -239,7 +275,8 @@ def _exits(rows: pl.DataFrame, discharge: Discharge, clock: Clock) -> pl.DataFra
     died = pl.col("stated") | (pl.col("death") <= pl.col("discharge")).fill_null(False)
     known = died | (pl.col("discharge").is_not_null() & ~pl.col("unknown"))
     # A death at midnight is a date, and happened by the end of that day.
-    midnight = (pl.col("start") + (pl.col("death") * HOUR).round().cast(pl.Int64)) % _DAY == 0
-    dead_by = pl.col("death") + 24 * midnight.fill_null(False)
+    dated = pl.lit(is_midnight(start, death))
+    dead_by = pl.when(dated).then(pl.col("death") + 24).otherwise("death")
     left = pl.min_horizontal("discharge", pl.when(died).then(dead_by))
-    return exits.select(died=pl.when(known).then(died), left=left).with_row_index("stay")
+    day_of_death = pl.when(died & dated & (left == dead_by)).then("death")
+    return exits.select(died=pl.when(known).then(died), left=left, day_of_death=day_of_death).with_row_index("stay")

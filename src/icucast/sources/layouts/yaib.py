@@ -53,6 +53,8 @@ def set_prediction_times(records: Records, options: ReadOptions) -> None:
     else:
         # These cohorts hold only stays that outlast their records.
         records.horizon = max(_FIRST_DAY, records.events.select(pl.col("time").max()).item() or 0)
+        if labels.outcomes[0].name == "kidney_function":  # the row of hour 24 holds creatinine of the second day
+            records.horizon = _FIRST_DAY
         records.stays = records.stays.with_columns(end=records.horizon)
         rows = replace(rows, time=np.full(len(rows), options.hours or _FIRST_DAY, np.float64))
     records.labels = replace(labels, rows=rows)
