@@ -165,6 +165,22 @@ def test_the_audit_lists_unknown_names_and_applies_no_match(tmp_path):
     assert "heart_rate" in {variable.concept for variable in renamed.variables}
 
 
+def test_ids_that_lost_their_zeros_in_one_table_are_refused(tmp_path):
+    stays = TABLES["encounters"].with_columns(pl.Series("Encounter No", ["007", "07", "08", "010"]))
+    with pytest.raises(InputError, match="has 10, 7, 8, which the stays spell with other leading zeros"):
+        prepared(tmp_path, encounters=stays, obs=TABLES["obs"].with_columns(pl.col("Encounter No").cast(int)))
+
+
+def test_a_draft_finds_when_a_result_was_known_and_leaves_out_what_has_no_time(tmp_path):
+    obs = TABLES["obs"].rename({"item": "FLO_ID"}).with_columns(RESULTED_DTTM=pl.lit("2021-03-02 02:30:00"))
+    codes = pl.DataFrame({"Encounter No": "9", "ICD10": ["A41", "I10"]})
+    export, _ = write_export(tmp_path, obs=obs, items=TABLES["items"].rename({"item": "FLO_ID"}), codes=codes)
+    with pytest.raises(InputError, match="drafted"):
+        icucast.prepare(export, tmp_path / "cohort")
+    cohort = icucast.prepare(export, layout=tmp_path / "cohort.layout.toml", hours=12)
+    assert recorded(cohort, "9", "Hart rate") == [(2, 60)]
+
+
 def test_a_dictionary_that_would_multiply_rows_is_refused(tmp_path):
     items = pl.concat([TABLES["items"], TABLES["items"][:1].with_columns(label=pl.lit("Pulse"))])
     with pytest.raises(InputError, match="different rows for item 1"):

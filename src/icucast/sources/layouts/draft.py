@@ -33,6 +33,10 @@ _HINTS = {
     "start": ("(icu|unit).*(in|admi|start)", "intime|admit|admission(time|date|dt|ts)|start|begin"),
     "end": ("(icu|unit).*(out|disch|end)", "outtime|disch.*(time|date|dt|ts|at|d)$|^end|end(time|date)|left"),
     "time": ("charttime|^time", "time|dttm|offset|hour|minute", "date|(taken|recorded|measured|collected|drawn)|at$"),
+    "known": ("(resulted|result|report|stor|verif|entry|entered|filed).*(time|dttm|date|offset|dt|ts|at)$",),
+    "birth": ("birth|^dob$",),
+    "discharge": ("disch.*(time|date|dttm|offset|dt|ts|at)$",),
+    "status": ("disposition|dispo$|disch.*(status|to|destination|category)$|^(status|outcome|vitalstatus)$",),
     "value": ("valuenum|numeric", "value$|result$|reading$", "^val|amount"),
     "unit": ("units?$|uom",),
     "name": ("variable|parameter|label|category", "name|test|item|measure|concept|code|type"),
@@ -86,7 +90,7 @@ def draft_layout(place: Path | Database, options: ReadOptions) -> str | None:
     dictionaries = [sample for sample in samples if sample.name not in ids]
 
     sections = [_stays(stays, ids[stays.name], catalogue) if stays else ["[stays]", *_keys(table=None, id=None)]]
-    sections += [_labels(sample, ids[sample.name]) for sample in one_row_each]
+    sections += [_labels(sample, ids[sample.name], catalogue) for sample in one_row_each]
     sections += [
         _events(sample, ids[sample.name], dictionaries, catalogue) for sample in of_stays if sample not in one_row_each
     ]
@@ -113,29 +117,49 @@ def _stay_key(samples: list[Sample]) -> str:
 def _stays(sample: Sample, stay: str, catalogue: Catalogue) -> list[str]:
     patient = sample.guess("patient", stay)
     start = sample.guess("start", stay)
-    roles = {"id": stay, "patient": patient, "start": start, "end": sample.guess("end", stay, start)}
-    others = [column for column in sample.table.columns if column not in roles.values()]
+    end = sample.guess("end", stay, start)
+    roles = {"id": stay, "patient": patient, "start": start, "end": end}
+    if start and (birth := sample.guess("birth")):
+        roles["birth"] = birth
+    left = sample.guess("discharge", end) or end
+    status = sample.guess("status", left)
+    others = [column for column in sample.table.columns if column not in (*roles.values(), left, status)]
     heading = "[stays.static]  # only what is known at admission"
-    return ["[stays]", *_keys(table=sample.name, **roles), "", heading, *_variables(others, catalogue)]
+    lines = ["[stays]", *_keys(table=sample.name, **roles), "", heading, *_variables(others, catalogue)]
+    if left and status:
+        died = f"died = []  # the cells of {_quoted(status)} that mean death"
+        lines += [
+            "",
+            *_inactive(["[discharge]  # gives the outcome mortality", *_keys(time=left, status=status), died]),
+        ]
+    return lines
 
 
-def _labels(sample: Sample, stay: str) -> list[str]:
+def _labels(sample: Sample, stay: str, catalogue: Catalogue) -> list[str]:
     """The columns with two values, which may be outcomes. Choosing one is the user's business."""
-    binary = [name for name in sample.table.columns if len({*sample.rows[name].unique()} - {None, ""}) == 2]
+    names = [name for name in sample.table.columns if not catalogue.find(name)]
+    binary = [name for name in names if len({*sample.rows[name].unique()} - {None, ""}) == 2]
     if not binary:
         return []
     columns = ", ".join(f"{_quoted(column)} = {_quoted(column)}" for column in binary)
-    return [f"# {line}" for line in ("[labels]", *_keys(table=sample.name, stay=stay), f"columns = {{ {columns} }}")]
+    return _inactive(["[labels]", *_keys(table=sample.name, stay=stay), f"columns = {{ {columns} }}"])
 
 
 def _events(sample: Sample, stay: str, dictionaries: list[Sample], catalogue: Catalogue) -> list[str]:
-    time = sample.guess("time", stay)
+    known = sample.guess("known", stay)
+    time = sample.guess("time", stay, known) or known
+    if time is None:  # such as diagnoses, which are coded after discharge
+        return [f"# {_quoted(sample.name)} has no column of times, and is not read: {_quoted(sample.table.columns)}"]
     lines = ["[[events]]", *_keys(table=sample.name, stay=stay, time=time)]
-    value = sample.guess("value", stay, time)
-    unit = sample.guess("unit", stay, time, value)
-    name = sample.guess("name", stay, time, value, unit)
+    if known and known != time:
+        lines += _keys(known=known)
+    value = sample.guess("value", stay, time, known)
+    unit = sample.guess("unit", stay, time, known, value)
+    taken = (stay, time, known, value, unit)
+    coded = (name for name in sample.table.columns if any(other.column(header_key(name)) for other in dictionaries))
+    name = sample.guess("name", *taken) or next((name for name in coded if name not in taken), None)
     if not (name and value):
-        columns = [column for column in sample.table.columns if column not in (stay, time)]
+        columns = [column for column in sample.table.columns if column not in (stay, time, known)]
         return [*lines, "", "[events.columns]", *_variables(columns, catalogue)]
 
     names = as_text(sample.rows[name])
@@ -169,6 +193,10 @@ def _variables(names: list[str], catalogue: Catalogue) -> list[str]:
 
 def _keys(**values: str | None) -> list[str]:
     return [f"{key} = {_quoted(value)}" if value else f'# {key} = ""' for key, value in values.items()]
+
+
+def _inactive(lines: list[str]) -> list[str]:
+    return [f"# {line}" for line in lines]
 
 
 def _quoted(value: str | list[str]) -> str:

@@ -8,7 +8,7 @@ import polars as pl
 
 from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.audit import KEPT
-from icucast.errors import InputError
+from icucast.errors import InputError, listing
 from icucast.progress import progress
 from icucast.sources.layouts.dates import kinds_without_times, rows_at_midnight
 from icucast.sources.layouts.joined import Joined, Store, as_text, first_filled, is_one_of, recoded
@@ -141,7 +141,9 @@ class EventReader:
         """The rows that fall in a stay, with its number and their hour. Where stays overlap, each gets the row."""
         spec = self.spec
         keys = read_ids(self.source.table, rows, spec.stay, required=False)
-        matched = rows.with_columns(keys.alias(_KEY)).join(self.stays, on=_KEY)
+        matched = self._with_stays(rows, keys)
+        if len(matched) < len(rows):
+            self._check_spelling(keys.unique())
         if isinstance(spec.time, tuple):
             time = self._hours(matched, spec.time)
         else:
@@ -156,6 +158,26 @@ class EventReader:
         for reason, before, after in zip((NO_STAY, NO_TIME, OUTSIDE), left, left[1:], strict=False):
             self.audit.count(self.source.name, reason, before - after)
         return inside
+
+    def _with_stays(self, rows: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
+        if self.spec.matches:
+            return rows.with_columns(keys.alias(_KEY)).join(self.stays, on=_KEY)
+        # Each row has one stay at most, so the table's own columns need not be copied by the join.
+        stays = keys.to_frame(_KEY).join(self.stays, on=_KEY, how="left", maintain_order="left")
+        return rows.hstack(stays).drop_nulls(_STAY)
+
+    def _check_spelling(self, keys: pl.Series) -> None:
+        """Refuse ids that are those of the stays, with their leading zeros lost or added."""
+        listed = self.stays[_KEY]
+        if not (keys.str.starts_with("0").any() or listed.str.starts_with("0").any()):
+            return
+        unlisted = keys.filter(~keys.is_in(listed.implode()))
+        alike = unlisted.str.strip_chars_start("0").is_in(listed.str.strip_chars_start("0").implode())
+        if alike.sum() > max(2, len(unlisted) / 2):
+            raise InputError(
+                f"{self.source.table.name}: {self.spec.stay} has {listing(unlisted.filter(alike).sort()[:3])}, which "
+                "the stays spell with other leading zeros. Ids are text, and 007 is not 7: export them alike."
+            )
 
     def _hours(self, rows: pl.DataFrame, columns: Columns) -> pl.Series:
         """The rows' hours in their stays, where a date is its day's end and a midnight is the day's start."""

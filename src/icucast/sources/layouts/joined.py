@@ -39,9 +39,8 @@ class Store:
             return self.place.tables
         if not self.place.is_dir():
             raise InputError(f"{self.place} is a file. Name the folder or the database that holds the tables.")
-        files = [path for path in sorted(self.place.iterdir()) if suffix(path) in TABLE_FILES and path.is_file()]
-        names = {path.name for path in files}
-        unpacked = {f"{name}.gz" for name in names}
+        files = [path for path in sorted(self.place.iterdir()) if _is_table(path)]
+        unpacked = {packed for path in files for packed in (f"{path.name}.gz", f"{path.name}.zip")}
         return {path.name: path for path in files if path.name not in unpacked and not path.name.startswith((".", "~"))}
 
     def find(self, name: str) -> str | None:
@@ -66,9 +65,13 @@ class Store:
         )
 
 
+def _is_table(path: Path) -> bool:
+    return path.is_file() and (suffix(path) in TABLE_FILES or path.suffix.lower() == ".zip")
+
+
 def table_key(name: str) -> str:
     """A table's name without its case, punctuation and suffix."""
-    name = name.lower()
+    name = name.lower().removesuffix(".zip")
     if suffix(Path(name)) in TABLE_FILES:
         name = name[: name.rindex(suffix(Path(name)))]
     return header_key(name)

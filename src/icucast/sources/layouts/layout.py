@@ -209,8 +209,12 @@ def _stays(given: dict[str, Any], where: str) -> StayRows:
 def _discharge(given: dict[str, Any], where: str) -> Discharge:
     section = _checked(given, _DISCHARGE_KEYS, where, "time")
     _require(section, where, status=("died",), died=("status",), unknown=("status",))
+    if section.get("died") == ():
+        raise InputError(f'{where}: died is empty. List the cells of status that mean death, as in ["Expired"].')
     if "status" not in section and "death_time" not in section:
         raise InputError(f"{where} does not say who died. Give status and died, or death_time.")
+    if "status" in section:
+        section.setdefault("unknown", ("",))
     return Discharge(**section)
 
 

@@ -6,6 +6,8 @@ It is fresh when the step ends, and whether it is kept does not depend on any la
 import numpy as np
 import polars as pl
 
+_STAYS_TOGETHER = 1 << 13  # whose readings are sorted at once
+
 
 class Windows:
     """The rows of a table, grouped once by stay and step for all its columns."""
@@ -31,18 +33,18 @@ class Thinner:
     def __init__(self, step: float) -> None:
         self.step = step
         self.added = 0
-        self._parts: dict[str, list[pl.DataFrame]] = {}  # by variable
+        self._parts: dict[tuple, list[pl.DataFrame]] = {}  # by variable and group of stays
 
     def add(self, events: pl.DataFrame) -> None:
         self.added += len(events)
-        for (variable,), readings in events.group_by("variable"):
-            parts = self._parts.setdefault(variable, [])
+        for key, readings in events.group_by("variable", group=pl.col("stay") // _STAYS_TOGETHER):
+            parts = self._parts.setdefault(key, [])
             parts.append(readings)
-            if sum(map(len, parts[1:])) > max(len(parts[0]), 1 << 20):  # doubling keeps the work linear
+            if sum(map(len, parts[1:])) > max(len(parts[0]) // 2, 1 << 16):  # growth by half keeps the work linear
                 parts[:] = [self._thinned(parts)]
 
     def result(self) -> list[pl.DataFrame]:
-        return [self._thinned(self._parts.pop(variable)) for variable in sorted(self._parts)]
+        return [self._thinned(self._parts.pop(key)) for key in sorted(self._parts)]
 
     def _thinned(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
         events = pl.concat(parts, rechunk=False)
