@@ -111,7 +111,7 @@ class Joined:
             for join, lookup in zip(self.rows.join, self._lookups, strict=True):
                 if lookup is not None:
                     keys = read_ids(self.table, batch, join.on[0], required=False).alias(_KEY)
-                    batch = batch.with_columns(keys).join(lookup, on=_KEY, how="left", maintain_order="left")
+                    batch = batch.with_columns(keys).join(lookup, on=_KEY, how="left", maintain_order="left").drop(_KEY)
             chosen = _passing(batch, self.rows.where, self.rows.unless)
             audit.count(self.name, FILTERED, len(batch) - len(chosen))
             yield chosen
