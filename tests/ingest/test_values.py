@@ -147,3 +147,11 @@ def test_a_comma_is_read_live_where_only_one_reading_is_usual():
     coder = Coder(prepare(pl.concat([table("glucose", 100), table("lactate", 2), table("marker", 5)])).variables)
     coded = coder.code_forms(*coder.forms_of((name, "1,250", None, 1) for name in ("glucose", "lactate", "marker")))
     assert coded.value[coded.status == 0].tolist() == [1250, 1.25]
+
+
+def test_times_in_days_are_refused_in_training():
+    labs = table("pH", *[7.4] * 8).with_columns(pl.col("time") * 6)
+    days = pl.concat([table("HR", *[80] * 48), labs]).with_columns(pl.col("time") / 24)
+    with pytest.raises(InputError, match="--time-unit days"):
+        prepare(days)
+    assert len(values(prepare(days, time_unit="days"), "pH")) == 8

@@ -137,7 +137,7 @@ def test_urine_is_summed_over_its_routes_less_irrigant(one, tmp_path):
 
 def test_a_ventilator_counts_unless_it_is_on_standby(one, tmp_path):
     one.chart(1, 1, 223849, "Standby", valuenum=30).chart(1, 2, 229314, "APV (cmv)").chart(1, 3, 223849, "CPAP/PSV")
-    one.chart(1, 4, 229314, "Ambient")
+    one.chart(1, 5, 229314, "Ambient")
     closed = {"endtime": at(60), "storetime": at(60), "ordercategorydescription": "ContinuousProcess"}
     one.add("procedureevents_mv", icustay_id=1, itemid=VENTILATION, starttime=at(4), **closed)
     assert recorded(icucast.prepare(one.write(tmp_path)), 1, "ventilated") == [(2, 1), (3, 1), (4, 1)]
