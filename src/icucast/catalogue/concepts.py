@@ -17,7 +17,7 @@ from icucast.settings import Number, check_keys, read_toml
 
 BUILT_IN = Path(__file__).with_name("variables.toml")
 _VALUES = Path(__file__).with_name("values.toml")
-_LOINC_PREFIX = re.compile(r"(?i)^loinc[/: ]+")
+_NAME_AND_UNIT = re.compile(r"(.+?) ?[(\[]([^()\[\]]+)[)\]]")
 
 _FILE_KEYS = {
     "variables": (dict[str, dict], "a table for each variable, such as [variables.lactate]"),
@@ -95,8 +95,7 @@ class Catalogue:
 
     def find(self, name: str) -> Concept | None:
         """The entry with this LOINC code, or with this name or alias ignoring case, spaces and punctuation."""
-        code = _LOINC_PREFIX.sub("", name.strip())
-        return self.loinc.get(code) or self._names.get(plain_name(name))
+        return self.loinc.get(_as_code(name)) or self._names.get(plain_name(name))
 
     def expand(self, names: tuple[str, ...] | list[str]) -> tuple[str, ...]:
         """The names, with each name of a list replaced by its members."""
@@ -106,6 +105,14 @@ class Catalogue:
         """What all the spellings of one variable have in common, in the catalogue or not."""
         entry = self.find(name)
         return plain_name(entry.name if entry else name)
+
+    def split_unit(self, name: str) -> tuple[str, str | None]:
+        """A name such as "Temp (F)" as a name and a unit, where both are known."""
+        if parts := _NAME_AND_UNIT.fullmatch(name):
+            entry = self.find(parts[1])
+            if entry and entry.unit and self.conversion(entry.name, parts[2], entry.unit):
+                return parts[1], parts[2]
+        return name, None
 
     def conversion(self, concept: str | None, unit: str, target: str) -> Conversion | None:
         """The (scale, offset) that turns values in `unit` into `target`; None where there is none."""
@@ -138,6 +145,11 @@ def load_catalogue(extra: Path | Catalogue | None = None, carried: Iterable[Vari
 def plain_name(name: str) -> str:
     # "%" and "#" tell a share from a count, as in "Neut %" and "Neut #".
     return re.sub(r"[^\w%#]|_", "", key(name)) or name
+
+
+@lru_cache(maxsize=1 << 14)
+def _as_code(name: str) -> str:
+    return re.sub(r"(?i)^loinc[/: ]+", "", name.strip())
 
 
 @cache

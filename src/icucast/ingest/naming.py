@@ -14,7 +14,6 @@ PRESSURE_PARTS = ("systolic", "diastolic", "mean")  # "BP" with the value 120/80
 # What a format's documentation says of numbers that state no unit.
 SOURCE_UNITS = {"physionet2012": {"Gender": "male:1"}, "physionet2019": {"Gender": "male:1"}}
 
-_NAME_AND_UNIT = re.compile(r"(.+?) ?[(\[]([^()\[\]]+)[)\]]")
 _PRESSURE_PART = re.compile(rf"(.+) ({'|'.join(PRESSURE_PARTS)})")
 _BLOOD_PRESSURE = re.compile(
     r"(?:(?P<cuff>n|ni|noninvasive|cuff|manual)|a|i|art|arterial|invasive|aline|artline|arterialline)?"
@@ -34,11 +33,12 @@ class Naming:
         self._renames = {_loose(name): variable for name, variable in self.renames.items()}
         self.meaning = lru_cache(maxsize=1 << 14)(self._meaning)
         self.identity = lru_cache(maxsize=1 << 14)(self._identity)
+        self.other_names = lru_cache(maxsize=1 << 14)(self._other_names)
         self._units_by_name = {_loose(name): unit for name, unit in self.units.items()}
         self._units_by_identity = {self.identity(name): unit for name, unit in self.units.items()}
 
     def renamed(self, name: str) -> str:
-        return self._renames.get(_loose(name), name)
+        return self._renames.get(_loose(name), name) if self._renames else name
 
     def entry(self, name: str) -> Concept | None:
         return self.catalogue.find(self.meaning(name)[0])
@@ -56,7 +56,7 @@ class Naming:
         unit = self._units_by_name.get(_loose(name)) or self._units_by_identity.get(self.identity(name))
         return unit or (self._units_by_name.get(_loose(part[1])) if part else None)
 
-    def other_names(self, name: str) -> list[str]:
+    def _other_names(self, name: str) -> list[str]:
         """The names by which an option may refer to this one: itself, its meaning, and the whole of a part."""
         part = _PRESSURE_PART.fullmatch(name)
         return list(dict.fromkeys([name, self.meaning(name)[0], *([part[1]] if part else [])]))
@@ -78,11 +78,7 @@ class Naming:
             return name, None
         if (part := _PRESSURE_PART.fullmatch(name)) and (ending := self.blood_pressure(part[1])):
             return part[2] + ending, None
-        if parts := _NAME_AND_UNIT.fullmatch(name):
-            entry = self.catalogue.find(parts[1])
-            if entry and entry.unit and self.catalogue.conversion(entry.name, parts[2], entry.unit):
-                return parts[1], parts[2]
-        return name, None
+        return self.catalogue.split_unit(name)
 
 
 class Match(NamedTuple):

@@ -32,6 +32,8 @@ def split_pressures(
     words = events.lazy().filter(pl.col("value").is_null()).select("variable", "text").drop_nulls().unique().collect()
     pairs = words.filter(pl.col("text").cast(pl.String).str.contains(r"\d ?/ ?\d"))
     cells = [(name, text, parts) for name, text in pairs.iter_rows() if (parts := read_pressures(text))]
+    if not cells:
+        return events, []
     texts = Counter(words["variable"])
     falling = Counter(name for name, _, parts in cells if (_number(parts[0]) or 0) > (_number(parts[1]) or 0))
     names = {name for name, *_ in cells}

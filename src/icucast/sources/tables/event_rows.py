@@ -1,6 +1,5 @@
 """Tables of events, long or wide, read batch by batch into compact columns."""
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -23,7 +22,6 @@ _LONG_TABLE_COLUMNS = {
     "measurement", "conceptid", "testname", "labname", "labresult",
 }  # fmt: skip
 _STACKED_CELLS = 1 << 18
-_NAME_AND_UNIT = r"(.+?) ?[(\[]([^()\[\]]+)[)\]]"
 
 
 @dataclass
@@ -182,13 +180,9 @@ def _unit_column(table: Table, column: str) -> str | None:
 
 def _name_and_unit(table: Table, column: str) -> tuple[str, str | None]:
     """Split a header such as "Temp (F)" into a name and a unit, where the catalogue knows both."""
-    if parts := re.fullmatch(_NAME_AND_UNIT, column):
-        name, unit = parts.groups()
-        catalogue = load_catalogue(table.options.catalogue)
-        entry = catalogue.find(name)
-        if entry and entry.unit and catalogue.conversion(entry.name, unit, entry.unit):
-            return name, unit
-    return column, None
+    if not column.endswith((")", "]")):  # a user's catalogue is slow to load for each of many columns
+        return column, None
+    return load_catalogue(table.options.catalogue).split_unit(column)
 
 
 def _check_wide(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, columns: list[str]) -> None:
