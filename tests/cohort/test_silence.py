@@ -83,6 +83,12 @@ def test_a_stopped_record_is_found_under_the_padding_of_an_hourly_grid(padding):
     np.testing.assert_array_equal(kept(cohort), ~STOPS)
 
 
+def test_a_closing_entry_in_every_record_does_not_hide_a_stop():
+    closing = pl.DataFrame({"stay_id": IDS, "time": 47.5, "variable": "chart_checked", "value": 1.0})
+    cohort = icucast.prepare(pl.concat([records(stop=(10, 41), regular=True), closing]), labels=LABELS)
+    np.testing.assert_array_equal(kept(cohort), ~STOPS)
+
+
 def test_a_score_that_stands_still_is_no_padding():
     events = records(stop=(48, 48), regular=True)
     moves = (pl.col("value") > 86).cum_sum().over("stay_id")

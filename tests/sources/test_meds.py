@@ -119,7 +119,8 @@ def test_deaths_discharges_and_billing_codes_are_never_inputs(dataset):
 
 def test_a_diagnosis_of_any_vocabulary_is_no_input(tmp_path):
     diagnoses = ["SNOMED/91302008", "SNOMED//91302008", "Read/H26", "Nebraska Lexicon/5", "ADMISSION_DIAGNOSIS//sepsis"]
-    inputs = [(1, 0, "SNOMED/364075005", 80), (1, 0, "RxNorm/7512", None)]
+    diagnoses += ["A41.9", "I5021", "038.9"]
+    inputs = [(1, 0, "B12", 300), (1, 0, "SNOMED/364075005", 80), (1, 0, "RxNorm/7512", None)]
     rows = [*ROWS, *inputs, *((1, 0, code, None) for code in diagnoses)]
     names = variable_names(icucast.prepare(write_dataset(tmp_path, rows)))
     assert names.isdisjoint(diagnoses)
@@ -144,9 +145,10 @@ def test_a_stay_inside_another_ends_neither_early(tmp_path, ids):
 
 @pytest.mark.parametrize(
     ("death", "discharge", "died"),
-    [(65.5, 80, 1), (80, 65.5, 1), (70, None, 1), (89.5, 80, 0), (85, 80, 0)],  # hours 65.5 and 89.5 are midnight
+    [(65.5, 80, 1), (80, 65.5, 1), (70, None, 1), (89.5, 80, 0), (85, 80, 0), (89.499, 80, 1)],
 )
 def test_a_death_is_in_hospital_if_it_may_have_come_by_the_discharge(tmp_path, death, discharge, died):
+    """Hours 65.5 and 89.5 are midnight."""
     rows = [row for row in ROWS if row[0] == 1 or row[1] is None or row[1] <= 50]
     rows += [(2, death, "MEDS_DEATH", None), *([(2, discharge, "HOSPITAL_DISCHARGE", None)] if discharge else [])]
     assert labels_of(icucast.prepare(write_dataset(tmp_path, rows)), "mortality")[OTHER] == died

@@ -28,7 +28,7 @@ def silences(cohort: Cohort, changes_only: bool = False) -> np.ndarray:
     """[example]: the hours since the stay's last measurement; infinite where it has had none.
 
     A static fact is no measurement, unless the cohort has nothing else. With `changes_only`, nor is a value that
-    repeats its variable's last value or merely counts on.
+    repeats its variable's last value or merely counts on, nor a variable's first value after the last change.
     """
     events = cohort.events
     examples = cohort.examples
@@ -39,7 +39,7 @@ def silences(cohort: Cohort, changes_only: bool = False) -> np.ndarray:
     changes = (examples.stay[1:] != examples.stay[:-1]).nonzero()[0] + 1
     bounds = [0, *changes.tolist(), len(examples)] if len(examples) else []
     for first, stop in pairwise(bounds):
-        if len(times := _event_times(cohort, examples.stay[first], changes_only)):
+        if len(times := _event_times(cohort, examples.stay[first], examples.time[stop - 1], changes_only)):
             seen = times.searchsorted(examples.time[first:stop], "right")
             latest[first:stop] = np.where(seen > 0, times[seen - 1], -np.inf)
     return examples.time - latest
@@ -78,9 +78,7 @@ def observed(cohort: Cohort) -> Cohort:
         return cohort
     within = f" (within {limit:g} hours)" if np.isfinite(limit) else ""
     kept = cohort.subset(~left_out).after(OBSERVED + within)
-    if len(cohort.latest().examples) < len(
-        left_out
-    ):  # the flow counts stays, and these may have lost only some of their hours
+    if cohort.stay_count < len(left_out):  # the flow counts stays, and these may have lost only some of their hours
         note = f"Left out {left_out.sum():,} prediction times, at which the record had not begun or had fallen silent."
         kept = replace(kept, audit=replace(kept.audit, notes=[*kept.audit.notes, note]))
     return kept
@@ -158,20 +156,25 @@ def _usual_gap(cohort: Cohort, changes_only: bool = False) -> float:
 
 def _gaps(cohort: Cohort, stay: int, until: float, changes_only: bool = False) -> np.ndarray:
     """The hours between the stay's successive times of measurement."""
-    times = _event_times(cohort, stay, changes_only)
-    gaps = np.diff(times[(times >= 0) & (times <= until)])
+    times = _event_times(cohort, stay, until, changes_only)
+    gaps = np.diff(times[times >= 0])
     return gaps[gaps > 0]
 
 
-def _event_times(cohort: Cohort, stay: int, changes_only: bool) -> np.ndarray:
+def _event_times(cohort: Cohort, stay: int, until: float, changes_only: bool) -> np.ndarray:
     events = cohort.events
-    rows = slice(events.offsets[stay], events.offsets[stay + 1])
+    first = events.offsets[stay]
+    rows = slice(first, first + events.time[first : events.offsets[stay + 1]].searchsorted(until, "right"))
     if not changes_only:
         return events.time[rows]
     order = np.argsort(events.variable[rows], kind="stable")
-    step = np.diff(events.value[rows][order])
-    step[np.diff(events.variable[rows][order]) != 0] = np.nan
-    repeats = step == 0
+    time = events.time[rows][order]
+    step = np.diff(events.value[rows][order], prepend=np.nan)
+    is_first = np.diff(events.variable[rows][order], prepend=-1) != 0
+    step[is_first] = np.nan
+    idle = step == 0
     same_step = np.abs(np.diff(step)) <= 1e-3 * np.abs(step[1:])
-    repeats[2:] |= same_step[1:] & same_step[:-1]  # a counter; two equal steps come by chance
-    return np.delete(events.time[rows], order[1:][repeats])
+    idle[2:] |= same_step[1:] & same_step[:-1]  # a counter; two equal steps come by chance
+    if (changed := ~idle & ~is_first).any():
+        idle |= time > time[changed].max()  # a lone entry after the last change may be the closing of the record
+    return np.sort(time[~idle])

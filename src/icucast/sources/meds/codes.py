@@ -20,6 +20,7 @@ _BILLING = r"(?i)^([a-z]*[_ -]?DRG|HCPCS|CPT\d?|(PROCEDURE/+)?ICD[\w-]*|CONDITIO
 _DIAGNOSES = r"(?i)(^|[^a-z])(DIAGNOS[IE]S|DIAG|DX)([^a-z]|$)"
 # These vocabularies name findings as well as measurements. Only a code with numbers is known to be a measurement.
 _CLINICAL_TERMS = r"(?i)^(SNOMED[\w -]*|SCT|READ(V?\d)?|CTV3|ICPC\w*|MEDDRA|PHECODE\w*|CCSR?|OPCS\d?|OPS)[/:]"
+_BARE_ICD = r"^([A-Z]\d\d(\.?\d\w{0,3})?|\d{3}\.\d\d?)$"  # such as A41.9, I5021 or 038.9
 # Any other code written VOCABULARY/CODE that has no value may be a diagnosis too, unless its vocabulary has none.
 _ANY_VOCABULARY = r"^[\w .-]+/[^/]+$"
 _NO_DIAGNOSES = r"(?i)^(RxNorm|NDC|ATC|CVX|LOINC|GENDER|SEX|RACE|ETHNICITY|VISIT|CARE_SITE|MED|DRUG|LAB|\w*ADMISSION)"
@@ -50,7 +51,7 @@ def describe_codes(rows: pl.LazyFrame, catalogue: Catalogue, from_mimic: bool) -
     known = pl.col("variable").is_not_null()
     catalogued = [] if from_mimic else [name for name in codes["code"].drop_nulls() if catalogue.find(name)]
     no_value = ~pl.col("has_number") & ~pl.col("has_text")
-    diagnosis = (matches(_CLINICAL_TERMS) & ~pl.col("has_number")) | (
+    diagnosis = (matches(_CLINICAL_TERMS, _BARE_ICD) & ~pl.col("has_number")) | (
         matches(_ANY_VOCABULARY) & ~matches(_NO_DIAGNOSES) & no_value
     )
 

@@ -127,7 +127,9 @@ def _with_birth_and_death(stays: pl.DataFrame, markers: pl.DataFrame) -> pl.Data
     """A death with only a date lies between its `earliest_death` and `death`, the end of that day."""
     births = markers.filter(matches(BIRTH)).group_by("subject_id").agg(birth=_TIME.min())
     deaths = markers.filter(matches(DEATH))
-    deaths = deaths.group_by("subject_id").agg(earliest_death=_TIME.min(), death=latest_moment(_TIME).min())
+    # Some converters write a date as its last minute, and not as its midnight.
+    earliest = pl.when(_TIME.dt.strftime("%H:%M") == "23:59").then(_TIME.dt.truncate("1d")).otherwise(_TIME)
+    deaths = deaths.group_by("subject_id").agg(earliest_death=earliest.min(), death=latest_moment(_TIME).min())
     return stays.join(births, on="subject_id", how="left").join(deaths, on="subject_id", how="left")
 
 
