@@ -83,7 +83,7 @@ def test_the_page_is_self_contained_and_markup_stays_text(run, open_page, width)
     assert page.locator("img, script").count() == 0
     assert page.locator(".plot path.stroke").count() > 15
     assert "not a medical device" in text
-    assert "share one label-free pretraining" in text
+    assert "no fold's pretraining read any patient that it was tested on" in text  # some are readmitted
     for anchor in page.locator("a").all():
         assert page.locator(anchor.get_attribute("href")).count() == 1
 
