@@ -194,7 +194,10 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def is_one_of(cells: pl.Series, choices: Iterable[str]) -> pl.Series:
     """Which cells are among the choices. Case and a final ".0" are ignored, and "" is an empty cell."""
-    return _comparable(cells).is_in(_comparable(pl.Series(list(choices), dtype=pl.String)).implode())
+    text = as_text(cells).fill_null("")
+    distinct = text.unique()
+    chosen = _comparable(distinct).is_in(_comparable(pl.Series(list(choices), dtype=pl.String)).implode())
+    return text.is_in(distinct.filter(chosen).implode())
 
 
 def recoded(cells: pl.Series, values: dict[str, str]) -> pl.Series:

@@ -16,8 +16,8 @@ _LEAD_HOURS = 6  # the label of sepsis or kidney injury turns on this many hours
 # By the name of the task's folder: the outcome's name here, and what it is.
 _TASKS = {
     "mortality24": ("mortality", "death in the ICU, which is rarer than death in hospital"),
-    "aki": ("aki", "kidney injury, from 6 hours before its onset"),
-    "sepsis": ("sepsis", "sepsis, from 6 hours before its onset"),
+    "aki": ("aki", "kidney injury, from 6 hours before its onset to 6 after, so the later hours test only detection"),
+    "sepsis": ("sepsis", "sepsis, from 6 hours before its onset to 6 after, so the later hours test only detection"),
     "kidney_function": ("kidney_function", "the creatinine of the second day, in mg/dL"),
     "los": ("remaining_stay", "the hours left in the ICU, up to 168"),
 }
