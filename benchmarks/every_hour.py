@@ -27,7 +27,7 @@ def main(data, labels="1000", seed="0"):
     cohort = for_training(sampled(icucast.prepare(data), STAYS, 0))
     training = with_budget(cohort, int(labels), int(seed))
     testing = cohort.subset(cohort.examples.labelled & ~training.examples.labelled)
-    training, method = training.subset(training.examples.labelled), Stack()
+    training, method = training.subset(training.examples.labelled), Stack(builtin=False)
     model = Model.fit("stack", method, training, method.pretraining.run(training, int(seed)), int(seed))
     risk = model.score(testing).prediction[:, 0]
 

@@ -23,7 +23,7 @@ from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
 
 HOURS, FRESH = 12, 20_000
-SMALL = {"pretraining.steps": 200, "pretraining.width": 16, "pretraining.encoders": 1, "trees": 60}
+SMALL = {"pretraining.steps": 200, "pretraining.width": 16, "pretraining.encoders": 1, "trees": 60, "builtin": False}
 
 
 def simulated(stays, seed):

@@ -18,6 +18,7 @@ from icucast.model import Model
 from icucast.recipes.registry import METHODS
 from icucast.stats.metrics import auroc
 from icucast.validation.checks import MIN_EVENTS
+from icucast.validation.contamination import without_builtin
 from icucast.workers import parallel_map
 
 NAMES = ("stack", "boosting", "logistic")
@@ -48,7 +49,7 @@ def simulated():
 
 def of_draw(draw, training, testing, budgets):
     """{(outcome, budget): each method's AUROC}. Each outcome is trained alone."""
-    methods = [METHODS[name].method for name in NAMES]
+    methods = [without_builtin(METHODS[name].method) for name in NAMES]  # it was trained on these cohorts
     pretrained = {one: one.run(training, draw) for one in {method.pretraining for method in methods}}
     found = {}
     for index, outcome in enumerate(training.outcomes):

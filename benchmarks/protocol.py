@@ -4,6 +4,7 @@
 
 All of set A is available without labels. Each budget's ten draws of labelled stays are fixed, and each draw
 has its own seed, pretraining included. `--on a` scores the undrawn stays of set A instead, for choosing settings.
+`stack` goes without the built-in model, which was trained on both sets.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from icucast.cohort import splits
 from icucast.recipes.registry import configured
+from icucast.validation.contamination import without_builtin
 from icucast.validation.folds import Candidate, run_fold
 from icucast.workers import parallel_map
 
@@ -82,7 +84,8 @@ def main():
 
     print("| method | labels | AUROC (standard error) | AUPRC | calibration slope (range) |\n|---|---|---|---|---|")
     for name in options.methods:
-        candidate = Candidate(name, configured(name, settings=dict(pair.split("=") for pair in options.set)))
+        method = configured(name, settings=dict(pair.split("=") for pair in options.set))
+        candidate = Candidate(name, without_builtin(method))
 
         def of_draw(draw, candidate=candidate):
             pretrained, found = candidate.method.pretraining.run(set_a, draw), {}
