@@ -201,12 +201,12 @@ def test_case_control_weights_shift_the_risks_and_nothing_else():
 def test_a_time_that_gives_the_label_away_stops_training():
     labels = WARD.labels.select("stay_id", "shock", time=HOURS - 0.5 * pl.col("shock"))
     with pytest.raises(InputError, match="time alone predicts shock"):
-        trained(labels=labels)
+        trained(labels=labels, hours=None)
 
 
 def test_no_risk_is_given_at_a_time_that_lacked_labels():
     stray = WARD.labels.with_columns(time=pl.when(pl.int_range(pl.len()) == 0).then(2).otherwise(HOURS))
-    assert trained(labels=stray).model.times.only == (HOURS,)
+    assert trained(labels=stray, hours=None).model.times.only == (HOURS,)
 
 
 def test_huge_numeric_labels_only_change_the_unit():
