@@ -105,15 +105,17 @@ class Expectations:
         for place in np.unique(own[unusual]):
             reader = self.readers[place]
             tried = np.flatnonzero(unusual & (own == place))
+            number = coded.number[rows[tried]]
+            near = _near_median(reader)
             for index, unit in enumerate(reader.units):
-                fits = _fits(reader, unit, coded.number[rows[tried]], _near_median(reader))
-                odd["units"][tried[fits]] |= 1 << index
+                odd["units"][tried[_fits(reader, unit, number, near)]] |= 1 << index
+                odd["far"][tried] |= _fits(reader, unit, number, reader.entry.median or near)
         odd["stay"] = stay[rows]
         odd["variable"] = own
         odd["time"] = time[rows]
         odd["value"] = coded.value[rows]
         odd["kept"] = coded.status[rows] == 0
-        odd["far"] = (odd["units"] > 0) | (beyond(self._credible, 10) & ~self._catalogued[own])
+        odd["far"] |= beyond(self._credible, 10) & ~self._catalogued[own]
         return odd[(odd["units"] > 0) | beyond(self._credible)]
 
 
