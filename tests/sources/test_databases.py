@@ -224,6 +224,31 @@ h,2020-01-01 03:30:00+00:00,norepinephrine,0,mcg/kg/min
     assert recorded(cohort, "h", "norepinephrine") == rates
 
 
+def test_clif_takes_a_death_from_whichever_column_has_its_time(tmp_path):
+    midnight = "2020-01-03 05:00:00+00:00"  # in Boston
+    evening = "2020-01-03 23:30:00+00:00"
+    patients = {
+        "a": (midnight, evening, "Expired"),
+        "b": (evening, midnight, "Expired"),
+        "c": (evening, midnight, "Home"),
+    }
+    tables = {
+        "patient": "patient_id,sex_category,death_dttm\n",
+        "hospitalization": "patient_id,hospitalization_id,discharge_dttm,age_at_admission,discharge_category\n",
+        "adt": "hospitalization_id,in_dttm,out_dttm,location_category\n",
+        "vitals": "hospitalization_id,recorded_dttm,vital_category,vital_value\n",
+    }
+    for name, (discharge, death, status) in patients.items():
+        tables["patient"] += f"{name},Male,{death}\n"
+        tables["hospitalization"] += f"{name},{name},{discharge},70,{status}\n"
+        tables["adt"] += f"{name},2020-01-01 00:00:00+00:00,2020-01-04 00:00:00+00:00,icu\n"
+        tables["vitals"] += f"{name},2020-01-01 01:00:00+00:00,temp_c,38\n"
+    cohort = icucast.prepare(write(tmp_path, tables), hours=24)
+
+    assert labels_of(cohort, "mortality") == {"a": 1, "b": 1, "c": 0}
+    assert cohort.stays.end.tolist() == [71.5, 71.5, 72]
+
+
 def test_a_row_of_yaib_is_known_when_its_hour_ends(tmp_path):
     (folder := tmp_path / "sepsis" / "hirid").mkdir(parents=True)
     keys = pl.DataFrame({"stay_id": 1, "time": [0, 1, 2]}).with_columns(time=pl.duration(hours="time"))

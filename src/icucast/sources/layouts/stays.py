@@ -112,8 +112,8 @@ def last_hours(events: list[pl.DataFrame], stays: int) -> pl.Series:
     return pl.Series(last)
 
 
-def is_midnight(start: pl.Series, hours: pl.Series) -> pl.Series:
-    return ((start + (hours * HOUR).round().cast(pl.Int64)) % DAY == 0).fill_null(False)
+def is_midnight(start: pl.Series, hours: pl.Series, period: int = DAY) -> pl.Series:
+    return ((start + (hours * HOUR).round().cast(pl.Int64)) % period == 0).fill_null(False)
 
 
 def read_stays(layout: Layout, store: Store, min_age: float | None, audit: Audit) -> ListedStays:
@@ -272,11 +272,18 @@ def _exits(rows: pl.DataFrame, discharge: Discharge, clock: Clock) -> pl.DataFra
             "unknown": is_one_of(status, discharge.unknown),
         }
     )
-    died = pl.col("stated") | (pl.col("death") <= pl.col("discharge")).fill_null(False)
-    known = died | (pl.col("discharge").is_not_null() & ~pl.col("unknown"))
-    # A death at midnight is a date, and happened by the end of that day.
-    dated = pl.lit(is_midnight(start, death))
+    # A death at midnight is a date, and happened by the end of that day. In UTC, any whole hour may be a midnight.
+    zoned = clock.starts is not None and clock.starts.kind == "zoned"
+    dated = pl.lit(is_midnight(start, death, HOUR if zoned else DAY))
     dead_by = pl.when(dated).then(pl.col("death") + 24).otherwise("death")
-    left = pl.min_horizontal("discharge", pl.when(died).then(dead_by))
+    # Where the status is known to be another, a date on the day of discharge is that of a death after it.
+    status_is_known = ~pl.col("unknown") & bool(discharge.unknown)
+    death_at = pl.when(status_is_known).then(dead_by).otherwise("death")
+    died = pl.col("stated") | (death_at <= pl.col("discharge")).fill_null(False)
+    known = died | (pl.col("discharge").is_not_null() & ~pl.col("unknown"))
+    # The discharge of a patient who died is sometimes only the date of the death.
+    later_that_day = (pl.col("death") - pl.col("discharge")).is_between(0, 24)
+    earliest = pl.min_horizontal("discharge", pl.when(died).then(dead_by))
+    left = pl.when(died & later_that_day).then("death").otherwise(earliest)
     day_of_death = pl.when(died & dated & (left == dead_by)).then("death")
     return exits.select(died=pl.when(known).then(died), left=left, day_of_death=day_of_death).with_row_index("stay")
