@@ -16,7 +16,7 @@ from icucast.sources.tables.columns import NumberParser, nulls, read_ids
 from icucast.sources.tables.headers import PATIENT_NAMES
 from icucast.sources.tables.midnights import DAY
 from icucast.sources.tables.rows import ROW, Table
-from icucast.sources.tables.stays import _plausible_ends
+from icucast.sources.tables.stays import plausible_ends
 from icucast.sources.tables.times import TimeParser, check_offsets_agree, hours_between, refuse_spreadsheet_dates
 
 _TRANSFER = 5 / 60  # hours by which the rows of one stay may fail to meet, as a clerk or a clock leaves them
@@ -77,7 +77,7 @@ class Clock:
                     )
                 check_offsets_agree(parser, self.starts.kind == "zoned", f"the stays' {self.starts.column}")
                 if ends:
-                    times = _plausible_ends(parser, rows[open_rows], start.gather(open_rows), times)
+                    times = plausible_ends(parser, rows[open_rows], start.gather(open_rows), times)
                 times = hours_between(start.gather(open_rows).to_numpy(), times)
             hours = hours.scatter(open_rows, times)
         return hours

@@ -67,7 +67,7 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
         table.refuse(rows, start != 0, table.column("start") or "", "is {}", remedy)
         columns["start"] = start = nulls(len(rows), pl.Int64)
     if table.column("end"):
-        columns["end"] = end = _plausible_ends(parsers[-1], rows, start, end)
+        columns["end"] = end = plausible_ends(parsers[-1], rows, start, end)
     backwards = end < (start if end.dtype == pl.Int64 else 0)
     table.refuse(rows, backwards, table.column("end") or "", "is {}, before the start", "Correct or empty it.")
 
@@ -111,7 +111,7 @@ def _groups_and_scores(rows: pl.DataFrame, columns: list[str], numbers: NumberPa
     return found
 
 
-def _plausible_ends(times: TimeParser, rows: pl.DataFrame, start: pl.Series, end: pl.Series) -> pl.Series:
+def plausible_ends(times: TimeParser, rows: pl.DataFrame, start: pl.Series, end: pl.Series) -> pl.Series:
     """The ends, with none that makes a stay of years. A mistyped one, or 9999 for "not yet", becomes unknown."""
     if end.dtype == pl.Float64:
         refuse_spreadsheet_dates(times, rows, end, start)
