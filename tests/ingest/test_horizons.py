@@ -3,9 +3,17 @@
 import numpy as np
 import polars as pl
 import pytest
+from live_stays import fit
+from typer.testing import CliRunner
 
 import icucast
+from icucast import stored
+from icucast.cli import app
+from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
+from icucast.studies import jobs
+from icucast.validation.budgets import Accounting, Split, budgeted_fold
+from icucast.validation.folds import Fold
 
 STAYS = 40
 RNG = np.random.default_rng(0)
@@ -203,3 +211,59 @@ def test_risks_recover_the_incidence_despite_censoring_and_discharges():
         truth = hazard / (hazard + 0.01) * (1 - np.exp(-(hazard + 0.01) * within))
         np.testing.assert_allclose(risks.filter(outcome=name)["prediction"], truth, atol=0.03)
         assert tested[name]["brier"]["value"] == pytest.approx((truth * (1 - truth)).mean(), abs=0.01)
+
+
+def followed_up(futime, status):
+    """A cohort of stays that are predicted at hour 1, from their survival table."""
+    labels = pl.DataFrame({"stay_id": range(len(futime)), "futime": futime, "status": status})
+    events = table((stay, 1.0, "lactate", 1.0 + stay % 7) for stay in range(len(futime)))
+    return icucast.prepare(events, labels=labels, columns=SURVIVAL, hours=1, within=[24, 72])
+
+
+def exits(count, seed=0):
+    times = 1 + np.random.default_rng(seed).exponential(100, (3, count))  # lost, died, discharged
+    return times.min(axis=0), times.argmin(axis=0)
+
+
+def test_the_follow_up_of_held_out_patients_leaves_a_folds_model_the_same():
+    futime, status = exits(300)
+    held_out = np.arange(300) >= 200
+
+    def risks(cohort):
+        fold = Fold.holding_out(cohort, cohort.stays.id[cohort.examples.stay].astype(int) >= 200)
+        return fit("logistic", fold.training).score(fold.training).prediction
+
+    expected = risks(followed_up(futime, status))
+    np.testing.assert_array_equal(risks(followed_up(futime, np.where(held_out, 0, status))), expected)
+    alone = followed_up(futime[:200], status[:200])
+    np.testing.assert_allclose(fit("logistic", alone).score(alone).prediction, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("inner", [None, 0])
+def test_a_budget_weights_by_its_own_patients_and_still_recovers_the_incidence(inner):
+    futime, status = exits(6000)
+    fold = budgeted_fold(followed_up(futime, status), Split(folds=3), [0, 1], "50%", Accounting(), 0, inner)
+    examples = fold.training.examples[fold.training.examples.followed]
+    assert len(examples) == pytest.approx(2000 if inner is None else 1333, abs=3)
+    own = np.sort(fold.training.stays.id[examples.stay]).astype(int)
+    labels = pl.DataFrame({"stay_id": own, "futime": futime[own], "status": status[own]})
+    events = table((stay, 1.0, "lactate", 1.0) for stay in own.tolist())
+    alone = icucast.prepare(events, labels=labels, columns=SURVIVAL, hours=1, within=[24, 72])
+    np.testing.assert_allclose(examples.censoring, alone.examples.censoring, rtol=1e-6)
+    known = ~np.isnan(examples.labels[:, 1])
+    incidence = np.average(examples.labels[known, 1], weights=examples.weights(1)[known])
+    assert incidence == pytest.approx((1 - np.exp(-0.02 * 72)) / 2, abs=0.03)
+
+
+def test_the_commands_roll_the_window(tmp_path):
+    for name, frame in {"events": EVENTS, "stays": ENDS, "labels": LABELS}.items():
+        frame.write_csv(tmp_path / f"{name}.csv")
+    data = [f"{tmp_path}/events.csv", f"--stays={tmp_path}/stays.csv", f"--labels={tmp_path}/labels.csv"]
+    data += ["--within=6", "--every-hour"]
+    study = ["--methods=logistic", "--folds=2", "--workers=1", f"--out={tmp_path}/study"]
+    for command in (["prepare", *data, f"--out={tmp_path}/cohort"], ["compare", *data, *study]):
+        done = CliRunner().invoke(app, command)
+        assert done.exit_code == 0, done.exception
+    assert labels_by_hour(Cohort.load(tmp_path / "cohort")) == rolled(ONSET, 6)
+    kept = [stored.read(path, path.with_suffix(".safetensors"), "job") for path in tmp_path.glob("study/jobs/*.json")]
+    assert sum(len(job.example) for job in kept if isinstance(job, jobs.Tested)) == len(rolled(ONSET, 6))

@@ -36,6 +36,7 @@ def compare(
     seeds: int = 1,
     seed: int = 0,
     apart: bool = False,
+    every_hour: bool = False,
     trials: int = 0,
     preset: str | None = None,
     settings: dict[str, Any] | None = None,
@@ -65,6 +66,8 @@ def compare(
         The first seed.
     apart : bool, default False
         Give each outcome a model of its own. Otherwise one model learns them all.
+    every_hour : bool, default False
+        Train and test at each hour of a stay, as `train` does with the same keyword.
     preset : str, optional
         A named group of settings, such as "paper", for the methods that have it.
     trials : int, default 0
@@ -91,7 +94,7 @@ def compare(
     check("--seeds", seeds, between(1, 100))
     check("--seed", seed, SEED)
     check("apart", apart, (bool | np.bool_, "True or False"))
-    cohort = without_test_split(prepare(data, **reading), bool(reading.get("split")))
+    cohort = without_test_split(prepare(data, every_hour=every_hour, **reading), bool(reading.get("split")))
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
     cohort = observed(with_duplicates_tied(cohort))

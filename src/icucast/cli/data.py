@@ -29,10 +29,11 @@ def prepare(
     data: Data,
     out: Annotated[Path, typer.Option(metavar="COHORT", help="The folder to save the cohort in.")],
     reading: dict[str, Any],
+    every_hour: Annotated[bool, typer.Option("--every-hour", help="Give each stay a label at each hour.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Read data once, and account for every row."""
     from icucast.api.prepare import prepare
 
-    print(prepare(data, out, overwrite=overwrite, **reading).summary)
+    print(prepare(data, out, every_hour=every_hour, overwrite=overwrite, **reading).summary)
     print(f"\nThe cohort is in {out}.")

@@ -43,6 +43,7 @@ def compare(
     seeds: Annotated[int, _option("N", "Repeat the cross-validation with this many seeds.")] = 1,
     seed: Annotated[int, _option("N", "The first seed.")] = 0,
     apart: Annotated[bool, typer.Option("--apart", help="Give each outcome a model of its own.")] = False,
+    every_hour: Annotated[bool, typer.Option("--every-hour", help="Train and test at each hour.")] = False,
     trials: Trials = 0,
     preset: Annotated[str | None, _option("NAME", "For the methods that have it, such as paper.")] = None,
     settings: Set = None,
@@ -57,7 +58,7 @@ def compare(
     study = compare(
         data, out, methods=methods, budgets=budgets, folds=folds, seeds=seeds, seed=seed, apart=apart,
         trials=trials, preset=preset, settings=settings_of(settings), allow=allow or (), workers=workers,
-        cluster=cluster, overwrite=overwrite, **reading,
+        cluster=cluster, every_hour=every_hour, overwrite=overwrite, **reading,
     )  # fmt: skip
     _show(study)
 

@@ -107,6 +107,9 @@ class Examples:
     onset: np.ndarray  # float32 [example, outcome]: the hour at which the outcome began; NaN where unknown
     # float32 [example, outcome]: the inverse chance of having been followed long enough for a label. None is all 1.
     censoring: np.ndarray | None = None
+    # Where some stay was lost to follow-up, these let a part of the cohort estimate its own `censoring`.
+    exits: np.ndarray | None = None  # float32 [example, outcome]: the hour at which the stay left the risk set, or NaN
+    lost: np.ndarray | None = None  # bool [example, outcome]: whether it was lost to follow-up then
 
     def __len__(self) -> int:
         return len(self.stay)
@@ -115,13 +118,14 @@ class Examples:
         return replace(self, **{name: column[chosen] for name, column in vars(self).items() if column is not None})
 
     def with_outcomes(self, chosen: list[int]) -> Self:
-        censoring = None if self.censoring is None else self.censoring[:, chosen]
-        return replace(self, labels=self.labels[:, chosen], onset=self.onset[:, chosen], censoring=censoring)
+        by_outcome = {name: column for name, column in vars(self).items() if np.ndim(column) == 2}
+        return replace(self, **{name: column[:, chosen] for name, column in by_outcome.items()})
 
     def extended(self, more: Self) -> Self:
         """These examples followed by `more`, none of which is censored."""
         if self.censoring is not None:
-            more = replace(more, censoring=np.ones_like(more.labels))
+            ones = np.ones_like(more.labels)
+            more = replace(more, censoring=ones, exits=ones * np.nan, lost=np.zeros(ones.shape, bool))
         present = {name: column for name, column in vars(self).items() if column is not None}
         return replace(self, **{name: np.concatenate([own, getattr(more, name)]) for name, own in present.items()})
 
@@ -139,6 +143,11 @@ class Examples:
     def labelled(self) -> np.ndarray:
         """Which examples have a label for any outcome."""
         return ~np.isnan(self.labels).all(axis=1)
+
+    @property
+    def followed(self) -> np.ndarray:
+        """Which examples have a label, or a follow-up that counts towards the censoring weights."""
+        return self.labelled if self.exits is None else self.labelled | ~np.isnan(self.exits).all(axis=1)
 
 
 @stored("doubt")

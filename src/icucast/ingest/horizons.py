@@ -7,6 +7,7 @@ import numpy as np
 
 from icucast import limits
 from icucast.cohort.audit import KEPT, Audit
+from icucast.cohort.censoring import FollowUpCurve
 from icucast.cohort.cohort import Examples, Outcome, Stays
 from icucast.cohort.labels import COMPETING, Labels
 from icucast.errors import InputError
@@ -75,8 +76,10 @@ def with_horizons(
         for within in spec.within():
             outcomes.append(horizon(outcome, within))
             columns.append(follow_up.labels(outcomes[-1], examples, audit, required=spec.like is None))
-    label, onset, censoring = (np.column_stack(part).astype(np.float32) for part in zip(*columns, strict=True))
-    examples = replace(examples, labels=label, onset=onset, censoring=censoring if (censoring != 1).any() else None)
+    label, onset, censoring, exits, lost = map(np.column_stack, zip(*columns, strict=True))
+    examples = replace(examples, labels=label.astype(np.float32), onset=onset.astype(np.float32))
+    if lost.any() or (censoring != 1).any():
+        examples = replace(examples, censoring=censoring.astype(np.float32), exits=exits, lost=lost)
     made = spec.outcomes(Labels(examples, tuple(outcomes)))
     return Schedule(made.outcomes, made.rows, hours, own_times=labels.timed or hours is not None)
 
@@ -152,23 +155,19 @@ class FollowUp:
             f"from then on, and {self.lost.sum():,} were lost to follow-up and are censored."
         )
 
-    def labels(
-        self, outcome: Outcome, examples: Examples, audit: Audit, required: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each example's label at one horizon, its onset, and the inverse of its chance of having been followed."""
+    def labels(self, outcome: Outcome, examples: Examples, audit: Audit, required: bool) -> tuple[np.ndarray, ...]:
+        """One horizon's column of the examples' `labels`, `onset`, `censoring`, `exits` and `lost`."""
         assert outcome.within is not None
         stay = examples.stay
         opens = examples.time.astype(np.float32)
         closes = (examples.time + outcome.within).astype(np.float32)
         time = self.time[stay]
-        moments, followed = self._chance_of_follow_up()
-        at_start = followed[moments.searchsorted(opens, "right")]
-        at_end = followed[moments.searchsorted(closes)]
+        curve = FollowUpCurve.of(self.exit[self.labelled], self.lost[self.labelled], self.weight[self.labelled])
         unknown = {
             "had happened by the prediction time": self.began[stay] & (time <= opens),
             "follow-up had ended by the prediction time": time <= opens,
             "lost to follow-up inside the window": self.lost[stay] & (time < closes),
-            "too few stays were followed through the window": at_end <= MIN_FOLLOWED * at_start,
+            "too few stays were followed through the window": curve.between(opens, closes) <= MIN_FOLLOWED,
         }
         known = self.labelled[stay]
         for reason, chosen in unknown.items():
@@ -179,22 +178,10 @@ class FollowUp:
         audit.count(LABELS_OF + outcome.name, KEPT, known.sum())
 
         positive = self.began[stay] & (time <= closes)
-        when_known = followed[moments.searchsorted(np.minimum(self.exit[stay], closes))]
-        censoring = np.divide(at_start, when_known, out=np.ones(len(stay)), where=known).clip(1)
-        return np.where(known, positive, np.nan), np.where(known & positive, time, np.nan), censoring
-
-    def _chance_of_follow_up(self) -> tuple[np.ndarray, np.ndarray]:
-        """Kaplan-Meier's estimate for being lost: the times of exits, and the chance before each and after the last.
-
-        At one time, outcomes and competing events come before losses.
-        """
-        moments, place = np.unique(self.exit[self.labelled], return_inverse=True)
-        weight = self.weight[self.labelled]
-        leaving = np.bincount(place, weight)
-        lost = np.bincount(place, weight * self.lost[self.labelled])
-        remaining = np.cumsum(leaving[::-1])[::-1] - leaving
-        hazard = np.divide(lost, remaining + lost, out=np.zeros(len(lost)), where=lost > 0)
-        return moments, np.append(1, np.cumprod(1 - hazard))
+        label = np.where(known, positive, np.nan)
+        onset = np.where(known & positive, time, np.nan)
+        exits = np.where(self.labelled[stay], self.exit[stay], np.float32("nan"))
+        return label, onset, curve.weights(opens, closes, exits, known), exits, self.lost[stay]
 
 
 def _refuse(wrong: np.ndarray, stays: Stays, problem: str, remedy: str) -> None:

@@ -76,13 +76,14 @@ def tuned(plan: Plan, jobs: Sequence[Job], cohort: Cohort, run: Runner) -> dict[
 
 def _scores(job: Job, tested: Tested, cohort: Cohort) -> list[float]:
     """For each outcome, the AUROC; for a numeric one, the share of its variance explained."""
-    examples = job.accounting.relabelled(cohort).examples[tested.example]
+    fold = job.fold(cohort)  # so that the censoring weights too come from the budget's patients alone
+    examples = fold.training.examples[np.flatnonzero(fold.trains).searchsorted(tested.example)]
     scores = []
-    for index, prediction in zip(job.outcomes, tested.prediction.T, strict=True):
+    for index, prediction in enumerate(tested.prediction.T):
         known = ~np.isnan(examples.labels[:, index])
         labels = examples.labels[known, index]
         weight = examples.weights(index)[known]
-        if "auroc" in cohort.outcomes[index].kind.metrics:
+        if "auroc" in fold.training.outcomes[index].kind.metrics:
             scores.append(auroc(labels, prediction[known], weight))
         elif len(labels) and labels.var():
             scores.append(1 - float(np.average((prediction[known] - labels) ** 2, weights=weight) / labels.var()))

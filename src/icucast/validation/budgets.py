@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from icucast.cohort.censoring import with_fewer_labels
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import class_counts, folds, patient_index, shuffle_keys, with_budget
 from icucast.errors import InputError
@@ -97,11 +98,11 @@ def budgeted_fold(
         cohort = replace(cohort, stays=replace(cohort.stays, split=marks))
     labels = cohort.examples.labels.copy()
     labels[counted] = _within_budget(cohort.subset(counted), budget, seed).examples.labels
-    cohort = cohort.with_labels(labels)
+    cohort = with_fewer_labels(cohort, labels, counted, seed)
 
     held_out = role == TEST
     if inner is not None:
-        known = counted & cohort.examples.labelled
+        known = counted & cohort.examples.followed
         held_out = np.zeros_like(known)
         held_out[known] = folds(cohort.subset(known), INNER_FOLDS, f"tuning/{seed}") == inner
     fold = Fold.holding_out(cohort, held_out, unused=role == TEST)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from icucast.cohort.censoring import reweighted
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import patient_index
 from icucast.model import Model
@@ -41,7 +42,7 @@ def run_fold(
 class Fold:
     """Who trains and who is tested, for `train` and for studies alike."""
 
-    training: Cohort
+    training: Cohort  # whose censoring weights come from its own patients
     testing: Cohort  # the held-out examples that have labels
     trains: np.ndarray  # [example] whether it is in `training`
     tested: np.ndarray  # the indices of the examples in `testing`
@@ -53,7 +54,7 @@ class Fold:
         trains = ~np.isin(patient, patient[held_out | unused])
         tested = np.flatnonzero(held_out & cohort.examples.labelled)
         training = cohort if trains.all() else cohort.subset(trains)
-        return cls(training, cohort.subset(tested), trains, tested)
+        return cls(reweighted(training), cohort.subset(tested), trains, tested)
 
     def run(self, candidate: Candidate, pretrained: Pretrained, seed: int) -> tuple[Model, Predictions]:
         return run_fold(candidate, self.training, self.testing, pretrained, seed)
