@@ -3,7 +3,8 @@
 STAYS = 2_000_000
 VARIABLES = 2_000  # counting each level of a text variable
 STEPS = 2_016  # in one stay: twelve weeks of hours
-OUTCOMES = 64
+OUTCOMES = 64  # counting each class
+CLASSES = 20  # of one outcome
 COLUMNS = 8_000  # of one table
 CELL = 10_000  # bytes in one cell
 LINE = 4 * 2**20  # characters in one line of a text file

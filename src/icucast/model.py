@@ -1,6 +1,6 @@
 """A fitted model, and the one path from a cohort to predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
@@ -88,16 +88,16 @@ class Model(Displayed):
         examples = cohort.examples
         if not cohort.outcomes:
             return cls(name, method, cohort.source, (), PredictionTimes.of(examples.time, cohort.step), pretrained)
-        labels = examples.labels.astype(np.float64)
-        scales = [outcome.kind.standardisation(labels[:, index]) for index, outcome in enumerate(cohort.outcomes)]
-        mean, spread = np.transpose(scales)
-        standardised = cohort.with_labels(((labels - mean) / spread).astype(np.float32))
-        fit = method.fit(standardised, pretrained, seed)
-        calibrations = [_calibration(fit, standardised, index).rescaled(*scale) for index, scale in enumerate(scales)]
+        standards = [Calibration.standard(cohort, index) for index in range(len(cohort.outcomes))]
+        targets = np.column_stack([standard.targets(cohort, index) for index, standard in enumerate(standards)])
+        fit = method.fit(cohort.with_labels(targets.astype(np.float32)), pretrained, seed)
+        calibrations = [
+            _calibration(fit, cohort, index, targets[:, index], standard) for index, standard in enumerate(standards)
+        ]
         times = PredictionTimes.of(examples.time[examples.labelled], cohort.step)
         outcome_times = [
             PredictionTimes.of(examples.time[known], cohort.step) if known.any() else times
-            for known in ~np.isnan(labels.T)
+            for known in ~np.isnan(targets.T)
         ]
         return cls(
             name=name,
@@ -223,12 +223,14 @@ class Model(Displayed):
         # A network's own noise leaves out most of its error, so only some methods' variances make an interval.
         variance = epistemic if self.method.abilities.intervals else np.full_like(score, np.nan)
         predictions = Predictions.empty(*score.shape)
-        lines = [calibration.at((hourly.last + 1) * self.step) for calibration in self.calibrations]
-        separate = np.column_stack([line.linear(own) for line, own in zip(lines, score.T, strict=True)])
-        calibrated = joined(self.outcomes, separate)
-        for index, line in enumerate(lines):
-            variances = line.slope**2 * epistemic[:, index], line.slope**2 * aleatoric[:, index]
-            parts = (*line.prediction(calibrated[:, index], variance[:, index]), *variances)
+        hours = (hourly.last + 1) * self.step
+        lines = [calibration.at(hours) for calibration in self.calibrations]
+        last = [line.last_value.values(hourly) for line in lines]
+        calibrated = joined(self.outcomes, np.column_stack(list(map(Calibration.calibrated, lines, score.T, last))))
+        for index, (line, own) in enumerate(zip(lines, calibrated.T, strict=True)):
+            figures = line.prediction(own, variance[:, index], line.width(own, last[index], hours))
+            stretch = (line.slope * line.scale.gradient(own)) ** 2
+            parts = (*figures, stretch * epistemic[:, index], stretch * aleatoric[:, index])
             for whole, part in zip(predictions, parts, strict=True):
                 whole[:, index] = part
         return predictions
@@ -283,18 +285,26 @@ def load(run: str | PathLike[str] | TrainedRun | Model) -> Model:
     return run if isinstance(run, Model) else run.model
 
 
-def _calibration(fit: Fit, cohort: Cohort, outcome: int) -> Calibration:
+def _calibration(fit: Fit, cohort: Cohort, outcome: int, targets: np.ndarray, standard: Calibration) -> Calibration:
+    """`targets` are what the method fitted, and `standard` maps those to the labels."""
     examples = cohort.examples
-    kind = cohort.outcomes[outcome].kind
-    labels = examples.labels[:, outcome]
-    weight = examples.weights(outcome, fit.weight)
-    held = ~np.isnan(fit.held_out[:, outcome] + labels)
-    return Calibration.of_sample(
-        score=fit.held_out[held, outcome],
-        labels=labels[held],
-        weight=weight[held],
+    held = ~np.isnan(fit.held_out[:, outcome] + targets)
+    score = fit.held_out[held, outcome]
+    weight = examples.weights(outcome, fit.weight)[held]
+    hours = step_of(examples.time[held], cohort.step) * cohort.step
+    line = Calibration.of_sample(
+        score=score,
+        labels=targets[held],
+        weight=weight,
         patient=patient_index(cohort)[1][held],
-        kind=kind,
-        class_weights=kind.class_weights(labels, examples.weights(outcome)),
-        hours=step_of(examples.time[held], cohort.step) * cohort.step,
+        kind=standard.kind,
+        class_weights=standard.kind.class_weights(targets, examples.weights(outcome)),
+        hours=hours,
     )
+    if cohort.outcomes[outcome].binary:
+        return line
+    line = line.rescaled(standard.intercept, standard.slope)
+    line = replace(line, scale=standard.scale, last_value=standard.last_value)
+    held_out = cohort.subset(held)
+    calibrated = line.at(hours).calibrated(score, line.last_value.values(held_out))
+    return line.with_widths(held_out, outcome, calibrated, weight)

@@ -14,15 +14,17 @@ from icucast.cohort.kinds import BINARY
 from icucast.stats.calibration import Calibration
 from icucast.stats.scored import Scored
 
-CLASSES = (Outcome("to=home", family="to"), Outcome("to=ward", family="to"))
+CLASSES = (Outcome("to=home", family="to", classes=2), Outcome("to=ward", family="to", classes=2))
 HORIZONS = (Outcome("late", family="aki", within=72.0), Outcome("soon", family="aki", within=24.0))
 
 
 def test_classes_add_up_and_horizons_never_fall_and_nothing_else_moves():
-    outcomes = (*CLASSES, Outcome("shock"), *HORIZONS, Outcome("to=other", family="to"))
+    home, ward, other = (Outcome(name, family="to", classes=3) for name in ("to=home", "to=ward", "to=other"))
+    outcomes = (home, ward, Outcome("shock"), *HORIZONS, other)
     risks = np.array([[0.2, 0.2, 0.3, 0.1, 0.4, 0.4], [0.5, 0.3, 0.9, 0.6, 0.4, 0.2]])
     expected = [[0.25, 0.25, 0.3, 0.4, 0.4, 0.5], risks[1]]
     np.testing.assert_allclose(expit(joined(outcomes, logit(risks))), expected)
+    np.testing.assert_array_equal(joined((home, ward), risks[:, :2]), risks[:, :2])
     assert np.isfinite(joined(CLASSES, np.array([[-900.0, -900.0], [900.0, -900.0]]))).all()
 
 

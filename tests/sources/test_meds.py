@@ -194,7 +194,7 @@ def test_numeric_labels_and_splits(dataset):
         (meds_labels((1, 9, True), (1, 9, False)), "subject 1 has two different labels"),
         (meds_labels((7, 9, True)), "No label's subject_id occurs"),
         (meds_labels((1, 9, True), (1, None, True)), "needs a subject_id and a prediction_time"),
-        (meds_labels((1, 9, "mild"), column="categorical_value"), "categorical_value cannot be predicted"),
+        (meds_labels((1, 9, "mild"), column="categorical_value"), "categorical_value has fewer than two classes"),
     ],
 )
 def test_faulty_labels_are_named(dataset, labels, message):

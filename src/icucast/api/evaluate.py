@@ -111,7 +111,7 @@ def evaluate(
 
     with ExitStack() as drafts:
         if recalibrate is not None:
-            copy, evidence["recalibration"] = recalibrated(model, cohort, predictions)
+            copy, evidence["recalibration"] = recalibrated(model, cohort)
             folder = drafts.enter_context(new_folder(Path(recalibrate), overwrite))
             replace(copy, recalibrated=True).save(folder)
             write_evidence(evidence, folder)

@@ -178,11 +178,14 @@ def _chosen_outcomes(model: Model, reading: Mapping[str, Any]) -> list[int]:
     options = ReadOptions.of(**reading)
     names = [outcome.name for outcome in model.outcomes]
     spellings = {column.casefold(): name for name, column in _label_columns(model, options).items()}
-    spellings |= {name.casefold(): name for name in names}
+    spellings |= {
+        name.casefold(): name for outcome in model.outcomes for name in (outcome.family, outcome.name) if name
+    }
     asked = {given: given if given in names else spellings.get(given.casefold()) for given in options.outcome}
     if unknown := [given for given, name in asked.items() if name is None]:
         raise InputError(f"The model has no outcome {listing(unknown)}. Choose from {listing(names, 20)}.")
-    return [index for index, name in enumerate(names) if name in asked.values() or not asked]
+    chosen = set(asked.values() or names)
+    return [index for index, outcome in enumerate(model.outcomes) if {outcome.name, outcome.family} & chosen]
 
 
 def _notes(cohort: Cohort, frame: pl.DataFrame) -> list[str]:

@@ -60,6 +60,7 @@ class Outcome:
     recognition: bool = False  # it may have happened inside the input window, so it is not a prediction
     family: str = ""  # the outcome that it is one class or one horizon of
     within: float | None = None  # its horizon in hours
+    classes: int = 0  # how many its family has, if it is a class
 
     @property
     def binary(self) -> bool:

@@ -25,9 +25,10 @@ def joined(outcomes: Sequence[Outcome], scores: np.ndarray) -> np.ndarray:
     scores = scores.copy()
     for members in families(outcomes).values():
         logits = scores[:, members]
-        if outcomes[members[0]].within is not None:
+        first = outcomes[members[0]]
+        if first.within is not None:
             scores[:, members] = np.maximum.accumulate(logits, axis=1)
-        else:
+        elif len(members) == first.classes:  # some of the classes need not add up to 1
             risks = BINARY.prediction(logits).clip(min=np.finfo(float).tiny)
             others = risks @ (1 - np.eye(len(members)))
             scores[:, members] = np.log(risks) - np.log(others)

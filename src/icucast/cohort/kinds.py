@@ -44,7 +44,7 @@ class OutcomeKind(ABC):
         """The class of each label, by which patients are split and sampled. NaN where it is unknown."""
 
     @abstractmethod
-    def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[float, float]) -> tuple[Any, Any]:
+    def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[Any, Any]) -> tuple[Any, Any]:
         """The ends of a 90% interval, from a calibrated score, its standard deviation and the `error_bounds`."""
 
     @abstractmethod
@@ -115,7 +115,7 @@ class Binary(OutcomeKind):
     def class_of(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
-    def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[float, float]) -> tuple[Any, Any]:
+    def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[Any, Any]) -> tuple[Any, Any]:
         return self.prediction(score - Z_90 * spread), self.prediction(score + Z_90 * spread)
 
     def strength(self, labels: np.ndarray, ranks: np.ndarray, correlation: np.ndarray) -> np.ndarray:
@@ -166,8 +166,8 @@ class Numeric(OutcomeKind):
     def class_of(self, labels: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(labels), np.nan, 1)
 
-    def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[float, float]) -> tuple[Any, Any]:
-        return score + min(errors[0], 0), score + max(errors[1], 0)
+    def interval(self, score: np.ndarray, spread: np.ndarray, errors: tuple[Any, Any]) -> tuple[Any, Any]:
+        return score + np.minimum(errors[0], 0), score + np.maximum(errors[1], 0)
 
     def strength(self, labels: np.ndarray, ranks: np.ndarray, correlation: np.ndarray) -> np.ndarray:
         return correlation

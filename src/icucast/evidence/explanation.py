@@ -114,16 +114,22 @@ def _contributions(model: Model, hourly: Hourly) -> pl.DataFrame:
     names = [variable.name for variable in _in_column_order(model.variables)]
     lines = [calibration.at(len(hourly.values) * model.step) for calibration in model.calibrations]
     scores = found.baseline + found.columns.sum(axis=1) + sum(found.remainders.values())
-    separate = np.array([line.linear(score) for line, score in zip(lines, scores, strict=True)])
+    passed = np.array([line.last_value.part(line.last_value.values(hourly))[0] for line in lines])
+    separate = np.array([line.linear(score) for line, score in zip(lines, scores, strict=True)]) + passed
     [together] = joined(model.outcomes, separate[None])
     for index, (outcome, line) in enumerate(zip(model.outcomes, lines, strict=True)):
-        rows.append((outcome.name, found.reference, "baseline", line.linear(found.baseline[index])))
-        for name, part in zip(names, found.columns[index], strict=True):
-            rows.append((outcome.name, name, "variable", line.slope * part))
-        for name, parts in found.remainders.items():
-            rows.append((outcome.name, name, "remainder", line.slope * parts[index]))
+        parts = [(name, "variable", line.slope * part) for name, part in zip(names, found.columns[index], strict=True)]
+        if line.last_value.column is not None:
+            parts.append((names[line.last_value.column], "variable", passed[index]))
+        parts += [(name, "remainder", line.slope * own[index]) for name, own in found.remainders.items()]
         if outcome.family:
-            rows.append((outcome.name, FAMILY, "remainder", together[index] - separate[index]))
+            parts.append((FAMILY, "remainder", together[index] - separate[index]))
+        # The change on the fitting scale is shared out in the outcome's own unit, in the same proportions.
+        ends = np.array([line.linear(found.baseline[index]), together[index]])
+        baseline, total = line.scale.inverse(ends)
+        stretch = (total - baseline) / (ends[1] - ends[0]) if np.ptp(ends) > 1e-9 else line.scale.gradient(ends[0])
+        rows.append((outcome.name, found.reference, "baseline", baseline))
+        rows += [(outcome.name, term, kind, stretch * part) for term, kind, part in parts]
     merged = pl.DataFrame(rows, CONTRIBUTIONS, orient="row").group_by("outcome", "term", "kind", maintain_order=True)
     return merged.sum()
 

@@ -149,7 +149,11 @@ def _add_performance(
         others = {name: scored.instead(other.prediction[:, index]) for name, other in baselines.items()}
         if BUILTIN in others and np.isnan(others[BUILTIN].prediction).any():  # it lacks this outcome
             del others[BUILTIN]
+        simple = evidence_for(kind).baselines(cohort, index, fold)
+        others |= {name: scored.instead(one.prediction) for name, one in simple.items()}
         outcome |= performance.performance(scored, others)
+        for name, one in simple.items():
+            outcome["baselines"][name]["variable"] = one.variable
         several_times = np.ptp(examples.time[scored.example]) > 0
         hourly = several_times and metrics["design"]["every_hour"]
         outcome |= evidence_for(kind).sections(scored, cohort, index, predictions, hourly)

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from statistics import mode
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
 from icucast.evidence import curves
@@ -14,8 +16,18 @@ from icucast.evidence.alerts import alerts
 from icucast.evidence.small_cells import MIN_PATIENTS, MIN_PATIENTS_FOR_VALUES
 from icucast.recipes.method import Predictions
 from icucast.stats.calibration import Calibration
+from icucast.stats.numeric import LabelScale, LastValue
 from icucast.stats.resampling import Estimate, estimate, positive_estimate
 from icucast.stats.scored import Scored
+from icucast.validation.folds import Fold
+
+LAST_VALUE = "last_value"
+BASELINE_FOLDS = 5
+
+
+class Baseline(NamedTuple):
+    prediction: np.ndarray  # [example], made without that patient's labels
+    variable: str | None
 
 
 class KindEvidence(ABC):
@@ -43,6 +55,10 @@ class KindEvidence(ABC):
     @abstractmethod
     def recalibration(self, scored: Scored) -> Calibration:
         """The line from the model's present logit or value to one that suits these labels."""
+
+    def baselines(self, cohort: Cohort, outcome: int, fold: np.ndarray | None) -> dict[str, Baseline]:
+        """Those that every report of this kind has. `fold` is the model's own, or None if it was trained elsewhere."""
+        return {}
 
     def figures(self, scored: Scored) -> dict[str, Any]:
         """Every metric with its interval."""
@@ -130,6 +146,22 @@ class NumericEvidence(KindEvidence):
             "coverage": scored.share((low <= scored.labels) & (scored.labels <= high), ~np.isnan(low)),
             "interval_width": positive_estimate(scored.mean(high - low), scored.support),
         }
+
+    def baselines(self, cohort: Cohort, outcome: int, fold: np.ndarray | None) -> dict[str, Baseline]:
+        """The best single last value, chosen in each fold from the other folds' labels."""
+        cohort = cohort.with_outcomes([outcome])
+        fold = splits.folds(cohort, BASELINE_FOLDS, LAST_VALUE) if fold is None else fold
+        names = cohort.channels + cohort.facts
+        prediction = np.full(len(fold), np.nan)
+        chosen = []
+        for number in np.unique(fold[fold >= 0]):
+            parts = Fold.holding_out(cohort, fold == number)
+            training = parts.training.subset(parts.training.examples.labelled)
+            scale = LabelScale.of(training, 0)
+            line = LastValue.best(training, 0, scale)
+            prediction[parts.tested] = scale.inverse(line.typical + line.part(line.values(parts.testing)))
+            chosen.append(None if line.column is None else names[line.column])
+        return {LAST_VALUE: Baseline(prediction, mode(chosen))}
 
     def recalibration(self, scored: Scored) -> Calibration:
         """The line is fitted in standard deviations, which its prior assumes, and returned in the labels' unit."""

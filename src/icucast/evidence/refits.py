@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import class_counts, independent_weights, patient_index, subsample, with_budget
 from icucast.progress import progress
 from icucast.recipes.builtin.scorer import Scorer
@@ -19,6 +20,7 @@ from icucast.recipes.method import LinearReadout, Method
 from icucast.recipes.stack.method import Stack, fit_linear
 from icucast.recipes.stack.start import fit_start
 from icucast.recipes.tabular import LabelledRows, labelled_rows
+from icucast.stats.calibration import Calibration
 from icucast.stats.readout import Prior
 from icucast.stats.scored import Scored
 from icucast.validation.checks import MIN_EVENTS
@@ -85,11 +87,11 @@ class _Runs:
             self.patients[plan][number] = class_counts(self.labelled.subset(allowed)).sum(axis=1)
             scorer = None if plan.without == BORROWING else self.scorer
             for index, rows in enumerate(outcomes):
-                name = self.thinned.outcomes[index].name
+                own = self.thinned.with_outcomes([index])
                 example = self.example[rows.example]
                 training = rows.where(allowed[example])
                 testing = rows.where(self.fold[example] == number)
-                self.predictions[plan][testing.example, index] = _predicted(training, testing, prior, name, scorer)
+                self.predictions[plan][testing.example, index] = _predicted(own, training, testing, prior, scorer)
 
         parallel_map(one, product(plans, numbers))
 
@@ -120,18 +122,21 @@ class _Runs:
 
 
 def _predicted(
-    training: LabelledRows, testing: LabelledRows, prior: Prior, name: str, scorer: Scorer | None
+    cohort: Cohort, training: LabelledRows, testing: LabelledRows, prior: Prior, scorer: Scorer | None
 ) -> np.ndarray | float:
-    """Logits or values; NaN where the labels are too few to learn from."""
+    """For a cohort of one outcome, logits or values; NaN where the labels are too few to learn from."""
     labels = training.labels
     kind = training.kind
     classes = kind.by_class(labels)
     if min(len(np.unique(training.patient[own])) for own in classes) < MIN_EVENTS:
         return np.nan
-    mean, spread = kind.standardisation(labels)
+    labelled = cohort.subset(training.example)
+    standard = Calibration.standard(labelled, 0)
     weight = independent_weights(labels, training.sampling, training.patient, kind)
-    training = training._replace(labels=(labels - mean) / spread, weight=weight)
+    training = training._replace(labels=standard.targets(labelled, 0), weight=weight)
     start = None
     if scorer is not None:
-        start = fit_start(training.columns.builtin, training.labels, weight, kind, name, scorer)
-    return mean + spread * fit_linear(training, prior, {}, start, intervals=False).score(testing.columns)
+        start = fit_start(training.columns.builtin, training.labels, weight, kind, cohort.outcomes[0].name, scorer)
+    score = fit_linear(training, prior, {}, start, intervals=False).score(testing.columns)
+    last = standard.last_value.values(cohort.subset(testing.example))
+    return standard.scale.inverse(standard.calibrated(score, last))

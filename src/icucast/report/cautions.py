@@ -1,6 +1,7 @@
 """The reasons for caution about a result, as sentences."""
 
 from icucast.errors import listing
+from icucast.evidence.kinds import LAST_VALUE
 from icucast.report.kinds import Metrics, view_of
 from icucast.report.verdicts import PARTS, comparisons
 from icucast.report.wording import counted, percent
@@ -30,7 +31,13 @@ def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
     cautions += [
         f"{one.name.capitalize()} did better on the same patients. Consider {_remedy(one.key)}."
         for one in comparisons(outcome)
-        if one.key not in PARTS and one.result == "worse"
+        if one.key not in (*PARTS, LAST_VALUE) and one.result == "worse"
+    ]
+    cautions += [
+        f"Its mean error is above that of {one.name} alone ({view.form(one.theirs['value'])}), so the model has "
+        "not shown that it adds anything."
+        for one in comparisons(outcome)
+        if one.key == LAST_VALUE and one.gain["value"] < 0
     ]
     cautions += _calibration_cautions(outcome)
     fewest, who = view.scarcest()

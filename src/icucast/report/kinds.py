@@ -11,6 +11,7 @@ from math import floor, log10
 from typing import Any, ClassVar
 
 from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
+from icucast.evidence.kinds import LAST_VALUE
 from icucast.report.axes import Axis
 from icucast.report.wording import Format, count, decimals, fine_percent, fixed, percent, signed, span
 from icucast.stats.resampling import Estimate
@@ -173,7 +174,7 @@ class NumericView(OutcomeView):
     strength = "rank correlation"
     overview_prefix = "error "
     prediction_noun = "estimate"
-    prediction_prefix = "Expected "
+    prediction_prefix = "Estimated "
     calibration_axis = Axis()
     mean_axis = Axis("Mean")
     subgroup_axis = Axis(low=0)
@@ -198,6 +199,12 @@ class NumericView(OutcomeView):
             f"The model's estimate of {name} is off by {self.form(figure['value'])} on average "
             f"(95% interval {span(figure, self.form)})."
         )
+
+    def baseline_name(self, method: str) -> str:
+        if method != LAST_VALUE:
+            return super().baseline_name(method)
+        variable = self.outcome["baselines"][method]["variable"]
+        return f"the last {variable}" if variable else "the median label"
 
     def scarcest(self) -> tuple[int, str]:
         return self.outcome["patients"], "had a label"

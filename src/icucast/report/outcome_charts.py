@@ -15,7 +15,7 @@ from icucast.report.verdicts import comparisons
 from icucast.report.wording import count, fine_percent, percent
 
 SHARE = Axis(low=0, high=1, form=percent, ticks=(0, 0.25, 0.5, 0.75, 1))
-COLOURS = {"logistic": 1, "boosting": 2, "builtin": 3, "pretraining": GREY, "borrowing": GREY}
+COLOURS = {"logistic": 1, "boosting": 2, "builtin": 3, "last_value": 4, "pretraining": GREY, "borrowing": GREY}
 
 
 def gains(outcome: Metrics) -> Markup:

@@ -126,6 +126,8 @@ class ReadKeywords(TypedDict, total=False):
     positive: Annotated[
         Names, _several("[OUTCOME=]LABEL", "The label that counts as 1, such as Expired. The others count as 0.")
     ]
+    classes: Annotated[Names, _several("NAME", "An outcome whose few whole numbers are classes.")]
+    numeric: Annotated[Names, _several("NAME", "An outcome whose few whole numbers are a quantity, such as days.")]
     static: Annotated[Names, _several("NAME", "A column of the stays, or of a wide table, that is a static input.")]
     hours: Annotated[
         float | None,
@@ -210,6 +212,8 @@ class ReadOptions:
     labels: Any = None  # replaces the source's own
     outcome: tuple[str, ...] = ()
     positive: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
     hours: float | None = None  # None: 48, or the source's or the task file's own
     within: tuple[float, ...] = ()

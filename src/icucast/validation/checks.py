@@ -37,7 +37,8 @@ def require_labels(cohort: Cohort, folds: int, known: Sequence[bool] = ()) -> No
     for index, (outcome, labels) in enumerate(zip(cohort.outcomes, cohort.examples.labels.T, strict=True)):
         fewest = MIN_KNOWN_EVENTS if known and known[index] else needed
         if shortage := outcome.kind.shortage(labels, patient, fewest, folds):
-            raise InputError(f"{outcome.name} {shortage}. {remedy}.")
+            merging = "That class is too rare to learn, and could be merged with another. " if outcome.classes else ""
+            raise InputError(f"{outcome.name} {shortage}. {merging}{remedy}.")
         if np.nanmin(labels) == np.nanmax(labels):
             labelled = len(np.unique(patient[~np.isnan(labels)]))
             raise InputError(

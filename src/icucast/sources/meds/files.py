@@ -14,7 +14,8 @@ from icucast.errors import InputError, listing
 from icucast.outputs import new_file
 from icucast.sources.records import HOUR
 
-LABEL_VALUES = ("boolean_value", "integer_value", "float_value")
+CLASSES = "categorical_value"
+LABEL_VALUES = ("boolean_value", "integer_value", "float_value", CLASSES)
 
 _SHARD = pl.Schema({"subject_id": pl.Int64(), "time": pl.Datetime("us"), "code": pl.String()})
 _TEXTS = ("text_value", "unit", "icustay_id", "hadm_id", "order_id")
@@ -82,10 +83,8 @@ def read_labels(labels: Any) -> pl.DataFrame:
         rows = rows.select(
             pl.col("subject_id").cast(pl.Int64),
             pl.col("prediction_time").cast(pl.Datetime("us")),
-            *(pl.col(column).cast(pl.Float32) for column in values),
+            *(pl.col(column).cast(pl.String if column == CLASSES else pl.Float32) for column in values),
         )
-    if "categorical_value" in filled and not values:
-        raise InputError(f"{name}: categorical_value cannot be predicted. Give one class as boolean_value.")
     if rows.is_empty() or rows.select(keys).drop_nulls().height < len(rows):
         raise InputError(f"{name}: every label needs a subject_id and a prediction_time. Fill them in.")
     rows = rows.unique().sort(keys)

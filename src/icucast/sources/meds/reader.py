@@ -18,6 +18,7 @@ from icucast.sources.meds.stays import MARKERS, stay_findings, stays_from_admiss
 from icucast.sources.mimic.items import HELD, interpret
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import EVENTS, STAYS, Records
+from icucast.sources.tables.classes import by_class
 
 
 def recognise(path: Path) -> bool:
@@ -77,9 +78,12 @@ def read(path: Path, options: ReadOptions) -> Records:
     if not labelled:
         records.stay_columns["unit"] = stays["unit"]
         return _with_deaths(records)
-    values = [name for name in files.LABEL_VALUES if name in stays.columns]
+    values = [name for name in files.LABEL_VALUES if name in stays.columns and name != files.CLASSES]
     outcomes = tuple(Outcome(name, BINARY if name == "boolean_value" else NUMERIC) for name in values)
-    records.set_labels(stays.select("stay", pl.lit(hours, pl.Float64).alias("time"), *values), outcomes)
+    classes = by_class(files.CLASSES, stays[files.CLASSES]) if files.CLASSES in stays.columns else {}
+    columns = [pl.Series(outcome.name, labels) for outcome, labels in classes.items()]
+    rows = stays.select("stay", pl.lit(hours, pl.Float64).alias("time"), *values, *columns)
+    records.set_labels(rows, (*outcomes, *classes))
     return records
 
 

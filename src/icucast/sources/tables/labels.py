@@ -61,7 +61,7 @@ def read_labels(
     table, rows, competing = with_onsets(table, rows)
 
     roles = {role: table.column(role) for role in ("stay_id", "patient_id", "time", "weight")}
-    chosen = {table.named(name) for name in (*options.outcome, *(outcome.name for outcome in learned or ()))}
+    chosen = {table.named(name) for name in (*options.outcome, *(one.family or one.name for one in learned or ()))}
     ignored = (table.id_and_time_columns() | {table.named(name) for name in options.static}) - chosen
     others = [name for name in table.columns if name not in roles.values() and name not in ignored]
     if not roles["time"] and (times := [name for name in others if header_key(name) in _TIMES and name not in chosen]):
@@ -77,9 +77,10 @@ def read_labels(
     times_suffice = roles["time"] and (learned is not None or not candidates)  # the table says only when to predict
     if not found and not times_suffice:
         wanted = f"none of the model's outcomes ({listing(item.name for item in learned)})" if learned else "no outcome"
+        renaming = ", or say which is which with --rename COLUMN=OUTCOME" if learned else ""
         raise InputError(
             f"{table.name} has {wanted}. Its columns are: {listing(table.columns, 30)}. Give a column "
-            "of 0 and 1, or of numbers, for each outcome."
+            f"of 0 and 1, of classes or of numbers for each outcome{renaming}."
         )
 
     def hours(column: str | None) -> np.ndarray:
@@ -104,7 +105,7 @@ def read_labels(
     def matrix(columns: list[np.ndarray]) -> np.ndarray:
         return np.array(columns, np.float32).reshape(len(columns), len(rows)).T
 
-    onset = matrix([hours(onsets.get(outcome.name)) for outcome in found])
+    onset = matrix([hours(onsets.get(outcome.family or outcome.name)) for outcome in found])
     examples = Examples(stay=stay, time=time, labels=matrix(list(found.values())), weight=weight, onset=onset)
     examples.labels[competing] = COMPETING
     labels = Labels(examples, tuple(found))

@@ -9,11 +9,13 @@ from icucast import limits
 from icucast.catalogue.cells import LARGEST, key, read_number
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Outcome
-from icucast.cohort.kinds import BINARY, NUMERIC
+from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
 from icucast.errors import InputError, listing
+from icucast.sources.tables.classes import by_class, class_names, refuse_ambiguous, unlike_classes
 from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls
 from icucast.sources.tables.rows import Table
 
+_CLASSES = "--classes"
 _WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _WITH_UNIT = r"^-?\p{Sc} ?-?[\d.,]+$|^[<>-]?[\d.,]+( [\p{L}\p{Sc}]\S*| ?[%\p{Sc}])$"  # such as $12 or 3 days
 
@@ -26,48 +28,109 @@ def read_outcomes(
     learned: tuple[Outcome, ...] | None,
     audit: Audit,
 ) -> dict[Outcome, np.ndarray]:
-    named = {name.casefold() for name in table.options.outcome}
-    binary = {outcome.name.casefold(): outcome.binary for outcome in learned or ()}
+    # --outcome may name one class, as COLUMN=class.
+    named = {(table.named(name) or name.partition("=")[0]).casefold() for name in table.options.outcome}
+    known: dict[str, list[Outcome]] = {}
+    for outcome in learned or ():
+        known.setdefault((outcome.family or outcome.name).casefold(), []).append(outcome)
+    stated = _stated_kinds(table, columns) if learned is None else {}
     if learned is not None:
-        columns = [name for name in columns if name.casefold() in binary]
+        columns = [name for name in columns if name.casefold() in known]
     elif named and named <= {name.casefold() for name in columns}:
         columns = [name for name in columns if name.casefold() in named]
-    if len(columns) > limits.OUTCOMES:
-        raise InputError(
-            f"{table.name} has {len(columns)} outcomes, and the limit is {limits.OUTCOMES}. Choose some with --outcome."
-        )
+    _check_count(table, len(columns))
     found = {}
-    unused = []
-    classes = _positive_labels(table, rows, columns, required=learned is None)
+    texts = []
+    positive = _positive_labels(table, rows, columns, required=learned is None)
     for name in columns:
-        if name in classes:
-            found[Outcome(name, BINARY)] = _by_class(table, rows, name, classes[name])
-            continue
+        own = known.get(name.casefold(), [])
         cells = rows[name]
-        values = nulls(len(rows))
-        words = _words(cells)
-        if cells.dtype == pl.String or cells.dtype.is_numeric():
-            values = numbers.floats(rows, name).fill_null(words)
-        measured = cells.dtype == pl.String and cells.str.contains(_WITH_UNIT).any()
-        if values.null_count() == len(rows) and not measured and name.casefold() not in named | binary.keys():
-            unused.append(name)
-            audit.notes.append(
-                f"The labels' column {name} holds no labels, and is not used. {_ask_for_class(cells)}".strip()
-            )
-            continue
-        remedy = "Give 1 or 0 (or true, false, yes, no) or a number, or leave it empty where it is unknown."
-        if not measured and values.null_count() == len(rows):
-            remedy = _ask_for_class(cells) or remedy
-        table.refuse(rows, filled(cells) & ~(values.abs() <= LARGEST).fill_null(False), name, "is {}", remedy)
-        is_binary = binary.get(name.casefold(), words.is_not_null().any() or _two_classes(values.drop_nulls()))
-        if is_binary:
-            remedy = _ask_for_class(cells) or "Give 1 or 0, or leave it empty where it is unknown."
-            table.refuse(rows, ~values.is_in([0.0, 1.0]), name, "is {}, in an outcome of two classes", remedy)
-        found[Outcome(name, BINARY if is_binary else NUMERIC)] = values.to_numpy()
-    for name in unused:
+        values = _values(rows, name, numbers)
+        if stated.get(name) == _CLASSES or (own and own[0].classes):
+            found |= by_class(name, cells, own)
+        elif name in positive:
+            found[Outcome(name, BINARY)] = _by_positive(table, rows, name, positive[name])
+        elif not own and name not in stated and not values.count() and not _is_measured(cells):
+            texts.append(name)
+        else:
+            kind = own[0].kind if own else (NUMERIC if name in stated else None)
+            found |= _numbers(table, rows, name, values, kind)
+    others = bool(found)
+    for name in texts:
+        found |= _text(table, rows, name, name.casefold() in named, others or len(texts) > 1, audit)
+    for name in texts:
         if not found and (remedy := _ask_for_class(rows[name])):
             raise InputError(f"{table.name}: {name} has two classes, neither of which is 1 or yes. {remedy}")
+    _check_count(table, len(found))
     return found
+
+
+def _check_count(table: Table, count: int) -> None:
+    if count > limits.OUTCOMES:
+        raise InputError(
+            f"{table.name} has {count} outcomes, and the limit is {limits.OUTCOMES}. Choose some with --outcome."
+        )
+
+
+def _stated_kinds(table: Table, columns: list[str]) -> dict[str, str]:
+    """For each column that --classes or --numeric names, that option."""
+    stated: dict[str, str] = {}
+    for option, names in {_CLASSES: table.options.classes, "--numeric": table.options.numeric}.items():
+        for name in names:
+            column = table.named(name)
+            if column is None or column not in columns:
+                raise InputError(f"{option} {name} is no outcome of {table.name}. Choose from {listing(columns)}.")
+            if stated.setdefault(column, option) != option:
+                raise InputError(f"--classes and --numeric both name {column}. Keep one.")
+    return stated
+
+
+def _values(rows: pl.DataFrame, column: str, numbers: NumberParser) -> pl.Series:
+    """The numbers, with 1 for yes and 0 for no; null for all else."""
+    cells = rows[column]
+    if cells.dtype != pl.String and not cells.dtype.is_numeric():
+        return nulls(len(rows))
+    return numbers.floats(rows, column).fill_null(_words(cells))
+
+
+def _is_measured(cells: pl.Series) -> bool:
+    return cells.dtype == pl.String and cells.str.contains(_WITH_UNIT).any()
+
+
+def _text(
+    table: Table, rows: pl.DataFrame, column: str, asked: bool, among_others: bool, audit: Audit
+) -> dict[Outcome, np.ndarray]:
+    """Three or more texts are classes, unless they look like remarks beside other columns. Two need --positive."""
+    cells = rows[column]
+    reason = _ask_for_class(cells)
+    if cells.dtype == pl.String and class_names(cells).drop_nulls().n_unique() > 2:
+        reason = unlike_classes(cells) if among_others and not asked else ""
+        if not reason:
+            return by_class(column, cells)
+    if asked:
+        return _numbers(table, rows, column, nulls(len(rows)), None)
+    audit.notes.append(f"The labels' column {column} holds no labels, and is not used. {reason}".strip())
+    return {}
+
+
+def _numbers(
+    table: Table, rows: pl.DataFrame, column: str, values: pl.Series, kind: OutcomeKind | None
+) -> dict[Outcome, np.ndarray]:
+    """A binary or numeric outcome, from the column's `values`. Its `kind` is given where a model or an option says."""
+    cells = rows[column]
+    as_classes = f" If these are classes, pass --classes {shlex.quote(column)}." if kind is None else ""
+    remedy = "Give 1 or 0 (or true, false, yes, no) or a number, or leave it empty where it is unknown." + as_classes
+    if not _is_measured(cells) and not values.count():
+        remedy = _ask_for_class(cells) or remedy
+    table.refuse(rows, filled(cells) & ~(values.abs() <= LARGEST).fill_null(False), column, "is {}", remedy)
+    if kind is None and (_words(cells).count() or _two_classes(values.drop_nulls())):
+        kind = BINARY
+    if kind is None:
+        refuse_ambiguous(table.name, column, values)
+    if kind == BINARY:
+        remedy = _ask_for_class(cells) or f"Give 1 or 0, or leave it empty where it is unknown.{as_classes}"
+        table.refuse(rows, ~values.is_in([0.0, 1.0]), column, "is {}, in an outcome of two classes", remedy)
+    return {Outcome(column, kind or NUMERIC): values.to_numpy()}
 
 
 def _classes(cells: pl.Series) -> pl.Series:
@@ -109,7 +172,7 @@ def _positive_labels(table: Table, rows: pl.DataFrame, columns: list[str], requi
     return found
 
 
-def _by_class(table: Table, rows: pl.DataFrame, column: str, positive: list[str]) -> np.ndarray:
+def _by_positive(table: Table, rows: pl.DataFrame, column: str, positive: list[str]) -> np.ndarray:
     """1 for the `positive` labels and 0 for the one other class. A third may be a slip, or mean unknown."""
     classes = _classes(rows[column])
     is_positive = classes.is_in(positive)
