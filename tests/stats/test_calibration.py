@@ -27,6 +27,17 @@ def test_a_few_labels_hardly_move_a_score_that_is_right():
     assert np.std(fitted_slopes(30, 1)) < 0.2
 
 
+def test_the_slope_can_rise_and_fall_again_with_the_hour():
+    random = np.random.default_rng(0)
+    hours = np.tile([1.0, 24.0, 120.0], 4000)
+    slopes = np.tile([0.7, 1.2, 0.4], 4000)
+    score = random.normal(-1, 1.5, len(hours))
+    labels = random.random(len(hours)) < expit(slopes * score)
+    line = Calibration.fit(score, labels, np.ones(len(hours)), BINARY, hours)
+    assert line.at(hours[:3]).slope == pytest.approx(slopes[:3], abs=0.08)
+    assert not Calibration.fit(score, labels, np.ones(len(hours)), BINARY, 48.0).bends
+
+
 @pytest.mark.parametrize("rows", [200, 2000])
 def test_an_almost_exact_fit_of_collinear_columns_is_solved(rows):
     """As with a numeric label that nearly equals a variable, where the noise is tiny beside the prior."""

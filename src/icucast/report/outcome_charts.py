@@ -148,6 +148,7 @@ def overview(outcomes: dict[str, Metrics], cautions: dict[str, list[str]]) -> Ma
     titles = {
         "logistic": "Against regression",
         "boosting": "Against trees",
+        "last_value": "Against last value",
         "pretraining": "With pretraining",
         "borrowing": "With built-in",
     }
