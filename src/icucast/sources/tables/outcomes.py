@@ -39,7 +39,7 @@ def read_outcomes(
     elif named and named <= {name.casefold() for name in columns}:
         columns = [name for name in columns if name.casefold() in named]
     _check_count(table, len(columns))
-    found = {}
+    found: dict[Outcome, np.ndarray] = {}
     texts = []
     positive = _positive_labels(table, rows, columns, required=learned is None)
     for name in columns:
