@@ -180,6 +180,13 @@ def test_each_label_sees_the_hours_before_it_and_nothing_later(dataset, tmp_path
     assert cohort.audit.rows["MEDS labels"]["subject not in the data"] == 1
 
 
+def test_categorical_labels_are_classes(dataset):
+    labels = meds_labels((1, 9, "mild"), (1, 10, "severe"), (1, 11, None), column="categorical_value")
+    cohort = icucast.prepare(dataset, labels=labels, hours=8)
+    assert [outcome.name for outcome in cohort.outcomes] == ["categorical_value=mild", "categorical_value=severe"]
+    np.testing.assert_equal(cohort.examples.labels, [[1, 0], [0, 1], [np.nan, np.nan]])
+
+
 def test_numeric_labels_and_splits(dataset):
     cohort = icucast.prepare(
         dataset, labels=meds_labels((1, 9, 2.5), (2, 9, 7.5), column="float_value"), split="held_out"
