@@ -155,3 +155,7 @@ def test_times_in_days_are_refused_in_training():
     with pytest.raises(InputError, match="--time-unit days"):
         prepare(days)
     assert len(values(prepare(days, time_unit="days"), "pH")) == 8
+
+
+def test_an_impossible_value_is_quoted_in_the_unit_of_its_range():
+    assert 'such as "9008"' in prepare(table("glucose", 7, 6, 500, unit="mmol/L", stays=5)).summary

@@ -54,6 +54,8 @@ class Losses:
         rank = np.arange(len(order)) - np.searchsorted(group[order], group[order])
         for row in lost[order[rank < _EXAMPLE_ROWS]].tolist():
             text = forms[form[row]].text or f"{coded.number[row]:.8g}"
+            if STATUSES[status[row]] == statuses.IMPLAUSIBLE and coded.value[row] != coded.number[row]:
+                text = f"{coded.value[row]:.6g}"  # in the unit of the range beside it
             self._stays[int(coded.variable[row]), int(status[row])][text].add(int(stay[row]))
 
     def notes(self) -> list[str]:
