@@ -200,7 +200,9 @@ def test_mimic_iv_pressors_troponins_and_saturations(real_data, copies):
 def test_train_and_predict(real_data, tmp_path, name, reading, method):
     data = real_data(name)
     icucast.train(data, out=tmp_path / "run", hours=24, folds=0, **reading, **method)
-    predictions = icucast.predict(tmp_path / "run", data, **reading)
+    rows = icucast.predict(tmp_path / "run", data, **reading)
+    assert (rows["prediction"].is_null() == rows["reason"].is_not_null()).all()
+    predictions = rows.drop_nulls("prediction")
     stays = pd.read_csv(real_data("mimic4-demo") / "icu" / "icustays.csv.gz").query("los >= 1")
     assert set(predictions["stay_id"]) <= set(stays.stay_id.astype(str))
     assert len(predictions) >= len(stays) - 3  # a few died hours before their bed was signed out
