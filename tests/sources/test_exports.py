@@ -239,3 +239,22 @@ def test_no_stay_lasts_years(end, options):
 def test_an_end_in_9999_is_unknown():
     stays = pl.DataFrame({"stay_id": [1, 2], "start": "2021-03-11 08:30", "end": ["9999-12-31", "2021-03-14 08:30"]})
     assert prepare(EVENTS, stays=stays).stays.end.tolist() == pytest.approx([float("nan"), 72], nan_ok=True)
+
+
+def test_age_and_sex_on_every_row_of_a_wide_table_are_the_facts_of_its_long_form():
+    wide = pl.DataFrame(
+        {
+            "stay_id": ["a", "a", "a", "b", "b"],
+            "time": [3.0, 1.0, 2.0, 1.0, 2.0],
+            "heart_rate": [82, 80, 81, 90, 91],
+            "Age": [71, 70, 70, 55, 55],  # a birthday in the third hour
+            "gender": ["F", "NA", "F", "M", "M"],
+        }
+    )
+    facts = [("a", "Age", "70"), ("a", "gender", "F"), ("b", "Age", "55"), ("b", "gender", "M")]
+    rows = [(stay, time, "heart_rate", str(rate)) for stay, time, rate, *_ in wide.rows()]
+    rows += [(stay, None, name, value) for stay, name, value in facts]
+    long = pl.DataFrame(rows, ["stay_id", "time", "variable", "value"], orient="row")
+    found, expected = (prepare(table, hours=3) for table in (wide, long))
+    assert found.variables == expected.variables
+    assert found.events.value.tolist() == expected.events.value.tolist()

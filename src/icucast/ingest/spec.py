@@ -130,6 +130,8 @@ class CohortSpec:
 
         def matcher(given: tuple[str, ...], exact: Collection[str] = ()) -> Callable[[str], bool]:
             # A name that the data has means that variable alone; any other, all its catalogue spellings.
+            if not given:
+                return lambda name: False
             members = catalogue.expand(given)
             own = {key(name) for name in members if key(name) in exact}
             others = {catalogue.identity(name) for name in members if key(name) not in own}

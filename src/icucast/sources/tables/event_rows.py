@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from icucast import limits
+from icucast.catalogue.cells import MISSING
 from icucast.catalogue.concepts import load_catalogue, plain_name
 from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError, listing
@@ -22,6 +23,7 @@ _LONG_TABLE_COLUMNS = {
     "measurement", "conceptid", "testname", "labname", "labresult",
 }  # fmt: skip
 _STACKED_CELLS = 1 << 18
+_KNOWN_AT_ADMISSION = ("age", "sex")  # a wide table repeats them on each row
 
 
 @dataclass
@@ -90,21 +92,28 @@ class EventCollector:
         return [name for name in columns if name not in left_out]
 
     def _make_static(self, table: Table, columns: list[str], first: int) -> None:
-        """Reduce each column that --static names to one fact for each stay, in the batches from `first` on."""
-        for name in table.options.static:
-            if (column := table.named(name)) is None or column not in columns:
+        """Reduce age, sex and each column that --static names to one fact a stay, in the batches from `first` on."""
+        catalogue = load_catalogue(table.options.catalogue)
+        asked = {table.named(name): name for name in table.options.static}
+        for column in columns:
+            name = _name_and_unit(table, column)[0]
+            if column not in asked and catalogue.identity(name) not in _KNOWN_AT_ADMISSION:
                 continue
-            own = pl.col("variable") == _name_and_unit(table, column)[0]
-            facts = pl.concat(
-                batch.filter(own).with_columns(time=pl.lit(None, pl.Float64)) for batch in self.batches[first:]
-            ).unique()
-            changing = facts.filter(pl.col("stay").is_duplicated())["stay"].sort()
-            if len(changing):
-                raise InputError(
-                    f"{table.name}: {column} changes within stay {self.ids[changing[0]]}. Leave it out of --static."
-                )
-            self.batches[first:] = [*(batch.filter(~own) for batch in self.batches[first:]), facts]
-            self.static.append(name)
+            own = pl.col("variable") == name
+            timed = [batch.filter(own) for batch in self.batches[first:]]
+            if not timed:
+                continue
+            facts = pl.concat(batch.with_columns(pl.col("time").cast(pl.Float64)) for batch in timed)
+            facts = facts.sort("time", "value", pl.col("text").cast(pl.String))
+            facts = facts.with_columns(time=pl.lit(None, pl.Float64)).unique(maintain_order=True)
+            if column in asked:
+                self.static.append(asked[column])
+                if len(changing := facts.filter(pl.col("stay").is_duplicated())["stay"].sort()):
+                    stay = self.ids[changing[0]]
+                    raise InputError(f"{table.name}: {column} changes within stay {stay}. Leave it out of --static.")
+            filled = facts.filter(~pl.col("text").cast(pl.String).str.to_lowercase().is_in(MISSING).fill_null(False))
+            earliest = filled.unique("stay", keep="first")
+            self.batches[first:] = [*(batch.filter(~own) for batch in self.batches[first:]), earliest]
 
     def _check_spelling_of_ids(self, table: Table, earlier: int) -> None:
         """Refuse a table whose new stays are the `earlier` ones, with the leading zeros of their ids lost or added."""
