@@ -29,6 +29,7 @@ from icucast.stats.scored import Scored
 from icucast.training.hypergradients import Estimator, InnerState, NestedLoop
 from icucast.training.loop import AdamW, TrainState, train
 from icucast.training.together import together
+from icucast.validation.contamination import without_builtin
 from icucast.validation.folds import Candidate, run_fold
 from icucast.workers import parallel_map
 
@@ -41,10 +42,10 @@ def sets(options):
 
 
 def method(name, options):
-    """Each setting goes to the methods that have it."""
+    """Each setting goes to the methods that have it. None uses the built-in model, which was trained on both sets."""
     settings = dict(pair.split("=") for pair in options.set)
     own = {key: value for key, value in settings.items() if key in configured(name).settings()}
-    return configured(name, options.preset, own)
+    return without_builtin(configured(name, options.preset, own))
 
 
 def run_all(jobs):
@@ -154,7 +155,7 @@ def main():
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--methods", default="autoselect")
     parser.add_argument("--budgets", default="100,300,1000,4000")
-    parser.add_argument("--draws", type=int, help="draws of labels, cohorts, rounds or turns")
+    parser.add_argument("--draws", type=int, help="draws of labels, cohorts, iterations or turns")
     parser.add_argument("--preset")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--cohort", type=Path, help="PhysioNet 2012 prepared, in place of the archive")

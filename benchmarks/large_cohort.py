@@ -2,7 +2,8 @@
 
     python benchmarks/large_cohort.py [options of train]
 
-The cohort repeats 5,000 stays under new ids, so its accuracy means nothing.
+The cohort repeats 5,000 stays under new ids, so its accuracy means nothing. Each copy's numbers are scaled a
+little, or `train` would take the copies for one patient.
 """
 
 import sys
@@ -27,7 +28,9 @@ def write(folder):
     stays = replace(cohort.stays, id=ids, patient=ids)
     stays = replace(stays, **{name: getattr(cohort.stays, name)[again] for name in ("start", "end", "split")})
     offsets = np.append(0, np.cumsum(np.diff(events.offsets)[again]))
-    events = Events(offsets, *(np.tile(column, COPIES) for column in (events.time, events.variable, events.value)))
+    is_number = np.array([not variable.levels for variable in cohort.variables])[events.variable]
+    values = [np.where(is_number, events.value * (1 + 1e-4 * copy), events.value) for copy in range(COPIES)]
+    events = Events(offsets, np.tile(events.time, COPIES), np.tile(events.variable, COPIES), np.concatenate(values))
     examples = replace(cohort.examples[again], stay=np.arange(len(again)))
     replace(cohort, stays=stays, events=events, examples=examples).save(Path(folder))
     print(len(events.time))

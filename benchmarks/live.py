@@ -2,7 +2,8 @@
 
     python benchmarks/live.py physionet2012 [--run RUN] [--requests 10000]
 
-Without a run it trains an every-hour `stack` on set A with 300 labels. The stays scored are set B's first.
+Without a run it trains an every-hour `stack` on set A with 300 labels, and so without the built-in model.
+The stays scored are set B's first.
 """
 
 import argparse

@@ -4,7 +4,7 @@
 
 Set A, in the order of its record ids, is cut into 2,800 stays to train on, 400 to validate and 800 to test.
 The comparison with single outcomes is on set B. Where the method has a transfer graph, the last lines say
-whether transfer follows uncertainty there.
+whether transfer follows uncertainty there. `stack` goes without the built-in model, which was trained on both sets.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from icucast.stats.metrics import auroc
 from icucast.stats.resampling import estimate
 from icucast.stats.scored import Scored
 from icucast.training.together import together
+from icucast.validation.contamination import without_builtin
 from icucast.validation.folds import Candidate, run_fold
 from icucast.workers import parallel_map
 
@@ -121,7 +122,7 @@ def main():
         for part in ("set-a", "set-b")
     )
     assert set_a.variables == set_b.variables
-    measure(set_a, set_b, Candidate(options.method, method), options.seeds, options.alone)
+    measure(set_a, set_b, Candidate(options.method, without_builtin(method)), options.seeds, options.alone)
 
 
 if __name__ == "__main__":
