@@ -18,9 +18,9 @@ from icucast.recipes.registry import METHODS, configured
 from icucast.report.run_page import REPORT, write_evidence
 from icucast.stats import metrics
 from icucast.stats.scored import Scored
-from icucast.validation.checks import strongest_variables
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
+from icucast.validation.leaks import strongest_variables
 
 HOURS, FRESH = 12, 20_000
 SMALL = {"pretraining.steps": 200, "pretraining.width": 16, "pretraining.encoders": 1, "trees": 60, "builtin": False}

@@ -28,6 +28,7 @@ def one_of(*choices: str) -> Allowed:
 
 
 SEED = between(0, 2**31 - 1)
+SWITCH = (lambda value: value in (True, False), "True or False")
 
 
 def check(name: str, value: Any, allowed: Allowed) -> None:

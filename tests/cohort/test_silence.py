@@ -10,7 +10,7 @@ import pytest
 import icucast
 from icucast.cohort.schedule import for_training
 from icucast.cohort.silence import max_silence, observed, silences
-from icucast.validation.stopping import refuse_stopped_records
+from icucast.validation.leaks import refuse_stopped_records
 
 STAYS = 600
 IDS = np.array([f"{number:03d}" for number in range(STAYS)])
@@ -145,7 +145,14 @@ def test_sparse_records_that_stop_at_the_outcome_are_refused_until_their_end_is_
         icucast.train(events, **training)
     stays = pl.DataFrame({"stay_id": IDS, "end": np.where(STOPS, 30.0, 90.0)})
     assert icucast.train(events, stays=stays, **training).metrics["cohort"]["stays"] == (~STOPS).sum()
-    assert icucast.train(events, allow="silence", **training).metrics["cohort"]["stays"] == STAYS
+    allowed = icucast.train(events, allow="silence", **training)
+    assert allowed.metrics["cohort"]["stays"] == STAYS
+
+    with pytest.raises(icucast.InputError, match="last measurement alone predict died"):
+        icucast.select_forecasts(events, encoder=None, labels=LABELS)
+    with pytest.raises(icucast.InputError, match="last measurement alone predict died"):
+        icucast.evaluate(allowed.model, events, labels=LABELS)
+    assert icucast.evaluate(allowed.model, events, labels=LABELS, allow="silence").metrics["cohort"]["stays"] > 550
 
 
 def test_physionet_2012_keeps_its_risks(real_data):

@@ -131,3 +131,23 @@ def test_a_leak_through_several_levels_or_both_tails_is_refused(values, time):
     events = pl.concat([WARD.events.cast({"value": pl.String}), leak])
     with pytest.raises(InputError, match="'went' alone predicts shock"):
         icucast.train(events, labels=WARD.labels, outcome="shock", hours=HOURS, method="logistic", folds=0)
+    with pytest.raises(InputError, match="'went' alone predicts shock"):
+        icucast.select_forecasts(events, encoder=None, labels=WARD.labels, outcome="shock", hours=HOURS)
+
+
+def test_labels_timed_at_the_outcome_neither_train_nor_test_a_model():
+    hour = np.where(WARD.labels["shock"], np.random.default_rng(0).uniform(5, HOURS - 1, 500), HOURS)
+    labels = WARD.labels.select("stay_id", mortality="shock", prediction_time=hour)
+    reading = {"labels": labels, "columns": {"time": "prediction_time"}}
+    with pytest.raises(InputError, match="time alone predicts mortality"):
+        icucast.train(WARD.events, method="logistic", folds=0, **reading)
+    with pytest.raises(InputError, match="time alone predicts mortality"):
+        icucast.evaluate("builtin", WARD.events, **reading)
+
+
+def test_selecting_forecasts_leaves_the_test_split_alone():
+    cohort = small_ward().with_outcomes([0])
+    split = np.full(500, "train", object)
+    split[cohort.examples.stay[cohort.examples.labels[:, 0] == 1][1:]] = "held_out"
+    with pytest.raises(InputError, match="shock has 1 positive"):
+        icucast.select_forecasts(replace(cohort, stays=replace(cohort.stays, split=split)), encoder=None)

@@ -4,22 +4,17 @@ from collections.abc import Collection, Iterable
 from os import PathLike
 from typing import Any, Unpack
 
-import numpy as np
-
-from icucast.api.prepare import prepare
+from icucast.api.train import prepare_for_training
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.silence import observed
-from icucast.cohort.splits import without_test_split
 from icucast.errors import InputError, listing
 from icucast.recipes.registry import configured
-from icucast.settings import SEED, between, check
+from icucast.settings import SEED, SWITCH, between, check
 from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.studies.plan import Plan, ResultTable, fold_repeats, listed, with_settings
 from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
 from icucast.validation.checks import require_labels
 from icucast.validation.contamination import cleared_for_training, uses_builtin, without_builtin
-from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.folds import Candidate
 
 _TABLE_TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "mae": "Mean absolute error"}
@@ -93,11 +88,10 @@ def compare(
     check("--folds", folds, between(2, 100))
     check("--seeds", seeds, between(1, 100))
     check("--seed", seed, SEED)
-    check("apart", apart, (bool | np.bool_, "True or False"))
-    cohort = without_test_split(prepare(data, every_hour=every_hour, **reading), bool(reading.get("split")))
+    check("apart", apart, SWITCH)
+    cohort = prepare_for_training(data, every_hour, **reading)
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
-    cohort = observed(with_duplicates_tied(cohort))
     cautions: list[str] = []
     if any(uses_builtin(one.method) for one in candidates.values()):
         cohort, usable, cautions = cleared_for_training(cohort)

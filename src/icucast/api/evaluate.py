@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -36,6 +36,7 @@ from icucast.validation.checks import refuse_dominant_weights
 from icucast.validation.contamination import cleared_for_testing, same_hospital
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
+from icucast.validation.leaks import refuse_leaks_by_timing
 from icucast.validation.overlap import unseen
 
 NOT_RECALIBRATED = (
@@ -69,6 +70,7 @@ def evaluate(
     out: str | PathLike[str] | None = None,
     *,
     recalibrate: str | PathLike[str] | None = None,
+    allow: Collection[str] = (),
     overwrite: bool = False,
     **reading: Unpack[ReadKeywords],
 ) -> Evaluation:
@@ -87,6 +89,8 @@ def evaluate(
         The folder for `metrics.json` and `report.html`.
     recalibrate : path, optional
         The folder for a copy of the run whose calibration is refitted on these stays.
+    allow : str or list of str
+        "prediction time" or "silence", to go on although that alone predicts a label, which otherwise counts as a leak.
     overwrite : bool
         Replace icucast's earlier output in these folders.
 
@@ -104,6 +108,7 @@ def evaluate(
     if model.is_builtin:  # so that a recalibrated copy holds no outcome that was not checked
         model = builtin.narrowed(model, [outcome.name for outcome in cohort.outcomes])
     refuse_dominant_weights(cohort)
+    refuse_leaks_by_timing(cohort, allow)
     evidence = gather.of_evaluation(model, cohort, predictions)
     evidence |= {"overlap": overlap, "reference": reference}
     evidence["builtin"]["cautions"] = same_hospital(cohort) if model.holds_builtin else []

@@ -18,7 +18,7 @@ from icucast.cohort.schedule import current, last_events, to_the_end, trajectory
 from icucast.errors import InputError, listing
 from icucast.model import Model, TrainedRun, load
 from icucast.predictions import as_frame, write_frame
-from icucast.settings import check
+from icucast.settings import SWITCH, check
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 from icucast.sources.sql import as_source
 
@@ -59,7 +59,7 @@ def predict(
         cannot be scored keeps its row, with a null `prediction` and a `reason`.
     """
     for name, switch in {"every_hour": every_hour, "variances": variances, "meds": meds}.items():
-        check(name, switch, (bool | np.bool_, "True or False"))
+        check(name, switch, SWITCH)
     model, options = model_to_use(run, reading)
     chosen = _chosen_outcomes(model, options)
     first = model.outcomes[chosen[0]]

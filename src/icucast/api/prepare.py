@@ -6,8 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from icucast.api.recognition import describe_names
 from icucast.catalogue.concepts import load_catalogue
 from icucast.cohort.cohort import Cohort
@@ -16,7 +14,7 @@ from icucast.errors import InputError
 from icucast.ingest.rebuild import check_options, rebuild_cohort
 from icucast.ingest.spec import CohortSpec, Template
 from icucast.outputs import check_folder, new_folder
-from icucast.settings import check
+from icucast.settings import SWITCH, check
 from icucast.sources.formats import UnknownTables, read_records
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 from icucast.sources.sql import as_source
@@ -51,7 +49,7 @@ def prepare(
     Cohort
         The stays, their events and their labels. Its `audit` says what became of every row.
     """
-    check("every_hour", every_hour, (bool | np.bool_, "True or False"))
+    check("every_hour", every_hour, SWITCH)
     options = ReadOptions.of(**reading)
     if out is not None:
         check_folder(Path(out), overwrite, cohort=True)

@@ -4,18 +4,16 @@ from collections.abc import Collection, Iterable
 from os import PathLike
 from typing import Any, Unpack
 
-import numpy as np
-
-from icucast.api.prepare import is_prepared, prepare
+from icucast.api.prepare import is_prepared
+from icucast.api.train import prepare_for_training
 from icucast.errors import InputError, listing
-from icucast.settings import check
+from icucast.settings import SWITCH, check
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 from icucast.studies.named import NamedStudy, within_steps
 from icucast.studies.plan import AVERAGE, Plan, ResultTable, listed, with_settings
 from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
 from icucast.validation.checks import refuse_dominant_weights
-from icucast.validation.duplicates import with_duplicates_tied
 
 
 @documents_reading
@@ -87,7 +85,7 @@ def reproduce(
     Study
         The tables, every fold's metrics, and any jobs that failed.
     """
-    check("defaults", defaults, (bool | np.bool_, "True or False"))
+    check("defaults", defaults, SWITCH)
     named = NamedStudy(study)
     shown, notes = _narrowed(named.tables(listed(tables)), listed(methods), listed(budgets))
     repeats, reductions = named.repeats(folds, seeds)
@@ -113,7 +111,7 @@ def reproduce(
     )
 
     labelled = {"tasks": None} if is_prepared(data) else {}  # a prepared cohort has its labels already
-    cohort = with_duplicates_tied(prepare(data, **named.content["reading"] | labelled | given))
+    cohort = prepare_for_training(data, **named.content["reading"] | labelled | given)
     refuse_dominant_weights(cohort)
     outcomes = [column for table in shown for column in table.columns if column != AVERAGE]
     outcomes += [candidate.guide for candidate in candidates.values() if candidate.guide]

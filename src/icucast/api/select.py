@@ -1,6 +1,6 @@
 """`select_forecasts`: AutoSelect's weight learning, around an encoder of the user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -8,9 +8,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from icucast.api.prepare import prepare
+from icucast.api.train import prepare_for_training
 from icucast.cohort.scaling import Scaling
-from icucast.cohort.silence import observed
 from icucast.display import Displayed
 from icucast.errors import InputError, listing
 from icucast.model import Model
@@ -22,7 +21,7 @@ from icucast.settings import SEED, check
 from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.training.compilation import random_key
 from icucast.validation.checks import require_labels
-from icucast.validation.duplicates import with_duplicates_tied
+from icucast.validation.leaks import refuse_leaks
 
 BuildEncoder = Callable[[int, jax.Array], Any]  # (inputs at each hour, key) -> an untrained encoder
 HEAVIEST_SHOWN = 5  # variables in a summary, for each outcome
@@ -64,6 +63,7 @@ def select_forecasts(
     *,
     seed: int = 0,
     settings: dict[str, Any] | None = None,
+    allow: Collection[str] = (),
     **reading: Unpack[ReadKeywords],
 ) -> Selection:
     """Run `autoselect` with another encoder in place of its LSTM.
@@ -79,6 +79,8 @@ def select_forecasts(
         Fixes the initial weights, the batches and the patients held out.
     settings : dict, optional
         Changes to the settings of `autoselect`, by name. `methods` lists them.
+    allow : collection of str, optional
+        Variables to keep although they predict a label almost perfectly.
 
     Returns
     -------
@@ -89,10 +91,11 @@ def select_forecasts(
     method = configured("autoselect", None, settings)
     if method.pretraining.network != "dense":
         raise InputError("An encoder of your own needs the dense forecaster. Leave out pretraining.network.")
-    cohort = observed(with_duplicates_tied(prepare(data, **reading)))
+    cohort = prepare_for_training(data, **reading)
     if not cohort.outcomes:
         raise InputError("Selecting forecasts takes labels. Give some with labels=.")
     require_labels(cohort, 0)
+    refuse_leaks(cohort, allow)
     inputs = Scaling.fit(cohort).width
     width = _checked_width(encoder(inputs, random_key(seed)), inputs)
     pretraining = replace(_OwnEncoderWarmUp(**method.pretraining.settings(), build=encoder), width=width)

@@ -11,7 +11,6 @@ import numpy as np
 from icucast.api.prepare import prepare
 from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.schedule import for_training
 from icucast.cohort.silence import observed
 from icucast.display import Displayed
 from icucast.errors import InputError
@@ -25,12 +24,12 @@ from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
 from icucast.settings import SEED, check, matches
 from icucast.sources.options import ReadKeywords, documents_reading
-from icucast.validation.checks import TIME, refuse_leaks, require_labels, strongest_variables
+from icucast.validation.checks import require_labels
 from icucast.validation.contamination import cleared_for_training, uses_builtin, without_builtin
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
-from icucast.validation.stopping import refuse_stopped_records
+from icucast.validation.leaks import refuse_leaks
 from icucast.validation.warm_start import WarmStart
 
 _FOLDS = (lambda folds: matches(folds, int) and (folds == 0 or 2 <= folds <= 100), "0, or a whole number from 2 to 100")
@@ -112,7 +111,6 @@ def train(
     """
     check("--folds", folds, _FOLDS)
     check("--seed", seed, SEED)
-    check("every_hour", every_hour, (bool | np.bool_, "True or False"))
     check("settings", settings, (Mapping | None, "a dict of names and values"))
     chosen = Candidate(method, configured(method, preset, settings))
     if out is not None:
@@ -120,7 +118,7 @@ def train(
     earlier = None if start is None else WarmStart.of(start)
     if earlier:
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
-    cohort = _training_cohort(data, reading, every_hour)
+    cohort = prepare_for_training(data, every_hour, **reading)
     if not cohort.outcomes:
         chosen = chosen._replace(method=chosen.method.unguided())
     cautions: list[str] = []
@@ -135,12 +133,7 @@ def train(
             "same, as it starts from the built-in model's score for this outcome."
         )
         folds = 0
-    strongest = strongest_variables(cohort)
-    allowed = [allow] if isinstance(allow, str) else allow
-    # A telling time or stopped records make every variable look like a leak, so they are named first.
-    refuse_leaks([one for one in strongest if one.variable == TIME], allowed)
-    refuse_stopped_records(cohort, allowed)
-    refuse_leaks(strongest, allowed)
+    strongest = refuse_leaks(cohort, allow)
 
     fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)
@@ -161,12 +154,11 @@ def train(
     return Run(model, metrics=plain(evidence), folder=saved_in, summary=summary(evidence), fingerprints=fingerprints)
 
 
-def _training_cohort(data: Any, reading: Mapping[str, Any], every_hour: bool) -> Cohort:
-    if every_hour:
-        reading = {**reading, "until_end": True}
-    cohort = splits.without_test_split(prepare(data, **reading), bool(reading.get("split")))
-    cohort = with_duplicates_tied(cohort)
-    return observed(for_training(cohort) if every_hour else cohort)
+def prepare_for_training(data: Any, every_hour: bool = False, **reading: Any) -> Cohort:
+    """Read data to learn from, without the source's test split or stopped records, and with copies tied."""
+    cohort = prepare(data, every_hour=every_hour, **reading)
+    cohort = splits.without_test_split(cohort, asked=bool(reading.get("split")))
+    return observed(with_duplicates_tied(cohort))
 
 
 def _enough_to_validate(cohort: Cohort, method: Method, folds: int) -> bool:

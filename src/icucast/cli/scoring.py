@@ -45,12 +45,16 @@ def evaluate(
         Path | None,
         typer.Option(metavar="DIR", help="Also write a copy of the run, calibrated on this data."),
     ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Go on although the `prediction time` or `silence` alone predicts a label."),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Test a saved model on other labelled stays."""
     from icucast.api.evaluate import evaluate
 
-    result = evaluate(run, data, out, recalibrate=recalibrate, overwrite=overwrite, **reading)
+    result = evaluate(run, data, out, recalibrate=recalibrate, allow=allow or (), overwrite=overwrite, **reading)
     print(f"{result.summary}\n\nReport: {out / 'report.html'}")
     if recalibrate:
         print(f"Recalibrated model: {recalibrate}")

@@ -20,8 +20,8 @@ from icucast.recipes.method import Predictions
 from icucast.recipes.registry import METHODS
 from icucast.stats.scored import Scored
 from icucast.stored import VERSION
-from icucast.validation.checks import Strongest
 from icucast.validation.folds import Candidate, Folds, Validated
+from icucast.validation.leaks import Strongest
 from icucast.workers import parallel_map
 
 BUILTIN_DESCRIPTION = "networks and trees on summaries of common ICU variables, trained on one hospital's open data"

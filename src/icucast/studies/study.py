@@ -22,8 +22,7 @@ from icucast.studies.plan import Plan
 from icucast.studies.results import COLUMNS, StudyResults
 from icucast.studies.running import Runner
 from icucast.studies.store import Store
-from icucast.validation.checks import refuse_leaks, strongest_variables
-from icucast.validation.stopping import refuse_stopped_records
+from icucast.validation.leaks import refuse_leaks
 from icucast.workers import cores
 
 
@@ -125,9 +124,7 @@ def _check(plan: Plan, jobs: list[Job], cohort: Cohort, allow: Collection[str]) 
         job.method.check(cohort.with_outcomes(list(job.outcomes)))
     for job in {(job.budget, job.outcomes, job.accounting): job for job in first}.values():
         job.fold(cohort)
-    allowed = [allow] if isinstance(allow, str) else allow
-    refuse_leaks(strongest_variables(cohort), allowed)
-    refuse_stopped_records(cohort, allowed)
+    refuse_leaks(cohort, allow)
 
 
 def _executor(cohort: Cohort, workers: int | None, cluster: str | None) -> Executor:

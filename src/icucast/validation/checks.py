@@ -1,23 +1,16 @@
-"""What is refused before training: too few labels, a dominant weight, and a variable that leaks the label."""
+"""What is refused before training: too few labels, and a dominant weight."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from math import ceil
-from typing import NamedTuple
 
 import numpy as np
 
-from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.hourly import blocks
-from icucast.cohort.splits import patient_index, subsample
+from icucast.cohort.splits import patient_index
 from icucast.errors import InputError
-from icucast.recipes.features.summaries import BASIC, PHASES, table, table_owners
 
 MIN_EVENTS = 4  # patients of each class; one for each inner fold
 MIN_KNOWN_EVENTS = 2  # the same for an outcome of the built-in model, where little is left to learn
-LEAK = 0.98  # a single variable as strong as this is refused
-SAMPLE = 2000  # examples on which variables are checked
-TIME = "prediction time"
 HEAVY = 10  # a sampling weight this many times the median of its class is looked at
 MAX_SHARE = 0.1  # of its class's total weight, for one heavy patient
 MAX_SHARE_IN_STRATUM = 0.5  # the same where the weight is that of a whole stratum of the sample
@@ -71,90 +64,3 @@ def refuse_dominant_weights(cohort: Cohort) -> None:
                     f"of {outcome.name} like its own, so one patient would decide the result. Correct or cap the "
                     "labels' `weight` column, or label more patients like that one."
                 )
-
-
-class Strongest(NamedTuple):
-    """The variable whose best summary alone tells most about an outcome."""
-
-    outcome: str
-    variable: str
-    strength: float  # as the outcome's kind measures it: AUROC, or the size of Spearman's correlation
-    beyond_chance: bool
-
-
-def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
-    """For each outcome, its strongest variable and any other stronger than `above`, strongest first."""
-    variables = sorted(cohort.variables, key=lambda variable: variable.static)
-    first = np.cumsum([0, *(len(variable.channels) for variable in variables)])
-    owners = table_owners(len(cohort.channels), len(cohort.facts), len(BASIC))[: -len(PHASES)]
-    means = np.arange(len(cohort.channels)) * len(BASIC) + BASIC.index("mean")
-    overall = np.append(means, np.arange(len(cohort.facts)) + len(means) * len(BASIC))  # of each channel and fact
-    by_channel = [variable.name for variable in variables for _ in variable.channels]
-    names = [TIME, *(by_channel[owner] for owner in owners), *(variable.name for variable in variables)]
-    strongest: list[Strongest] = []
-    for index, outcome in enumerate(cohort.outcomes):
-        own = cohort.with_outcomes([index])
-        own = own.subset(subsample(own, SAMPLE, 0)[0])
-        tables, examples = zip(
-            *((table(hourly, own.step, len(BASIC))[:, : len(owners)], hourly.example) for hourly in blocks(own)),
-            strict=True,
-        )
-        scored = own.examples[np.concatenate(examples)]
-        labels = scored.labels[:, 0]
-        summaries = np.concatenate(tables)
-        fold = splits.folds(own, 5, "leaks")[np.concatenate(examples)]
-        wholes = [_as_a_whole(part, labels, fold) for part in np.split(summaries[:, overall], first[1:-1], axis=1)]
-        ranks = _centred_ranks(np.column_stack([scored.time, summaries, *wholes]))
-        label_ranks = _centred_ranks(scored.labels)[:, 0]
-        norms = np.linalg.norm(ranks, axis=0) * np.linalg.norm(label_ranks)
-        correlation = np.abs(label_ranks @ ranks) / np.maximum(norms, 1e-30)
-        strength = outcome.kind.strength(labels, ranks, correlation)
-        best = dict[str, Strongest]()
-        for column in np.argsort(-strength, kind="stable"):
-            if best and strength[column] < above:
-                break
-            name = names[column]
-            beyond_chance = bool(correlation[column] * np.sqrt(len(labels)) > 3.5)
-            best.setdefault(name, Strongest(outcome.name, name, float(strength[column]), beyond_chance))
-        strongest += best.values()
-    return strongest
-
-
-def refuse_leaks(strongest: list[Strongest], allowed: Collection[str]) -> None:
-    """Refuse a variable that alone predicts an outcome almost perfectly, unless it is `allowed`."""
-    permitted = {name.strip().casefold() for name in allowed}
-    # The time goes first, since it is also what makes counts of measurements give the label away.
-    for outcome, variable, strength, beyond_chance in sorted(strongest, key=lambda one: one.variable != TIME):
-        if strength >= LEAK and beyond_chance and variable.casefold() not in permitted:
-            if variable == TIME:
-                raise InputError(
-                    f"The labels' time alone predicts {outcome} almost perfectly ({strength:.3f}). It must be when the "
-                    f"prediction is made: put the time of the event in {outcome}_onset. Or pass --allow {TIME!r}."
-                )
-            raise InputError(
-                f"{variable!r} alone predicts {outcome} almost perfectly ({strength:.3f}), so it may record the "
-                f"outcome itself. Leave it out with --drop {variable!r}, or keep it with --allow {variable!r}."
-            )
-
-
-def _as_a_whole(columns: np.ndarray, labels: np.ndarray, fold: np.ndarray) -> np.ndarray:
-    """[example]: what no single summary of a variable shows, from its [example, channel] means.
-
-    For a number that is its distance from the median. For a text, it is its level's mean label in the other folds.
-    """
-    known = ~np.isnan(columns).all(axis=1)
-    if columns.shape[1] == 1:
-        return np.abs(columns[:, 0] - (np.median(columns[known]) if known.any() else 0))
-    level = np.where(known, np.nan_to_num(columns).argmax(axis=1) + 1, 0)
-    counts, totals = np.zeros((2, fold.max() + 1, level.max() + 1))
-    np.add.at(counts, (fold, level), 1)
-    np.add.at(totals, (fold, level), labels - labels.mean())
-    return ((totals.sum(axis=0) - totals) / (counts.sum(axis=0) - counts + 1))[fold, level]
-
-
-def _centred_ranks(columns: np.ndarray) -> np.ndarray:
-    """Mid-ranks about 0. Missing values rank highest, so that a value's absence can give a label away too."""
-    ranks = np.empty(columns.shape)
-    for index, (column, ordered) in enumerate(zip(columns.T, np.sort(columns.T), strict=True)):
-        ranks[:, index] = np.searchsorted(ordered, column, "left") + np.searchsorted(ordered, column, "right")
-    return (ranks - len(columns)) / 2
