@@ -11,6 +11,7 @@ from wards import HOURS, quick, small_tables, small_ward
 
 from icucast.api.serve import listening
 from icucast.cohort.schedule import for_training
+from icucast.live.events import live_coder
 from icucast.model import Model
 from icucast.service.server import server
 
@@ -65,7 +66,7 @@ def assert_agree(found, expected):
 @contextmanager
 def serving(model, token=None):
     """A client of the model's service."""
-    running = server(model, token)
+    running = server(model, token, live_coder(model.variables))
     with listening("127.0.0.1", 0) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = Thread(target=running.run, args=([listener],))

@@ -9,6 +9,10 @@ RunFolder = Annotated[
     Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote, or `builtin` for the built-in model.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace icucast's earlier output in --out.")]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Accept that this variable, `prediction time` or `silence` gives a label away."),
+]
 
 app = typer.Typer(
     add_completion=False,

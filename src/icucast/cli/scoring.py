@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from icucast.cli.app import Overwrite, RunFolder, app
+from icucast.cli.app import Allow, Overwrite, RunFolder, app
 from icucast.cli.options import Data, reads_data
 
 
@@ -45,10 +45,7 @@ def evaluate(
         Path | None,
         typer.Option(metavar="DIR", help="Also write a copy of the run, calibrated on this data."),
     ] = None,
-    allow: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Go on although the `prediction time` or `silence` alone predicts a label."),
-    ] = None,
+    allow: Allow = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Test a saved model on other labelled stays."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from icucast.cli.app import Overwrite, app
+from icucast.cli.app import Allow, Overwrite, app
 from icucast.cli.options import Data, reads_data
 from icucast.cli.training import settings_of
 
@@ -25,7 +25,6 @@ Set = Annotated[
     list[str] | None,
     _option("[METHOD:]NAME=VALUE", "Change a setting of all methods, or of one. Repeatable.", "--set"),
 ]
-Allow = Annotated[list[str] | None, _option("NAME", "Keep this variable though it predicts a label almost perfectly.")]
 Workers = Annotated[int | None, _option("N", "Processes on this machine.  [default: one to a core]")]
 Cluster = Annotated[str | None, _option("ADDRESS", "Run the jobs on this Dask scheduler's workers.")]
 _BUDGETS = "Numbers of labelled patients, percentages or all, such as 100,10%,all."
@@ -56,10 +55,24 @@ def compare(
     from icucast.api.compare import compare
 
     study = compare(
-        data, out, methods=methods, budgets=budgets, folds=folds, seeds=seeds, seed=seed, apart=apart,
-        trials=trials, preset=preset, settings=settings_of(settings), allow=allow or (), workers=workers,
-        cluster=cluster, every_hour=every_hour, overwrite=overwrite, **reading,
-    )  # fmt: skip
+        data,
+        out,
+        methods=methods,
+        budgets=budgets,
+        folds=folds,
+        seeds=seeds,
+        seed=seed,
+        apart=apart,
+        trials=trials,
+        preset=preset,
+        settings=settings_of(settings),
+        allow=allow or (),
+        workers=workers,
+        cluster=cluster,
+        every_hour=every_hour,
+        overwrite=overwrite,
+        **reading,
+    )
     _show(study)
 
 
@@ -93,10 +106,25 @@ def reproduce(
     from icucast.api.reproduce import reproduce
 
     done = reproduce(
-        study, data, out, tables=tables, methods=methods, budgets=budgets, accounting=accounting,
-        defaults=defaults, folds=folds, seeds=seeds, steps=steps, trials=trials, workers=workers,
-        settings=settings_of(settings), allow=allow or (), cluster=cluster, overwrite=overwrite, **reading,
-    )  # fmt: skip
+        study,
+        data,
+        out,
+        tables=tables,
+        methods=methods,
+        budgets=budgets,
+        accounting=accounting,
+        defaults=defaults,
+        folds=folds,
+        seeds=seeds,
+        steps=steps,
+        trials=trials,
+        workers=workers,
+        settings=settings_of(settings),
+        allow=allow or (),
+        cluster=cluster,
+        overwrite=overwrite,
+        **reading,
+    )
     _show(done)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from icucast.cli.app import Overwrite, app
+from icucast.cli.app import Allow, Overwrite, app
 from icucast.cli.options import Data, reads_data
 from icucast.errors import InputError
 
@@ -37,10 +37,7 @@ def train(
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the method.")
     ] = None,
-    allow: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Keep a variable that predicts a label almost perfectly."),
-    ] = None,
+    allow: Allow = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Cross-validate and fit a model, and write its report."""

@@ -61,15 +61,10 @@ def answer(model: Model, coder: Coder, request: schema.Request) -> schema.Answer
 
 
 def description(model: Model) -> schema.Description:
-    def variable(one: Variable) -> schema.Variable:
-        low, high = (None if math.isinf(end) else end for end in (one.low, one.high))
-        return {"name": one.name, "unit": one.unit, "static": one.static, "levels": list(one.levels),
-                "low": low, "high": high}  # fmt: skip
-
     described: schema.Description = {
         "method": model.name,
         "outcomes": [{"name": outcome.name, "binary": outcome.binary} for outcome in model.outcomes],
-        "variables": [variable(one) for one in model.variables],
+        "variables": [_described(variable) for variable in model.variables],
         "hours": model.hours,
         "times": {"first": model.times.first, "last": model.times.last, "only": list(model.times.only)},
         "step": model.step,
@@ -77,6 +72,17 @@ def description(model: Model) -> schema.Description:
     if model.caution:
         described["caution"] = model.caution
     return described
+
+
+def _described(variable: Variable) -> schema.Variable:
+    return {
+        "name": variable.name,
+        "unit": variable.unit,
+        "static": variable.static,
+        "levels": list(variable.levels),
+        "low": variable.low if math.isfinite(variable.low) else None,
+        "high": variable.high if math.isfinite(variable.high) else None,
+    }
 
 
 def _by_stay(request: schema.Request) -> dict[str, tuple[datetime | None, dict[int, Any]]]:

@@ -31,11 +31,11 @@ _REFUSALS = {
 }
 
 
-def server(model: Model, token: str | None, coder: Coder | None = None) -> uvicorn.Server:
+def server(model: Model, token: str | None, coder: Coder) -> uvicorn.Server:
     """A server that is ready to run, with all compiling done."""
     logging.getLogger("uvicorn.access").disabled = True  # a caller could put an id in the address
     config = uvicorn.Config(
-        Guard(_application(model, coder or Coder(model.variables), token is not None), token),
+        Guard(_application(model, coder, token is not None), token),
         interface="asgi3",
         http=_ImpatientConnection,
         limit_concurrency=MAX_CONNECTIONS,

@@ -42,7 +42,8 @@ def runs_of(cohort: Cohort, stays: np.ndarray, names: np.ndarray) -> Iterator[Ru
         stay, event = ranges(events.offsets[block], counts)
         order = np.argsort(events.variable[event], kind="stable")
         order = order[names[events.variable[event[order]]] != 0]
-        stay, event = stay[order], event[order]
+        stay = stay[order]
+        event = event[order]
         variable = events.variable[event]
         time = np.maximum(events.time[event], 0)
         value = (events.value[event].view(np.uint32).astype(np.uint64) + 256) >> 9  # four digits or so
@@ -76,7 +77,8 @@ def runs_of(cohort: Cohort, stays: np.ndarray, names: np.ndarray) -> Iterator[Ru
 def bits_per_value(cohort: Cohort) -> np.ndarray:
     """For each variable, -log2 of the chance that two of its values are equal."""
     every = max(len(cohort.events.value) // 500_000, 1)
-    variable, value = cohort.events.variable[::every], cohort.events.value[::every]
+    variable = cohort.events.variable[::every]
+    value = cohort.events.value[::every]
     distinct, counts = np.unique((variable.astype(np.int64) << 32) + value.view(np.uint32), return_counts=True)
     total, pairs = (np.bincount(distinct >> 32, counts**power, len(cohort.variables)) for power in (1.0, 2.0))
     return np.log2(np.maximum(total**2, 1) / np.maximum(pairs, 1))
