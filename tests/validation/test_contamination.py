@@ -91,7 +91,7 @@ def test_the_public_training_stays_are_recognised(real_data):
     files = sorted(folder.glob("1*.txt"))[:200]
     labels = pl.DataFrame({"stay_id": [file.stem for file in files], "mortality": np.arange(200) % 2})
     set_a = icucast.prepare(files, labels=labels)
-    assert not contamination.cleared_for_training(set_a).builtin
+    assert not icucast.train(set_a, folds=0, settings=QUICK).model.holds_builtin
     with pytest.raises(icucast.InputError, match="overlap"):
         icucast.evaluate("builtin", set_a)
 
@@ -105,6 +105,12 @@ def test_two_events_train_a_known_outcome_but_claim_no_figure():
     assert roc_auc_score(ward().labels["mortality"], icucast.predict(run, ward().events)["prediction"]) > 0.7
     with pytest.raises(icucast.InputError, match="has 2 positive"):
         icucast.train(prepared(labels=labels.rename({"mortality": "delirium"})), settings=QUICK)
+
+
+def test_a_known_outcome_does_not_excuse_another_with_too_few_events():
+    labels = ward().labels.select("stay_id", "mortality", delirium=(pl.int_range(pl.len()) < 4).cast(int))
+    with pytest.raises(icucast.InputError, match="delirium has 4 positive"):
+        icucast.train(prepared(labels=labels), settings=QUICK)
 
 
 def test_the_report_says_what_was_borrowed_and_what_it_gained(tmp_path):

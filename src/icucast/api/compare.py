@@ -14,7 +14,7 @@ from icucast.studies.plan import Plan, ResultTable, fold_repeats, listed, with_s
 from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
 from icucast.validation.checks import require_labels
-from icucast.validation.contamination import cleared_for_training, uses_builtin, without_builtin
+from icucast.validation.contamination import cleared_for_training
 from icucast.validation.folds import Candidate
 
 _TABLE_TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "mae": "Mean absolute error"}
@@ -92,11 +92,8 @@ def compare(
     cohort = prepare_for_training(data, every_hour, **reading)
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
-    cautions: list[str] = []
-    if any(uses_builtin(one.method) for one in candidates.values()):
-        cohort, usable, cautions = cleared_for_training(cohort)
-        if not usable:
-            candidates = {name: one._replace(method=without_builtin(one.method)) for name, one in candidates.items()}
+    cohort, cleared, cautions = cleared_for_training(cohort, list(candidates.values()))
+    candidates = dict(zip(candidates, cleared, strict=True))
     require_labels(cohort, folds)
     repeated = f", dealt anew for each of {seeds} seeds" if seeds > 1 else ""
     notes = [f"{folds} folds by patient{repeated}.", *cautions]

@@ -13,7 +13,6 @@ from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.silence import observed
 from icucast.display import Displayed
-from icucast.errors import InputError
 from icucast.evidence import gather
 from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
@@ -24,8 +23,8 @@ from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
 from icucast.settings import SEED, check, matches
 from icucast.sources.options import ReadKeywords, documents_reading
-from icucast.validation.checks import require_labels
-from icucast.validation.contamination import cleared_for_training, uses_builtin, without_builtin
+from icucast.validation.checks import has_enough_labels, require_labels
+from icucast.validation.contamination import cleared_for_training
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
@@ -119,13 +118,11 @@ def train(
     if earlier:
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
     cohort = prepare_for_training(data, every_hour, **reading)
-    if not cohort.outcomes:
-        chosen = chosen._replace(method=chosen.method.unguided())
     cautions: list[str] = []
-    if cohort.outcomes and uses_builtin(chosen.method):
-        cohort, usable, cautions = cleared_for_training(cohort)
-        if not usable:
-            chosen = chosen._replace(method=without_builtin(chosen.method))
+    if cohort.outcomes:
+        cohort, [chosen], cautions = cleared_for_training(cohort, [chosen])
+    else:
+        chosen = chosen._replace(method=chosen.method.unguided())
     chosen.method.check(cohort)
     if not _enough_to_validate(cohort, chosen.method, folds) and folds:
         cautions.append(
@@ -163,13 +160,11 @@ def prepare_for_training(data: Any, every_hour: bool = False, **reading: Any) ->
 
 def _enough_to_validate(cohort: Cohort, method: Method, folds: int) -> bool:
     """False where the labels are enough only because the built-in model knows the outcome. Fewer are refused."""
-    try:
-        require_labels(cohort, folds)
-    except InputError:
-        if not isinstance(method, Stack) or not any(known := method.known_outcomes(cohort)):
-            raise
-    else:
+    if has_enough_labels(cohort, folds):
         return True
+    known = method.known_outcomes(cohort) if isinstance(method, Stack) else [False] * len(cohort.outcomes)
+    unknown = [index for index, is_known in enumerate(known) if not is_known]
+    require_labels(cohort.with_outcomes(unknown), folds)
     require_labels(cohort, 0, known)
     return False
 

@@ -40,6 +40,15 @@ def require_labels(cohort: Cohort, folds: int, known: Sequence[bool] = ()) -> No
     refuse_dominant_weights(cohort)
 
 
+def has_enough_labels(cohort: Cohort, folds: int) -> bool:
+    """Whether `require_labels` would let the cohort pass."""
+    try:
+        require_labels(cohort, folds)
+    except InputError:
+        return False
+    return True
+
+
 def refuse_dominant_weights(cohort: Cohort) -> None:
     """Refuse a sampling weight with which one patient would decide the risks and the evidence.
 

@@ -12,6 +12,7 @@ from icucast.recipes.builtin.method import FINGERPRINTS, FOLDER, MIN_AGE, MIN_IN
 from icucast.recipes.method import Method
 from icucast.recipes.stack.method import Stack
 from icucast.validation.fingerprints import Fingerprints
+from icucast.validation.folds import Candidate
 
 # One match is a stray, and so are up to this share of the labelled patients. The share is low, since a copy of the
 # training data whose values were averaged by hour matches in only two or three stays of a hundred.
@@ -30,7 +31,7 @@ class Cleared(NamedTuple):
     """What `train` and `compare` may use."""
 
     cohort: Cohort
-    builtin: bool  # whether the built-in model may be used
+    candidates: list[Candidate]
     cautions: list[str]
 
 
@@ -42,12 +43,15 @@ def without_builtin(method: Method) -> Method:
     return method.changed({"builtin": False}) if uses_builtin(method) else method
 
 
-def cleared_for_training(cohort: Cohort) -> Cleared:
-    """Decide whether `stack` starts from the built-in model. A handful of its patients lose their labels instead."""
+def cleared_for_training(cohort: Cohort, candidates: list[Candidate]) -> Cleared:
+    """Decide whether the candidates may use the built-in model. A handful of its patients lose their labels instead."""
 
     def going_without(reason: str) -> Cleared:
-        return Cleared(cohort, False, [f"The built-in model was not used, as {reason}."])
+        without = [one._replace(method=without_builtin(one.method)) for one in candidates]
+        return Cleared(cohort, without, [f"The built-in model was not used, as {reason}."])
 
+    if not any(uses_builtin(one.method) for one in candidates):
+        return Cleared(cohort, candidates, [])
     if _is_mimic3(cohort):
         return going_without(MIMIC3)
     if Stack().scorer(cohort) is None:
@@ -63,7 +67,7 @@ def cleared_for_training(cohort: Cohort) -> Cleared:
     if count:
         cohort = cohort.with_labels(np.where(trained[:, None], np.float32("nan"), cohort.examples.labels))
         cautions.append(f"The built-in model was trained on {count:,} of these patients, so their labels are not used.")
-    return Cleared(cohort, True, cautions)
+    return Cleared(cohort, candidates, cautions)
 
 
 def cleared_for_testing(cohort: Cohort) -> tuple[Cohort, int]:

@@ -14,7 +14,7 @@ from icucast.recipes.method import Method
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.reuse import carried_over, forecasters_of
 from icucast.validation import secret
-from icucast.validation.checks import require_labels
+from icucast.validation.checks import has_enough_labels
 from icucast.validation.fingerprints import FILE, Fingerprints
 from icucast.validation.folds import Folds
 
@@ -68,7 +68,7 @@ class WarmStart:
                     f"{known:,} labelled patients were trained on but never held out: the earlier run "
                     "learned from their labels, or from their records after the prediction time."
                 )
-            if _suffices(cohort.subset(fair), count):
+            if cohort.examples.labelled[fair].any() and has_enough_labels(cohort.subset(fair), count):
                 fold[fair] = splits.folds(cohort.subset(fair), count, seed)
             else:
                 notes.append("Too few other patients have labels, so there is no cross-validated figure.")
@@ -96,9 +96,8 @@ class WarmStart:
             known = examples.labelled & (past_prediction | returned)
             known |= seen.labelled[examples.stay] & self.used_labels
         elif self._cannot_leak(cohort):  # but it may have read any of these stays
-            known = (
-                examples.labelled & _returned_later(cohort.stays, np.ones(len(cohort.stays.id), bool))[examples.stay]
-            )
+            every_stay = np.ones(len(cohort.stays.id), bool)
+            known = examples.labelled & _returned_later(cohort.stays, every_stay)[examples.stay]
         else:
             raise InputError(
                 f"The earlier run came without {FILE}, or you lack the secret that opens it. So it cannot be checked "
@@ -121,13 +120,3 @@ def _returned_later(stays: Stays, trained: np.ndarray) -> np.ndarray:
     np.maximum.at(latest, patient[trained], stays.start[trained])
     has_others = np.bincount(patient, trained)[patient] > trained
     return np.where(stays.start == NO_START, has_others, latest[patient] > stays.start)
-
-
-def _suffices(cohort: Cohort, folds: int) -> bool:
-    if not cohort.examples.labelled.any():
-        return False
-    try:
-        require_labels(cohort, folds)
-    except InputError:
-        return False
-    return True
