@@ -7,6 +7,7 @@ import pytest
 from browser import open_page  # noqa: F401
 from sklearn import metrics as sklearn
 from typer.testing import CliRunner
+from wards import small_tables
 
 import icucast
 from icucast.cli import app
@@ -135,3 +136,22 @@ def test_an_every_hour_model_is_judged_at_every_hour(home, away, tmp_path, open_
     assert seen["unlabelled"] == 100
     with pytest.raises(icucast.InputError, match="overlap"):  # training read their later hours
         icucast.evaluate(run, home.events, labels=home.labels.tail(100))
+
+
+@pytest.mark.parametrize(
+    ("columns", "within"),
+    [
+        ({"fall": (pl.int_range(500) % 3).replace_strict({0: "none", 1: "soft", 2: "hard"})}, None),
+        ({"fall": "shock", "fall_onset": 20 * pl.col("shock").replace(0, None)}, [10, 24]),
+    ],
+    ids=["classes", "horizons"],
+)
+def test_labels_under_another_name_test_a_whole_family(columns, within):
+    ward = small_tables()
+    labels = ward.labels.select("stay_id", **columns)
+    model = icucast.train(ward.events, labels=labels, hours=12, within=within, method="logistic", folds=0).model
+    expected = icucast.evaluate(model, ward.events, labels=labels).metrics["outcomes"]
+    renamed = labels.rename(lambda name: name.replace("fall", "Sturz"))
+    found = icucast.evaluate(model, ward.events, labels=renamed, rename={"Sturz": "fall"}).metrics["outcomes"]
+    assert len(found) == len(model.outcomes) > 1
+    assert found == expected

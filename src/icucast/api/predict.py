@@ -13,7 +13,7 @@ import polars as pl
 
 from icucast.api import builtin
 from icucast.api.prepare import prepare_for
-from icucast.cohort.cohort import Cohort
+from icucast.cohort.cohort import Cohort, Outcome
 from icucast.cohort.schedule import current, last_events, to_the_end, trajectory, with_stays
 from icucast.errors import InputError, listing
 from icucast.model import Model, TrainedRun, load
@@ -73,8 +73,7 @@ def predict(
     frame = as_frame(model, cohort, predictions, reasons)
     frame = frame.filter(pl.col("outcome").is_in([model.outcomes[index].name for index in chosen]))
     if model.is_builtin:
-        latest = not (every_hour or cohort.own_times)
-        latest &= reading.get("hours") is None
+        latest = not every_hour and not cohort.own_times and reading.get("hours") is None
         frame, notes = builtin.within_hours(model, frame, latest, asked=bool(reading.get("outcome")))
         cohort.audit.notes.extend(notes)
     if not variances:
@@ -108,17 +107,24 @@ def read_for(model: Model, data: Any, **reading: Any) -> Cohort:
     columns = _label_columns(model, options)
     if not columns:
         return prepare_for(model, data, **reading)
-    spelled = tuple(replace(outcome, name=columns.get(outcome.name, outcome.name)) for outcome in model.outcomes)
+    spelled = tuple(_renamed(outcome, columns) for outcome in model.outcomes)
     reading["outcome"] = options.outcome and [spelled[index].name for index in _chosen_outcomes(model, reading)]
     reading["rename"] = {name: other for name, other in options.rename.items() if name not in columns.values()}
     cohort = prepare_for(replace(model, outcomes=spelled), data, **reading)
     own = {column: name for name, column in columns.items()}
-    return replace(cohort, outcomes=tuple(replace(one, name=own.get(one.name, one.name)) for one in cohort.outcomes))
+    return replace(cohort, outcomes=tuple(_renamed(outcome, own) for outcome in cohort.outcomes))
+
+
+def _renamed(outcome: Outcome, names: Mapping[str, str]) -> Outcome:
+    """The outcome under its new name, if it has one. A class or a horizon follows its family."""
+    old = outcome.family or outcome.name
+    new = names.get(old, old)
+    return replace(outcome, name=new + outcome.name.removeprefix(old), family=new if outcome.family else "")
 
 
 def _label_columns(model: Model, options: ReadOptions) -> dict[str, str]:
-    """For each outcome that --rename names, the name of its labels in the data."""
-    outcomes = {outcome.name.casefold(): outcome.name for outcome in model.outcomes}
+    """For each outcome or family that --rename names, the name of its labels in the data."""
+    outcomes = {name.casefold(): name for name in (outcome.family or outcome.name for outcome in model.outcomes)}
     for variable in model.variables:  # a name that is both means the variable
         outcomes.pop(variable.name.casefold(), None)
     return {outcomes[name.casefold()]: given for given, name in options.rename.items() if name.casefold() in outcomes}
@@ -178,9 +184,8 @@ def _chosen_outcomes(model: Model, reading: Mapping[str, Any]) -> list[int]:
     options = ReadOptions.of(**reading)
     names = [outcome.name for outcome in model.outcomes]
     spellings = {column.casefold(): name for name, column in _label_columns(model, options).items()}
-    spellings |= {
-        name.casefold(): name for outcome in model.outcomes for name in (outcome.family, outcome.name) if name
-    }
+    spellings |= {outcome.family.casefold(): outcome.family for outcome in model.outcomes if outcome.family}
+    spellings |= {name.casefold(): name for name in names}
     asked = {given: given if given in names else spellings.get(given.casefold()) for given in options.outcome}
     if unknown := [given for given, name in asked.items() if name is None]:
         raise InputError(f"The model has no outcome {listing(unknown)}. Choose from {listing(names, 20)}.")
