@@ -74,8 +74,10 @@ def grid(cohort: Cohort, stay: np.ndarray, until: np.ndarray) -> tuple[np.ndarra
     layout = _layout(cohort.variables)
     series, event = ranges(events.offsets[stay], events.offsets[stay + 1] - events.offsets[stay])
     visible = events.time[event] <= until[series]
-    series, event = series[visible], event[visible]
-    variable, value = events.variable[event], events.value[event]
+    series = series[visible]
+    event = event[visible]
+    variable = events.variable[event]
+    value = events.value[event]
 
     # Static facts go in hour 0's row, under columns of their own.
     shape = (int(step_of(until.max(), cohort.step)), len(stay), len(layout.variable))

@@ -114,9 +114,8 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
 
 def _label_counts(cohort: Cohort) -> dict[str, dict[str, Any]]:
     rows = {}
-    for outcome, labels, counts in zip(
-        cohort.outcomes, cohort.examples.labels.T, class_counts(cohort).tolist(), strict=True
-    ):
+    by_outcome = class_counts(cohort).tolist()
+    for outcome, labels, counts in zip(cohort.outcomes, cohort.examples.labels.T, by_outcome, strict=True):
         stays = cohort.examples.stay[~np.isnan(labels)]
         rows[outcome.name] = {
             "binary": outcome.binary,
@@ -137,15 +136,12 @@ def _add_performance(
     fold: np.ndarray | None,
 ) -> None:
     examples = cohort.examples
-    patient = patient_index(cohort)[1]
-    facts = static_facts(cohort, patient)
+    facts = static_facts(cohort, patient_index(cohort)[1])
 
     def add(numbered: tuple[int, dict[str, Any]]) -> None:
         index, outcome = numbered
         kind = cohort.outcomes[index].kind
-        scored = Scored.of(
-            examples.labels[:, index], predictions.prediction[:, index], examples.weights(index), patient, fold, kind
-        )
+        scored = Scored.of_outcome(cohort, index, predictions.prediction, fold)
         others = {name: scored.instead(other.prediction[:, index]) for name, other in baselines.items()}
         if BUILTIN in others and np.isnan(others[BUILTIN].prediction).any():  # it lacks this outcome
             del others[BUILTIN]

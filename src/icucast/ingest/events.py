@@ -37,7 +37,9 @@ def sort_events(stays: int, stay: np.ndarray, time: np.ndarray, variable: np.nda
     rough = (time.astype(np.float32).view(np.int32).astype(np.int64) + 1).clip(0)
     keys = (stay.astype(np.int64) << 31 | rough) << 11 | variable
     order = np.argsort(keys)
-    keys, time, value = keys[order], time[order], value[order]
+    keys = keys[order]
+    time = time[order]
+    value = value[order]
     same = (keys[1:] >> 11) == (keys[:-1] >> 11)
     unsure = same & ((time[1:] != time[:-1]) | (keys[1:] == keys[:-1]) & (value[1:] < value[:-1]))
     variable = (keys & 2047).astype(np.int16)

@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 
 
 METHODS: dict[str, Entry] = {
-    "stack": Entry(Stack(), "pretrained forecasts, a selecting readout and trees (the default)"),
+    "stack": Entry(Stack(), "the built-in scores, pretrained forecasts, a readout and trees (the default)"),
     "logistic": Entry(Logistic(), "ridge regression on summaries of each variable"),
     "boosting": Entry(Boosting(), "LightGBM on the same summaries"),
     "supervised": Entry(Supervised(), "an LSTM trained on the labels alone"),

@@ -103,9 +103,8 @@ class OutcomeView(ABC):
         return Estimate(value=-difference["value"], low=-difference["high"], high=-difference["low"])
 
     def baseline_name(self, method: str) -> str:
-        return {"logistic": self.linear_model, "boosting": "boosted trees", "builtin": "the built-in model alone"}[
-            method
-        ]
+        names = {"logistic": self.linear_model, "boosting": "boosted trees", "builtin": "the built-in model alone"}
+        return names[method]
 
 
 class BinaryView(OutcomeView):

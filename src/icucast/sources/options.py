@@ -186,16 +186,16 @@ class ReadKeywords(TypedDict, total=False):
         int | None,
         Option(
             "N",
-            f"Keep this many variables: those that most stays have.  [default: {DEFAULT_MAX_VARIABLES}]",
+            f"Keep this many variables: the catalogue's, then the commonest.  [default: {DEFAULT_MAX_VARIABLES}]",
             between(1, limits.VARIABLES),
             parsed_as=int,
         ),
     ]
     min_age: Annotated[
         float | None,
-        Option("YEARS", "MIMIC: the youngest patients to keep.  [default: 18]", (float, "an age"), parsed_as=float),
+        Option("YEARS", "Databases: the youngest patients to keep.  [default: 18]", (float, "an age"), parsed_as=float),
     ]
-    without: Annotated[Names, _several("TABLE", "MIMIC: go on without this table.")]
+    without: Annotated[Names, _several("TABLE", "Databases: go on without this table.")]
     split: Annotated[Text, Option("NAME", "Use only the stays of this split of the data, such as set-a or held_out.")]
 
 

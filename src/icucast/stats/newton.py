@@ -88,7 +88,8 @@ class Newton:
             cost = self.weight @ self.kind.loss(self.score + size * change, self.labels) + penalty
             if cost >= best_cost:
                 break
-            best_size, best_cost = size, cost
+            best_size = size
+            best_cost = cost
         return best_size
 
 

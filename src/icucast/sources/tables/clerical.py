@@ -41,9 +41,10 @@ def not_inputs(events: pl.DataFrame, names: list[str], options: ReadOptions, aud
     notes = [name for name in names if _NOTES.fullmatch(header_key(name))]
     ids += _serials(events, sorted(set(names).difference(ids, discharge, notes)))
     kinds = {"ids or serial numbers": ids, "known only at discharge": discharge, "free text or personal": notes}
+    remedy = "To keep one, name it with --static, --category or --rename."
     for what, found in kinds.items():
         if found:
-            audit.notes.append(f"Not inputs, as they are {what}: {listing(found, 50)}. --variables can name them.")
+            audit.notes.append(f"Not inputs, as they are {what}: {listing(found, 50)}. {remedy}")
     return (*ids, *discharge, *notes)
 
 
