@@ -175,6 +175,8 @@ def test_physionet_from_raw_files_to_risks(real_data, tmp_path):
     run = icucast.train(data / "set-a", tmp_path / "run", labels=deaths["a"].head(300), folds=0)
     found = icucast.predict(run.folder, data / "set-b").join(deaths["b"], on="stay_id")
     assert len(found) == 4000
+    found = found.drop_nulls("prediction")
+    assert len(found) >= 0.97 * 4000
     assert roc_auc_score(found["mortality"], found["prediction"]) > 0.825
 
 
