@@ -130,7 +130,7 @@ class Model(Displayed):
     @property
     def holds_builtin(self) -> bool:
         """Whether the built-in model is any part of it, so that the public training patients are its own too."""
-        return getattr(self.predictor, "scorer", None) is not None
+        return self.predictor is not None and self.predictor.holds_builtin
 
     @property
     def caution(self) -> str | None:

@@ -18,7 +18,6 @@ from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
 from icucast.recipes.method import Method
 from icucast.recipes.registry import METHODS, configured
-from icucast.recipes.stack.method import Stack
 from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
 from icucast.settings import SEED, check, matches
@@ -162,7 +161,7 @@ def _enough_to_validate(cohort: Cohort, method: Method, folds: int) -> bool:
     """False where the labels are enough only because the built-in model knows the outcome. Fewer are refused."""
     if has_enough_labels(cohort, folds):
         return True
-    known = method.known_outcomes(cohort) if isinstance(method, Stack) else [False] * len(cohort.outcomes)
+    known = method.known_outcomes(cohort)
     unknown = [index for index, is_known in enumerate(known) if not is_known]
     require_labels(cohort.with_outcomes(unknown), folds)
     require_labels(cohort, 0, known)

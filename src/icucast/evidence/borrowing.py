@@ -7,10 +7,9 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.model import Model, load
-from icucast.recipes.builtin.method import FOLDER, BuiltinPredictor
+from icucast.recipes.builtin.method import FOLDER, BuiltinPredictor, shipped_scorer
 from icucast.recipes.builtin.outcomes import MEANINGS
 from icucast.recipes.method import Predictions
-from icucast.recipes.stack.head import StackPredictor
 from icucast.recipes.stack.start import suggested_scores
 
 MAX_SCORES = 3
@@ -19,11 +18,11 @@ MIN_WEIGHT = 0.05  # for each standard deviation of a score; a smaller one is no
 
 def borrowed(model: Model, outcome: int) -> dict[str, Any] | None:
     """The built-in scores that weigh most, and the built-in outcome that this one is taken to be, if any."""
-    if not isinstance(model.predictor, StackPredictor) or model.predictor.scorer is None:
+    if not (by_outcome := model.require_predictor().borrowed()):
         return None
-    own = model.predictor.borrowed()[outcome]
+    own = by_outcome[outcome]
     heaviest = sorted(own.weight, key=lambda name: -abs(own.weight[name]))[:MAX_SCORES]
-    suggested = suggested_scores(model.outcomes[outcome].name, model.predictor.scorer)
+    suggested = suggested_scores(model.outcomes[outcome].name, shipped_scorer())
     return {
         "same_as": suggested[0] if own.named > 0.5 else None,
         "scores": [
@@ -40,11 +39,10 @@ def without_labels(model: Model, cohort: Cohort, tested: np.ndarray) -> Predicti
     matches = [(borrowed(model, index) or {}).get("same_as") for index in range(len(model.outcomes))]
     if not any(matches):
         return predictions
-    assert isinstance(model.predictor, StackPredictor)
-    assert model.predictor.scorer is not None
     shipped = load(FOLDER)
     names = tuple(outcome.name for outcome in shipped.outcomes)
-    local = replace(shipped, pretrained=model.pretrained, predictor=BuiltinPredictor(model.predictor.scorer, names))
+    predictor = BuiltinPredictor(shipped_scorer().for_cohort(cohort), names)
+    local = replace(shipped, pretrained=model.pretrained, predictor=predictor)
     rows = np.flatnonzero(tested & cohort.examples.labelled)
     risks = local.score(cohort.subset(rows)).prediction
     examples = cohort.examples[rows]

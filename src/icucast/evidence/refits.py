@@ -42,7 +42,7 @@ class _Refit(NamedTuple):
 def refits(folds: Folds, method: Method) -> list[dict[str, Any]]:
     """For each outcome, its `learning_curve` and, where `stack` has those parts, `pretraining` and `borrowing`."""
     readout = method.linear_readout or Stack(Logistic().pretraining).linear_readout
-    scorer = method.scorer(folds.cohort) if isinstance(method, Stack) else None
+    scorer = Stack().scorer(folds.cohort) if method.uses_builtin else None
     curve = [_Refit(share) for share in SHARES]
     work = [(readout, curve if scorer is None else [*curve, _Refit(without=BORROWING)])]
     if readout.pretraining.encoders:

@@ -98,3 +98,11 @@ class TransferGraph(NamedTuple):
     def between_outcomes(self) -> np.ndarray:
         """[source, target]: the mean weight over all pairs of hours in reach."""
         return self.weights.sum(axis=(1, 3)) / self.linked.sum()
+
+
+class Borrowed(NamedTuple):
+    """What one outcome took from the built-in model. `recipes.builtin.outcomes.MEANINGS` describes the scores."""
+
+    weight: dict[str, float]  # how far one standard deviation of each score moves the outcome's, before calibration
+    chance: dict[str, float]  # that the outcome is, or is like, each score; the rest is that it is like none
+    named: float  # the chance that it is the very outcome that its name suggests

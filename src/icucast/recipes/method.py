@@ -10,7 +10,7 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly
 from icucast.networks.forecaster import Forecaster
-from icucast.recipes.attribution import Contributions, TransferGraph
+from icucast.recipes.attribution import Borrowed, Contributions, TransferGraph
 from icucast.recipes.features.columns import Features
 from icucast.recipes.pretraining import Pretrained, Pretraining
 from icucast.recipes.settings import Settings
@@ -79,6 +79,15 @@ class Predictor(ABC):
         """A graph for each example, in any order, if the method's abilities include `transfer_graph`."""
         return iter(())
 
+    @property
+    def holds_builtin(self) -> bool:
+        """Whether the built-in model is any part of it."""
+        return False
+
+    def borrowed(self) -> tuple[Borrowed, ...]:
+        """What each outcome took from the built-in model, if the method started from that."""
+        return ()
+
     def forecasters(self, pretrained: Pretrained) -> tuple[Forecaster, ...]:
         """The forecasters as pretraining left them: after any selection, and before fine-tuning."""
         return pretrained.forecasters
@@ -138,6 +147,15 @@ class Method(Settings, ABC):
     def linear_readout(self) -> LinearReadout | None:
         """The method's linear part, if it has one that a learning curve can refit cheaply."""
         return None
+
+    @property
+    def uses_builtin(self) -> bool:
+        """Whether it starts from the built-in model. Such a method has the setting `builtin`, which turns that off."""
+        return False
+
+    def known_outcomes(self, cohort: Cohort) -> list[bool]:
+        """For each outcome, whether the method knows it well enough beforehand to learn from very few events."""
+        return [False] * len(cohort.outcomes)
 
     def warm_started(self) -> "Method":
         """This method, set to start from an earlier run. One that cannot still has no `pretraining.encoders`."""

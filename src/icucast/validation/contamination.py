@@ -35,12 +35,8 @@ class Cleared(NamedTuple):
     cautions: list[str]
 
 
-def uses_builtin(method: Method) -> bool:
-    return isinstance(method, Stack) and method.builtin
-
-
 def without_builtin(method: Method) -> Method:
-    return method.changed({"builtin": False}) if uses_builtin(method) else method
+    return method.changed({"builtin": False}) if method.uses_builtin else method
 
 
 def cleared_for_training(cohort: Cohort, candidates: list[Candidate]) -> Cleared:
@@ -50,7 +46,7 @@ def cleared_for_training(cohort: Cohort, candidates: list[Candidate]) -> Cleared
         without = [one._replace(method=without_builtin(one.method)) for one in candidates]
         return Cleared(cohort, without, [f"The built-in model was not used, as {reason}."])
 
-    if not any(uses_builtin(one.method) for one in candidates):
+    if not any(one.method.uses_builtin for one in candidates):
         return Cleared(cohort, candidates, [])
     if _is_mimic3(cohort):
         return going_without(MIMIC3)

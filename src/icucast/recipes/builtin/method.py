@@ -38,6 +38,10 @@ class BuiltinPredictor(Predictor):
     scorer: Scorer
     outcomes: tuple[str, ...]  # among the scorer's names
 
+    @property
+    def holds_builtin(self) -> bool:
+        return True
+
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         return Estimates.certain(self.scorer(hourly)[:, self._places].astype(np.float64))
 

@@ -1,12 +1,11 @@
 """What `stack` learns: for each outcome, a linear readout and trees, on top of a start from the built-in model."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from icucast.cohort.hourly import Hourly
-from icucast.recipes.attribution import Contributions
+from icucast.recipes.attribution import Borrowed, Contributions
 from icucast.recipes.builtin.scorer import Scorer
 from icucast.recipes.features.columns import Columns, Features
 from icucast.recipes.method import Estimates, Predictor
@@ -85,19 +84,15 @@ class Head:
         return parts
 
 
-class Borrowed(NamedTuple):
-    """What one outcome took from the built-in model. `recipes.builtin.outcomes.MEANINGS` describes the scores."""
-
-    weight: dict[str, float]  # how far one standard deviation of each score moves the outcome's, before calibration
-    chance: dict[str, float]  # that the outcome is, or is like, each score; the rest is that it is like none
-    named: float  # the chance that it is the very outcome that its name suggests
-
-
 @stored("stack-predictor")
 @dataclass(frozen=True)
 class StackPredictor(Predictor):
     heads: tuple[Head, ...]
     scorer: Scorer | None = None  # the run's own copy of the built-in model
+
+    @property
+    def holds_builtin(self) -> bool:
+        return self.scorer is not None
 
     def estimates(self, hourly: Hourly, pretrained: Pretrained, memory: StateCache | None = None) -> Estimates:
         columns = pretrained.features.columns(hourly, memory)
@@ -126,7 +121,6 @@ class StackPredictor(Predictor):
         return amounts
 
     def borrowed(self) -> tuple[Borrowed, ...]:
-        """For each outcome; none if the run went without the built-in model."""
         names = self.scorer.names if self.scorer else ()
 
         def by_name(values: np.ndarray) -> dict[str, float]:

@@ -54,6 +54,10 @@ class Stack(Method):
     def linear_readout(self) -> LinearReadout:
         return LinearReadout(self.pretraining, self.prior)
 
+    @property
+    def uses_builtin(self) -> bool:
+        return self.builtin
+
     def prior(self, features: Features) -> Prior:
         variance = [PRIORS.get(term, VARIABLES_PRIOR / len(features.terms)) for term in features.terms]
         return Prior(features.owner, np.array(variance), self.freedom)
