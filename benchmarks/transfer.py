@@ -119,7 +119,11 @@ class Trial:
             if scorer := model.predictor.scorer:
                 columns = columns._replace(builtin=scorer.standardised(self.scores))
             score = model.predictor.heads[0].score(columns)
-        prediction = model.calibrations[0].at(self.testing.examples.time)(score, 0 * score)[0]
+        line = model.calibrations[0].at(self.testing.examples.time)
+        prediction = line.prediction(line.calibrated(score, line.last_value.values(self.testing)), 0 * score)[0]
+        if draw == 0:  # the kept columns must give what the model itself does
+            first = self.testing.subset(np.arange(len(score)) < 20)
+            np.testing.assert_allclose(prediction[:20], model.score(first).prediction[:, 0], rtol=1e-3, atol=1e-4)
         return np.where(drawn, np.nan, prediction)
 
 

@@ -1,9 +1,13 @@
 """The built-in model's inputs, labels and training."""
 
+import shutil
+
 import numpy as np
 from sklearn.metrics import roc_auc_score
 from wards import cohort_of
 
+import icucast
+from icucast import rebuild
 from icucast.cohort.cohort import Variable
 from icucast.cohort.hourly import Hourly, blocks
 from icucast.recipes.builtin.augmentation import drawn_rows
@@ -14,6 +18,7 @@ from icucast.recipes.builtin.training import Recipe, train_scorer
 from icucast.recipes.builtin.twins import find_twins
 
 NAN = np.nan
+SMALL = Recipe(copies=2, folds=2, width=16, steps=200, batch=64, rate=0.02, trees=5, tree_rows=1000)
 
 
 def pooled(series, step=1.0):
@@ -114,9 +119,37 @@ def test_a_training_row_sees_nothing_after_its_hour():
 
 
 def test_training_learns_a_planted_outcome_and_calibrates_it():
-    recipe = Recipe(copies=2, folds=2, width=16, steps=200, batch=64, rate=0.02, trees=5, tree_rows=1000)
-    trained = train_scorer([planted_block()], recipe)
+    trained = train_scorer([planted_block()], SMALL)
     assert list(trained.held_out) == list(LAST_HOUR)
     for scores, labels, weight in trained.held_out.values():
         assert roc_auc_score(labels, scores, sample_weight=weight) > 0.9
         assert abs(np.average(1 / (1 + np.exp(-scores)) - labels, weights=weight)) < 0.02
+
+
+def test_the_command_rebuilds_a_model_from_some_public_stays(real_data, tmp_path, monkeypatch):
+    def some(folder, count):
+        (tmp_path / folder.name).mkdir()
+        for file in sorted(folder.iterdir())[:count]:
+            shutil.copy(file, tmp_path / folder.name)
+        return str(tmp_path / folder.name)
+
+    year_2012 = real_data("physionet2012")
+    for outcomes in year_2012.glob("Outcomes-*.txt"):
+        shutil.copy(outcomes, tmp_path)
+    options = {
+        "--challenge-2012": some(year_2012 / "set-a", 300),
+        "--challenge-2019": some(real_data("physionet2019") / "training_setA", 600),
+        "--reserve": some(year_2012 / "set-b", 300),
+        "--out": str(tmp_path / "built"),
+    }
+    monkeypatch.setattr("sys.argv", ["rebuild", *(word for pair in options.items() for word in pair)])
+    monkeypatch.setattr(rebuild, "Recipe", lambda: SMALL)
+    rebuild.main()
+
+    built = icucast.load(tmp_path / "built")
+    shipped = icucast.load("builtin")
+    assert (built.variables, built.outcome_times) == (shipped.variables, shipped.outcome_times)
+    assert built.predictor.scorer.names == shipped.predictor.scorer.names
+    reserved = icucast.prepare(options["--reserve"], outcome="mortality")
+    death = built.predictor.scorer.for_cohort(reserved).of(reserved)[:, LEARNED.index("mortality")]
+    assert roc_auc_score(reserved.examples.labels[:, 0], death) > 0.65
