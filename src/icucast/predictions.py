@@ -1,5 +1,6 @@
 """The predictions table: a row for each stay, prediction time and outcome."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,28 @@ def as_frame(model: Model, cohort: Cohort, predictions: Predictions, reasons: np
     return pl.DataFrame(keys | figures | {"reason": reason}, nan_to_null=True)
 
 
+def from_columns(columns: Mapping[str, np.ndarray]) -> pl.DataFrame:
+    """The table of columns of numbers, in which NaN becomes null, and of text."""
+    return pl.DataFrame(
+        pl.Series(name, cells.tolist(), pl.String)
+        if cells.dtype == object
+        else pl.Series(name, cells, nan_to_null=True)
+        for name, cells in columns.items()
+    )
+
+
+def holds_predictions(path: Path) -> bool:
+    """Whether the file is an earlier table of predictions, and so no part of the data."""
+    try:
+        if path.suffix.lower() == ".parquet":
+            table = pl.scan_parquet(path, glob=False)
+        else:
+            table = pl.scan_csv(path, separator=_separator(path), infer_schema=False, glob=False)
+        return table.collect_schema().names()[:4] == ["stay_id", "time", "outcome", "prediction"]
+    except pl.exceptions.PolarsError:
+        return False
+
+
 def write_frame(frame: pl.DataFrame, out: Path) -> None:
     """Write Parquet, or text that a spreadsheet does not take for formulas."""
     with new_file(out) as draft:
@@ -35,4 +58,8 @@ def write_frame(frame: pl.DataFrame, out: Path) -> None:
             text = pl.col(pl.String)
             risky = text.str.contains(FORMULA) & ~text.str.contains(NUMBER)
             safe = frame.with_columns(pl.when(risky).then(text.str.replace("^", "'")).otherwise(text))
-            safe.write_csv(draft, separator="\t" if out.suffix.lower() == ".tsv" else ",")
+            safe.write_csv(draft, separator=_separator(out))
+
+
+def _separator(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","

@@ -165,10 +165,12 @@ def _with_ended(cohort: Cohort, time: float) -> Cohort:
     return with_stays(cohort, np.flatnonzero(cohort.stays.end < time), time)
 
 
-def check_out(out: Path, run: Any, data: Any, reading: Mapping[str, Any], endings: tuple[str, ...]) -> None:
+def check_out(
+    out: Path, run: Any, data: Any, reading: Mapping[str, Any], endings: tuple[str, ...], option: str = "--out"
+) -> None:
     """Refuse an output file that has the wrong ending or is one of the inputs, before the work starts."""
     if out.suffix.lower() not in endings or out.is_dir():
-        raise InputError(f"--out {out} must name a file that ends in {' or '.join(endings)}.")
+        raise InputError(f"{option} {out} must name a file that ends in {' or '.join(endings)}.")
     parts = data if isinstance(data, list | tuple) else [data]
     inputs = [*parts, reading.get("stays"), reading.get("labels")]
     paths = [path for part in inputs if isinstance(part, str | PathLike) and isinstance(path := as_source(part), Path)]
@@ -176,7 +178,7 @@ def check_out(out: Path, run: Any, data: Any, reading: Mapping[str, Any], ending
         paths += [Path(run) / name for name in ("report.html", "forecast_weights.csv")]
     paths += [path / f"{table}{out.suffix}" for path in paths for table in ("events", "stays", "labels")]
     if out.exists() and any(path.exists() and path.samefile(out) for path in paths):
-        raise InputError(f"--out {out} would replace a part of the data or the run. Name another file.")
+        raise InputError(f"{option} {out} would replace a part of the data or the run. Name another file.")
 
 
 def _chosen_outcomes(model: Model, reading: Mapping[str, Any]) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.silence import observed
 from icucast.display import Displayed
+from icucast.errors import InputError
 from icucast.evidence import gather
 from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
@@ -29,6 +30,9 @@ from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
 from icucast.validation.leaks import refuse_leaks
 from icucast.validation.warm_start import WarmStart
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _FOLDS = (lambda folds: matches(folds, int) and (folds == 0 or 2 <= folds <= 100), "0, or a whole number from 2 to 100")
 
@@ -49,6 +53,9 @@ class Run(Displayed):
         The main figures and warnings, in a few lines.
     fingerprints : Fingerprints or None
         Hashes by which `evaluate` leaves out training patients. Keep them private, as they tell who took part.
+    predictions : polars.DataFrame
+        A row for each held-out label: `stay_id`, `time`, `outcome`, `prediction`, `low`, `high`, `label`, `fold`
+        and `weight`. It is patient data, and is not saved in the run.
     """
 
     model: Model
@@ -56,6 +63,14 @@ class Run(Displayed):
     folder: Path | None
     summary: str
     fingerprints: Fingerprints | None
+    _held_out: dict[str, np.ndarray]
+
+    @property
+    def predictions(self) -> "pl.DataFrame":
+        """The held-out predictions."""
+        from icucast.predictions import from_columns  # training on a prepared cohort needs no table library
+
+        return from_columns(self._held_out)
 
 
 @documents_reading
@@ -70,6 +85,7 @@ def train(
     preset: str | None = None,
     settings: dict[str, Any] | None = None,
     start: str | PathLike[str] | Run | Model | None = None,
+    predictions: str | PathLike[str] | None = None,
     allow: Collection[str] = (),
     overwrite: bool = False,
     **reading: Unpack[ReadKeywords],
@@ -97,6 +113,8 @@ def train(
         Changes to single settings, such as `{"pretraining.steps": 500}`. They apply after the preset.
     start : path, Run or Model, optional
         An earlier run, whose encoder replaces pretraining.
+    predictions : path, optional
+        A `.csv`, `.tsv` or `.parquet` file outside the run, for the held-out predictions with their labels and folds.
     allow : str or list of str
         Variables to keep although they predict a label almost perfectly, which otherwise counts as a leak.
     overwrite : bool
@@ -113,6 +131,9 @@ def train(
     chosen = Candidate(method, configured(method, preset, settings))
     if out is not None:
         check_folder(Path(out), overwrite)
+    check("--predictions", predictions, (str | PathLike | None, "a path"))
+    if predictions is not None:
+        _check_predictions_file(Path(predictions), [out, start], data, reading)
     earlier = None if start is None else WarmStart.of(start)
     if earlier:
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
@@ -133,6 +154,11 @@ def train(
 
     fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)
+    if predictions is not None and not runner.count:
+        raise InputError(
+            "No patient is held out, so there are no predictions to write. Leave out --predictions, or give "
+            "--folds and enough labels for them."
+        )
     candidates = [chosen, *_baselines(chosen, runner.fold)]
     validated, model = runner.run(candidates, final=True)
     assert model is not None
@@ -147,7 +173,13 @@ def train(
             write_evidence(evidence, folder)
             _write_forecast_weights(model, cohort, folder / "forecast_weights.csv")
     saved_in = None if out is None else Path(out)
-    return Run(model, metrics=plain(evidence), folder=saved_in, summary=summary(evidence), fingerprints=fingerprints)
+    held_out = runner.held_out(validated[0].predictions)
+    run = Run(model, plain(evidence), saved_in, summary(evidence), fingerprints, held_out)
+    if predictions is not None:
+        from icucast.predictions import write_frame
+
+        write_frame(run.predictions, Path(predictions))
+    return run
 
 
 def prepare_for_training(data: Any, every_hour: bool = False, **reading: Any) -> Cohort:
@@ -155,6 +187,20 @@ def prepare_for_training(data: Any, every_hour: bool = False, **reading: Any) ->
     cohort = prepare(data, every_hour=every_hour, **reading)
     cohort = splits.without_test_split(cohort, asked=bool(reading.get("split")))
     return observed(with_duplicates_tied(cohort))
+
+
+def _check_predictions_file(path: Path, runs: list[Any], data: Any, reading: Mapping[str, Any]) -> None:
+    """Refuse a file that lies in a run, which is shared and holds no ids, or that would replace other data."""
+    from icucast.api.predict import check_out
+    from icucast.predictions import holds_predictions
+
+    check_out(path, None, data, reading, (".csv", ".tsv", ".parquet"), "--predictions")
+    for run in runs:
+        folder = run.folder if isinstance(run, Run) else run
+        if isinstance(folder, str | PathLike) and path.resolve().is_relative_to(Path(folder).resolve()):
+            raise InputError(f"--predictions {path} lies in the run {folder}, which must hold no ids. Put it outside.")
+    if path.exists() and not holds_predictions(path):
+        raise InputError(f"--predictions {path} would replace a file that holds no predictions. Name another file.")
 
 
 def _enough_to_validate(cohort: Cohort, method: Method, folds: int) -> bool:

@@ -37,6 +37,9 @@ def train(
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the method.")
     ] = None,
+    predictions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the held-out predictions here, outside the run.")
+    ] = None,
     allow: Allow = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -53,11 +56,14 @@ def train(
         preset=preset,
         settings=settings_of(changes),
         start=start,
+        predictions=predictions,
         allow=allow or (),
         overwrite=overwrite,
         **reading,
     )
     print(f"{run.summary}\nReport: {out / 'report.html'}")
+    if predictions:
+        print(f"Held-out predictions: {predictions}")
 
 
 @app.command()

@@ -136,6 +136,24 @@ class Folds:
         by_fold = [tuple(models[index, fold] for fold in range(self.count)) for index in range(len(candidates))]
         return list(map(Validated, predictions, by_fold)), models.get((0, None))
 
+    def held_out(self, predictions: Predictions) -> dict[str, np.ndarray]:
+        """The columns of a table with a row for each label that was held out."""
+        cohort = self.cohort
+        examples = cohort.examples
+        example, outcome = np.nonzero((self.fold >= 0)[:, None] & ~np.isnan(examples.labels))
+        censoring = 1 if examples.censoring is None else examples.censoring[example, outcome]
+        return {
+            "stay_id": cohort.stays.id[examples.stay[example]],
+            "time": examples.time[example],
+            "outcome": np.array([one.name for one in cohort.outcomes], object)[outcome],
+            "prediction": predictions.prediction[example, outcome],
+            "low": predictions.low[example, outcome],
+            "high": predictions.high[example, outcome],
+            "label": examples.labels[example, outcome],
+            "fold": self.fold[example],
+            "weight": examples.weight[example] * censoring,
+        }
+
 
 def _is_small_part(cohort: Cohort, chosen: np.ndarray) -> bool:
     """Whether the other stays hold most of every variable's values, so that a pretraining can do without these."""
