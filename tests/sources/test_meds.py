@@ -8,6 +8,7 @@ from meds_evaluation.evaluate import evaluate_binary_classification
 from mimic_layout import at
 
 import icucast
+from icucast.api.prepare import prepare_for
 from icucast.errors import InputError
 from icucast.sources.meds.files import write_meds_predictions
 
@@ -185,6 +186,17 @@ def test_categorical_labels_are_classes(dataset):
     cohort = icucast.prepare(dataset, labels=labels, hours=8)
     assert [outcome.name for outcome in cohort.outcomes] == ["categorical_value=mild", "categorical_value=severe"]
     np.testing.assert_equal(cohort.examples.labels, [[1, 0], [0, 1], [np.nan, np.nan]])
+
+
+def test_a_model_decides_the_classes_of_categorical_labels(dataset):
+    def labelled(*classes):
+        return meds_labels(*((1, hour, name) for hour, name in enumerate(classes, 9)), column="categorical_value")
+
+    trained = icucast.prepare(dataset, labels=labelled("mild", "severe"), hours=8)
+    only_severe = prepare_for(trained, dataset, labels=labelled("Severe"))
+    assert only_severe.examples.labels.tolist() == [[0, 1]]
+    with pytest.raises(InputError, match="the class critical, which the model lacks"):
+        prepare_for(trained, dataset, labels=labelled("mild", "critical"))
 
 
 def test_numeric_labels_and_splits(dataset):

@@ -1,6 +1,7 @@
-"""The table of formats. Each is a module with `recognise(path)` and `read(path, options)`.
+"""The table of formats. Each is a module with `read(path, options)` and a way to recognise its files.
 
-The formats that layouts describe share one module, which tells them apart.
+The formats that layouts describe share one module, which tells them apart. Whatever is not recognised is read as
+plain tables.
 """
 
 from dataclasses import replace
@@ -76,9 +77,9 @@ def read_records(parts: list[Any], options: ReadOptions, learned: tuple[Outcome,
     kinds = (Path, Database) if chosen is _LAYOUT else Path
     if not all(isinstance(part, kinds) for part in parts) or (len(parts) > 1 and not chosen.several):
         raise InputError(f"Data in the format {name} is read from one folder. Name that folder.")
+    if name == "meds":  # labels in the MEDS format define the stays, so this reader takes the labels itself
+        return name, _module(chosen).read(parts[0], options, learned)
     records = _module(chosen).read(parts if chosen.several else parts[0], replace(options, format=name))
-    if name == "meds" and import_module("icucast.sources.meds.files").holds_labels(options.labels):
-        return name, records  # labels in the MEDS format define the stays, so the reader has taken them
     add_labels(records, options, learned)
     return name, records
 

@@ -19,6 +19,7 @@ from icucast.sources.mimic.items import HELD, interpret
 from icucast.sources.options import ReadOptions
 from icucast.sources.records import EVENTS, STAYS, Records
 from icucast.sources.tables.classes import by_class
+from icucast.sources.tables.labels import add_labels
 
 
 def recognise(path: Path) -> bool:
@@ -29,7 +30,7 @@ def recognise(path: Path) -> bool:
         return {"time", "code"} <= set(pl.read_parquet_schema(shards[0]))
 
 
-def read(path: Path, options: ReadOptions) -> Records:
+def read(path: Path, options: ReadOptions, learned: tuple[Outcome, ...] | None) -> Records:
     shards = {shard: files.scan_shard(shard) for shard in files.find_shards(path)}
     if not shards:
         raise InputError(f"{path} has no data/*.parquet. Name the root folder of a MEDS dataset.")
@@ -75,16 +76,23 @@ def read(path: Path, options: ReadOptions) -> Records:
 
     table = stays.select("stay_id", patient_id="subject_id", start="start", end="end", split="split")
     records = Records(pl.concat(events), table.cast(STAYS), audit, stay_findings(stays, markers))
-    if not labelled:
+    if labelled:
+        _set_meds_labels(records, stays, hours, learned or ())
+    else:
         records.stay_columns["unit"] = stays["unit"]
-        return _with_deaths(records)
+        add_labels(_with_deaths(records), options, learned)
+    return records
+
+
+def _set_meds_labels(records: Records, stays: pl.DataFrame, hours: float, learned: tuple[Outcome, ...]) -> None:
+    """Label each stay with the values of the label that it was cut for."""
     values = [name for name in files.LABEL_VALUES if name in stays.columns and name != files.CLASSES]
     outcomes = tuple(Outcome(name, BINARY if name == "boolean_value" else NUMERIC) for name in values)
-    classes = by_class(files.CLASSES, stays[files.CLASSES]) if files.CLASSES in stays.columns else {}
+    known = [outcome for outcome in learned if outcome.family == files.CLASSES]
+    classes = by_class(files.CLASSES, stays[files.CLASSES], known) if files.CLASSES in stays.columns else {}
     columns = [pl.Series(outcome.name, labels) for outcome, labels in classes.items()]
     rows = stays.select("stay", pl.lit(hours, pl.Float64).alias("time"), *values, *columns)
     records.set_labels(rows, (*outcomes, *classes))
-    return records
 
 
 def _with_deaths(records: Records) -> Records:

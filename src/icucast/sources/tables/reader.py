@@ -1,6 +1,5 @@
 """Tables of events, long or wide, joined to the stays table, with times as hours since each stay's start."""
 
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -26,10 +25,6 @@ from icucast.sources.tables.workbooks import sheet_names
 
 LONGEST_USUAL = 720.0  # hours; where most stays run longer, the numbers are unlikely to be hours
 _TIME = pl.col("time")
-
-
-def recognise(path: Path) -> bool:
-    return True
 
 
 def read(parts: list[Any], options: ReadOptions, learned: tuple[Outcome, ...] | None) -> Records:
