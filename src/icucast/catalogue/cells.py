@@ -55,6 +55,7 @@ class Number(NamedTuple):
         return self.flagged and self.unit in _ALSO_UNITS
 
 
+@lru_cache(maxsize=1 << 14)
 def spelling(text: str) -> str:
     """The text as typed, less stray spaces and invisible characters."""
     if text.isascii() and "\0" not in text:

@@ -1,6 +1,6 @@
 """From a source's records to a cohort."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from icucast.catalogue.cells import key
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import DEFAULT_HOURS, NO_START, Cohort, Events, Examples, Variable
 from icucast.cohort.labels import Labels
-from icucast.errors import InputError, listing
+from icucast.errors import InputError
 from icucast.ingest.coding import Coder, RowForm
 from icucast.ingest.conditions import identities_read
 from icucast.ingest.derived import with_derived_variables, with_parts
@@ -23,7 +23,7 @@ from icucast.ingest.inference import Inference
 from icucast.ingest.naming import with_left_out
 from icucast.ingest.pace import check_not_days, check_time_unit, intervals
 from icucast.ingest.pressures import split_pressures
-from icucast.ingest.spec import HORIZON, CohortSpec, renumber, select_stays
+from icucast.ingest.spec import HORIZON, CohortSpec, no_match, renumber, select_stays
 from icucast.ingest.tallies import AS_WRITTEN, Survey
 from icucast.ingest.tasks import TaskSet, apply_tasks, load_tasks
 from icucast.progress import progress
@@ -73,13 +73,13 @@ class _Builder:
         hours_assumed = self.source == "table" and not spec.options.time_unit and (self.stays.start == NO_START).all()
         if spec.like:
             wanted = spec.wanted_by_model(self.names, coder)
-            events = self._gather(gatherer, [name for name in self.names if not wanted(name)], last_use=True)
+            events = self._gather(gatherer, {name for name in self.names if not wanted(name)}, last_use=True)
             if hours_assumed:
                 assumed = self.step if spec.like.hours else None
                 check_time_unit(events, variables, last_event_times(events), assumed)
             gatherer.check_for_model(events, wanted)
         else:
-            events = self._gather(gatherer, [], last_use=True)
+            events = self._gather(gatherer, set(), last_use=True)
             pace = [None if np.isnan(gap) else float(gap) for gap in intervals(events, len(variables), until)]
             variables = tuple(replace(item, interval=gap) for item, gap in zip(variables, pace, strict=True))
             if hours_assumed:
@@ -118,7 +118,7 @@ class _Builder:
         drop = tasks.drop if tasks else ()
         for name in options.category:
             if key(name) not in map(key, self.names):
-                raise InputError(f"--category {name} matches no variable. They are: {listing(sorted(self.names), 50)}.")
+                raise no_match("category", name, self.names)
         most = options.max_variables or (None if options.variables or keep else DEFAULT_MAX_VARIABLES)
         survival = {header_key(name) for name in (options.duration, options.event) if name}  # in one wide table
         not_inputs = {*self.records.not_inputs, *(name for name in self.names if header_key(name) in survival)}
@@ -219,7 +219,7 @@ class _Builder:
         others = [(name, False) for name in self.names if not is_needed(name)]
         variables = with_left_out(variables, others, self.naming)
         gatherer = Gatherer(Coder(variables, self.naming), until, np.inf, Audit(), may_repeat=records.may_repeat)
-        events = self._gather(gatherer, [], last_use=False)
+        events = self._gather(gatherer, set(), last_use=False)
         records.events = inputs
         records.observed = None
         ruled = Cohort(variables, (), self.stays, events, examples, self.step, hours, stop, audit=self.audit)
@@ -238,7 +238,7 @@ class _Builder:
         survey = Survey(self.records.events, np.append(until, np.nan)[self.places], self.naming)
         return Inference(survey, categories, audit)
 
-    def _gather(self, gatherer: Gatherer, hidden: list[str], last_use: bool) -> Events:
+    def _gather(self, gatherer: Gatherer, hidden: Set[str], last_use: bool) -> Events:
         """The events of the gatherer's variables. Those named in `hidden` count as having no value."""
         events = self.records.events
         total = len(events)
@@ -260,22 +260,22 @@ class _Builder:
 
         return gatherer.gather(blocks(), total)
 
-    def _block(self, rows: pl.DataFrame, used: list[str], textual: list[str], hidden: list[str]) -> Block:
+    def _block(self, rows: pl.DataFrame, used: list[str], textual: list[str], hidden: Set[str]) -> Block:
         """Each distinct form of row is listed once, so that the coder's rules run once for it."""
         name = pl.col("variable")
         time = pl.col("time")
         text: Any = pl.when(pl.col("value").is_null() & name.is_in(used)).then(pl.col("text").fill_null(""))
         if textual:
             written = rows["variable"].is_in(textual).arg_true()
-            rows = rows.with_columns(
-                rows["text"].clone().scatter(written, rows[written].select(AS_WRITTEN).to_series())
-            )
+            cells = rows[written].select(AS_WRITTEN).to_series()
+            rows = rows.with_columns(rows["text"].clone().scatter(written, cells))
             text = text.when(name.is_in(textual)).then("text")
         keys = rows.select(name, "unit", text=text, static=time.is_null())
         distinct = keys.unique().with_row_index("form")
         form = keys.join(distinct, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["form"]
         forms = [RowForm(*row[1:]) for row in distinct.iter_rows()]
-        forms = [item._replace(text="") if item.name in hidden else item for item in forms]
+        if hidden:
+            forms = [item._replace(text="") if item.name in hidden else item for item in forms]
         return Block(
             stay=self.places[rows["stay"].to_numpy()],
             time=rows["time"].fill_null(-np.inf).to_numpy(),

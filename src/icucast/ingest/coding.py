@@ -155,8 +155,8 @@ class Coder:
         One stay, or its first hour, lacks many labs anyway. So unless the input is `ample`, absence is a
         fault only where other names have taken their place. An optional variable's absence is none.
         """
-        absent = [item.name for place, item in enumerate(self.variables) if place not in found]
-        lacking = sum(not item.optional for place, item in enumerate(self.variables) if place not in found)
+        absent = [item for place, item in enumerate(self.variables) if place not in found]
+        lacking = sum(not item.optional for item in absent)
         timed = [place in found for place, item in enumerate(self.variables) if not item.static]
         renamed = len(unknown) > sum(timed) and 4 * sum(timed) < len(timed)
         required = sum(not item.optional for item in self.variables)
@@ -165,7 +165,8 @@ class Coder:
             instead = f" It has {listing(sorted(unknown))} instead." if unknown else ""
             raise InputError(
                 f"The data lacks {len(absent)} of the model's {len(self.variables)} variables: "
-                f"{listing(absent)}.{instead} Give them under the names used in training, or use --rename."
+                f"{listing(item.name for item in absent)}.{instead} "
+                "Give them under the names used in training, or use --rename."
             )
 
     def _route(self, form: RowForm) -> Route:
@@ -176,7 +177,7 @@ class Coder:
         left_out = self.matcher.is_left_out(name, form.static)
         own, other = (match.static, match.timed) if form.static else (match.timed, match.static)
         place = other if own is None else own
-        if own is None and other is not None and form.static and (left_out or not self.readers[other].steady):
+        if own is None and other is not None and form.static and (left_out or not self.readers[other].entry.steady):
             return Route(STATUSES.index(statuses.NO_TIME), other)
         if place is None or left_out:
             return Route(STATUSES.index(statuses.UNKNOWN))

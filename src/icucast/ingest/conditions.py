@@ -75,12 +75,12 @@ class Evidence(NamedTuple):
                 rows = np.flatnonzero(events.variable == index)
                 stay = np.searchsorted(events.offsets, rows, side="right") - 1
                 value = pl.Series(events.value[rows], dtype=pl.Float64)
-                held: dict[str, Any] = (
-                    {"value": pl.lit(None, pl.Float64), "text": pl.Series(variable.levels)[value.cast(pl.UInt32)]}
-                    if variable.levels
-                    else {"value": value, "text": pl.lit(None, pl.String)}
-                )
-                frames.append(pl.DataFrame({"stay": stay, "time": events.time[rows]}).with_columns(**held))
+                frame = pl.DataFrame({"stay": stay, "time": events.time[rows]})
+                if variable.levels:
+                    text = pl.Series(variable.levels)[value.cast(pl.UInt32)]
+                    frames.append(frame.with_columns(value=pl.lit(None, pl.Float64), text=text))
+                else:
+                    frames.append(frame.with_columns(value=value, text=pl.lit(None, pl.String)))
         return pl.concat(frames).with_columns(pl.col("time").fill_null(-np.inf)).sort("stay", "time", "value")
 
 

@@ -29,6 +29,22 @@ def check_count(outcomes: int) -> None:
         raise InputError(f"--within gives {outcomes} outcomes, and the limit is {limits.OUTCOMES}. Give fewer.")
 
 
+def keep_labels(
+    outcome: str, known: np.ndarray, unknown: dict[str, np.ndarray], audit: Audit
+) -> tuple[np.ndarray, str | None]:
+    """Which of the `known` examples keep their label and, if none does, the reason that took the last.
+
+    The audit counts each of the others under the first reason in `unknown` that applies to it.
+    """
+    for reason, chosen in unknown.items():
+        audit.count(LABELS_OF + outcome, reason, (known & chosen).sum())
+        known = known & ~chosen
+        if not known.any():
+            return known, reason
+    audit.count(LABELS_OF + outcome, KEPT, known.sum())
+    return known, None
+
+
 def needs_horizons(labels: Labels, spec: CohortSpec) -> bool:
     """Whether these labels are to be turned into horizons."""
     options = spec.options
@@ -169,14 +185,9 @@ class FollowUp:
             "lost to follow-up inside the window": self.lost[stay] & (time < closes),
             "too few stays were followed through the window": curve.between(opens, closes) <= MIN_FOLLOWED,
         }
-        known = self.labelled[stay]
-        for reason, chosen in unknown.items():
-            audit.count(LABELS_OF + outcome.name, reason, (known & chosen).sum())
-            known = known & ~chosen
-            if required and not known.any():
-                raise InputError(f'{outcome.name} keeps no label after "{reason}". Check --within and --hours.')
-        audit.count(LABELS_OF + outcome.name, KEPT, known.sum())
-
+        known, last_reason = keep_labels(outcome.name, self.labelled[stay], unknown, audit)
+        if required and last_reason:
+            raise InputError(f'{outcome.name} keeps no label after "{last_reason}". Check --within and --hours.')
         positive = self.began[stay] & (time <= closes)
         label = np.where(known, positive, np.nan)
         onset = np.where(known & positive, time, np.nan)

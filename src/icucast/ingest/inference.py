@@ -234,9 +234,9 @@ class Inference:
             plausible = [variable.low <= value <= variable.high for value in (median, median * scale + offset)]
             if expected[0] <= median <= expected[1] or (reader.entry.fallback_unit and any(plausible)):
                 continue
-            fitting = fitting_units(reader, median, reader.entry.median or usual) or (
-                [] if many else fitting_units(reader, median, usual)
-            )
+            fitting = fitting_units(reader, median, reader.entry.median or usual)
+            if not fitting and not many:
+                fitting = fitting_units(reader, median, usual)
             problem = f"{name} states no unit, and its values near {median:.3g} do not fit {variable.unit}"
             if len(fitting) > 1:
                 raise InputError(f"{problem}. They fit {' or '.join(fitting)}: say which with --unit {name}=UNIT.")
@@ -263,7 +263,8 @@ class Inference:
             variable = Variable(self._name(tallies[name]), static=name.static, spellings=spellings)
             levels: dict[str, Counter[str]] = defaultdict(Counter)
             for text, count in stays.items():
-                levels[(name.identity == "sex" and read_sex(text)) or key(text)][text] += count
+                sex = read_sex(text) if name.identity == "sex" else None
+                levels[sex or key(text)][text] += count
             kept = sorted(levels, key=lambda level: (-levels[level].total(), level))
             if len(kept) > FEW_LEVELS or (not self._is_declared(tallies[name]) and self._may_be_notes(levels)):
                 kept = [level for level in kept[:MAX_LEVELS] if levels[level].total() >= COMMON_STAYS]

@@ -41,7 +41,9 @@ def sentinels_beyond(lowest: float, highest: float, possible: float) -> list[flo
             return code > 2 * highest > 0
         if -math.inf < possible <= code:
             return False
-        return lowest >= 0 and highest > 1 if code == -1 else code < 5 * lowest
+        if code == -1:
+            return lowest >= 0 and highest > 1
+        return code < 5 * lowest
 
     return [code for code in SENTINELS.tolist() if is_far(code)]
 
@@ -143,9 +145,12 @@ def _credible(reader: ValueReader) -> tuple[float, float]:
     if lowest == variable.quantiles[3] == 0:  # nearly always 0, so little is known of its other values
         return 0, math.inf
     if lowest <= 0:
-        low, high = 0.0, max(-lowest, highest) * (max(3, highest / median) if median > 0 and lowest == 0 else 10)
+        margin = max(3, highest / median) if median > 0 and lowest == 0 else 10
+        low = 0.0
+        high = max(-lowest, highest) * margin
     else:
-        low, high = lowest / max(3, median / lowest), highest * max(3, highest / median)
+        low = lowest / max(3, median / lowest)
+        high = highest * max(3, highest / median)
     if variable.concept and math.isfinite(variable.high):  # what the catalogue allows is merely extreme
         return min(low, max(variable.low, 0)), max(high, variable.high, -variable.low)
     return low, high
@@ -177,7 +182,7 @@ def _many_times(reader: ValueReader, value: float) -> float:
 
 
 def other_unit(variable: Variable, units: list[str], mixed: bool) -> UnitError:
-    """It quotes nothing of the input."""
+    """The error for values that seem to be in another unit. It quotes nothing of the input."""
     name = variable.name
     where = "In some stays the" if mixed else "The"
     if units:

@@ -32,6 +32,7 @@ class Naming:
         self.renames = renames or {}
         self._renames = {_loose(name): variable for name, variable in self.renames.items()}
         self.meaning = lru_cache(maxsize=1 << 14)(self._meaning)
+        self.entry = lru_cache(maxsize=1 << 14)(self._entry)
         self.identity = lru_cache(maxsize=1 << 14)(self._identity)
         self.other_names = lru_cache(maxsize=1 << 14)(self._other_names)
         self._units_by_name = {_loose(name): unit for name, unit in self.units.items()}
@@ -40,7 +41,7 @@ class Naming:
     def renamed(self, name: str) -> str:
         return self._renames.get(_loose(name), name) if self._renames else name
 
-    def entry(self, name: str) -> Concept | None:
+    def _entry(self, name: str) -> Concept | None:
         return self.catalogue.find(self.meaning(name)[0])
 
     def _identity(self, name: str) -> str:
@@ -124,6 +125,8 @@ class Matcher:
         static = self._exact.get((own, True), self._by_identity.get((identity, True)))
         if timed is None and static is None and entry and entry.counts_as:
             timed = self._broader.get(entry.counts_as)
+        if timed is None and static is None:
+            return Match()
         exact = (own, False) in self._exact or (own, True) in self._exact
         implied = self._units.get(key(name)) if exact else naming.meaning(name)[1]
         return Match(timed, static, naming.given_unit(name) or implied, exact)

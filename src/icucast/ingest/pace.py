@@ -45,9 +45,11 @@ def check_time_unit(events: Events, variables: Sequence[Variable], last: np.ndar
         return
     ratio = np.nanmedian(ratios)
     if ratio < 1 / FASTER and np.median(last) < SHORT_RECORD:
-        unit, how = "days", f"{1 / ratio:.0f} times as often as"
+        unit = "days"
+        how = f"{1 / ratio:.0f} times as often as"
     elif ratio > SLOWER:
-        unit, how = "minutes", f"{ratio:.0f} times more seldom than"
+        unit = "minutes"
+        how = f"{ratio:.0f} times more seldom than"
     else:
         return
     raise InputError(

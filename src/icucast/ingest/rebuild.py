@@ -186,7 +186,7 @@ def _as_categories(cohort: Cohort, coder: Coder) -> Cohort:
     for place, variable in enumerate(variables):
         if variable.levels or not coder.reads_text(variable.name):
             continue
-        codes = {code for place in coder.places(variable.name) for code in coder.variables[place].levels}
+        codes = {code for learned in coder.places(variable.name) for code in coder.variables[learned].levels}
         numbers = [number.value for number in map(read_number, codes) if number]
         if len(set(numbers)) < len(numbers):
             raise InputError(
@@ -196,9 +196,8 @@ def _as_categories(cohort: Cohort, coder: Coder) -> Cohort:
         rows = events.variable == place
         events = replace(events, value=events.value.copy())
         distinct, events.value[rows] = np.unique(events.value[rows], return_inverse=True)
-        variables[place] = replace(
-            variable, levels=tuple(np.format_float_positional(code, trim="-") for code in distinct)
-        )
+        levels = tuple(np.format_float_positional(code, trim="-") for code in distinct)
+        variables[place] = replace(variable, levels=levels)
     return replace(cohort, variables=tuple(variables), events=events)
 
 

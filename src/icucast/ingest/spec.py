@@ -51,10 +51,10 @@ class CohortSpec:
             known = {naming.identity(other) for name in (*names, *learned) for other in naming.other_names(name)}
             for name in options.rename:
                 if plain_name(name) not in spelled and not self.like:  # new stays need not have every name
-                    raise _no_match("rename", name, names)
+                    raise no_match("rename", name, names)
             for name in options.unit:
                 if naming.identity(name) not in known:
-                    raise _no_match("unit", name, names)
+                    raise no_match("unit", name, names)
         return naming
 
     def facts_by(self) -> float:
@@ -140,7 +140,7 @@ class CohortSpec:
         for option in ("variables", "drop"):
             for name in getattr(options, option):
                 if not any(map(matcher((name,), spelled), [*names, *derivable(names, catalogue)])):
-                    raise _no_match(option, name, names)
+                    raise no_match(option, name, names)
         chosen = with_parts(options.variables or keep or (), catalogue)
         kept = matcher((*chosen, *options.static), spelled if options.variables else ()) if chosen else None
         dropped = matcher(options.drop, spelled)
@@ -156,7 +156,7 @@ class CohortSpec:
         return self.wanted([*names, *(variable.name for variable in coder.variables)], other_names)
 
 
-def _no_match(option: str, name: str, names: Collection[str]) -> InputError:
+def no_match(option: str, name: str, names: Collection[str]) -> InputError:
     return InputError(f"--{option} {name} matches no variable. They are: {listing(sorted(set(names)), 50)}.")
 
 

@@ -28,7 +28,10 @@ class Name(NamedTuple):
 
 @dataclass
 class Tally:
-    """What was seen of one variable."""
+    """What was seen of one variable.
+
+    Cells such as "NEG" and "9H" are numbers among numbers and words among words, so they count as neither.
+    """
 
     spellings: Counter[str] = field(default_factory=Counter)
     units: Counter[str] = field(default_factory=Counter)  # of its numbers
@@ -37,24 +40,19 @@ class Tally:
     numbers: int = 0
     padded: int = 0  # numbers with leading zeros
     words: Counter[str] = field(default_factory=Counter)  # cells that are no number
-    either: int = 0  # cells such as "NEG" and "9H", which are numbers among numbers and words among words
     has_sentinel: bool = False
 
     def add(self, name: str, unit: str | None, word: str | None, rows: int) -> None:
         self.spellings[name] += rows
         number = None if word is None else read_number(word)
         if word is not None and (number is None or number.unit == "+"):
-            if key(word) in ZERO_WORDS:
-                self.either += rows
-            else:
+            if key(word) not in ZERO_WORDS:
                 self.words[key(word)] += rows
             return
         if number and number.unit and not number.may_be_flag:
             self.units_in_cells[number.unit] += rows
             return
-        if number and number.flagged and str(word).isalnum():
-            self.either += rows
-        else:
+        if not (number and number.flagged and str(word).isalnum()):
             self.numbers += rows
         if number and number.padded:
             self.padded += rows
@@ -144,4 +142,5 @@ class Survey:
 
 
 def commonest(counts: Counter[str]) -> str:
+    """The commonest spelling; of equals, the first in the alphabet."""
     return spelling(min(counts, key=lambda text: (-counts[text], spelling(text))))

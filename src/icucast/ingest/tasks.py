@@ -10,12 +10,11 @@ import polars as pl
 
 from icucast import limits
 from icucast.catalogue.concepts import Catalogue
-from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Cohort, Outcome
 from icucast.errors import InputError, listing
 from icucast.ingest.conditions import CONDITION_KEYS, Evidence, Observations
-from icucast.ingest.horizons import LABELS_OF, check_count, horizon
-from icucast.ingest.rules import OUTCOME_KEYS, Rule, RuleResult, moment
+from icucast.ingest.horizons import check_count, horizon, keep_labels
+from icucast.ingest.rules import OUTCOME_KEYS, Rule, moment
 from icucast.settings import Number, check_keys, read_toml
 
 TASK_SETS = Path(__file__).with_name("task_sets")
@@ -131,7 +130,9 @@ def apply_tasks(
         if rule.where not in observed:
             observed[rule.where] = rule.observe(evidence)
         found = rule.label(observed[rule.where], cohort)
-        known = _labelled(rule, found, cohort.audit)
+        known, last_reason = keep_labels(rule.name, np.ones(len(labels), bool), found.unknown, cohort.audit)
+        if last_reason:
+            raise InputError(f'{rule.where}: no stay keeps a label after "{last_reason}". Loosen that rule.')
         labels[known, column] = found.positive[known]
         onsets[known, column] = found.onset[known]
         within = rule.within if rule.family else None
@@ -140,19 +141,6 @@ def apply_tasks(
     cohort.audit.notes[:] = dict.fromkeys(cohort.audit.notes)
     examples = replace(cohort.examples, labels=labels, onset=onsets)
     return replace(cohort, outcomes=tuple(outcomes), examples=examples)
-
-
-def _labelled(rule: Rule, found: RuleResult, audit: Audit) -> np.ndarray:
-    """Which examples keep a label. Each other is counted under the first reason that takes it away."""
-    table = LABELS_OF + rule.name
-    known = np.ones(len(found.positive), bool)
-    for reason, unknown in found.unknown.items():
-        audit.count(table, reason, int((known & unknown).sum()))
-        known &= ~unknown
-        if not known.any():
-            raise InputError(f'{rule.where}: no stay keeps a label after "{reason}". Loosen that rule.')
-    audit.count(table, KEPT, int(known.sum()))
-    return known
 
 
 def _assumptions(rule: Rule, hours: float | None) -> list[str]:

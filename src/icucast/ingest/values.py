@@ -31,7 +31,6 @@ class ValueReader:
         self.catalogue = catalogue
         self.entry = (catalogue.find(variable.concept) if variable.concept else None) or Concept(variable.name)
         self.units = (variable.unit, *self.entry.other_units) if variable.unit else ()  # that hospitals use
-        self.steady = self.entry.steady
         self.reads_text = bool(variable.levels) or variable.concept == "sex"
 
     def read(self, text: str | None, stated: str | None, implied: str | None, exact: bool) -> Cell:

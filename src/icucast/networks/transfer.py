@@ -19,7 +19,7 @@ from icucast.stored import stored
 
 Features = Float[Array, "outcome stay hour width"]
 Hours = Int[Array, " hour"]  # counted from 0
-# A batch goes through the transfer layer in groups of stays with at max_links this many weights, made again in the
+# A batch goes through the transfer layer in groups of stays with at most this many weights, made again in the
 # backward pass. That bounds memory, and on a CPU it is faster too, since a group stays in the cache.
 LINKS_AT_ONCE = {"cpu": 160_000, "accelerator": 20_000_000}
 LEAK = 0.2

@@ -1,5 +1,7 @@
-"""What the readers of known databases share: ages, times within a stay, and rows as events or findings."""
+"""What the readers of known databases share: ages, times within a stay, rows as events or findings, reading ahead."""
 
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import polars as pl
@@ -74,3 +76,16 @@ def with_schema(rows: pl.DataFrame, schema: pl.Schema, columns: dict[str, Any]) 
     columns = dict.fromkeys(schema) | {"stay": pl.col("stay")} | columns
     expressions = {name: value if isinstance(value, pl.Expr) else pl.lit(value) for name, value in columns.items()}
     return rows.select(expressions[name].cast(dtype).alias(name) for name, dtype in schema.items())
+
+
+def read_ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The batches, each read on another thread while the one before it is worked on."""
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            coming = thread.submit(next, batches, None)
+            while (batch := coming.result()) is not None:
+                coming = thread.submit(next, batches, None)
+                yield batch
+        finally:
+            if isinstance(batches, Generator):
+                thread.submit(batches.close)  # a connection to SQLite must be closed by the thread that opened it

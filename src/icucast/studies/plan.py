@@ -62,7 +62,8 @@ class Plan:
         cells: dict[tuple[Any, ...], None] = {}  # a set that keeps its order
         for table in self.tables:
             for (name, row), budget in product(table.rows.items(), table.budgets):
-                for outcomes in [[one] for one in row] if self.apart else [names]:
+                models = [[outcome] for outcome in row] if self.apart else [names]
+                for outcomes in models:
                     cells[name, budget, tuple(map(names.index, outcomes))] = None
         count = len(cells) * len(self.accountings) * len(self.repeats)
         if count * max(self.trials, 1) > MAX_JOBS:

@@ -84,7 +84,7 @@ def run_study(
     if any(not type(job.method).__module__.startswith("icucast.") for job in jobs):
         jax.clear_caches()  # a user's network may have been compiled before a function that it calls was edited
     with ExitStack() as stack:
-        if plan.trials:
+        if plan.trials:  # first, so that a missing Optuna is reported before anything is started or written
             from icucast.studies.tuning import tuned
         executor = stack.enter_context(closing(_executor(cohort, workers, cluster)))
         folder = Path(out or Path(stack.enter_context(tempfile.TemporaryDirectory())) / "study")

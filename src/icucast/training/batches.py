@@ -18,7 +18,7 @@ from icucast.networks.heads import OutcomeNetwork
 from icucast.training.compilation import compiled
 
 WINDOW = 48  # steps; pretraining cuts longer stays into pieces
-WINDOW_CELLS = 200_000_000  # the max_stays input cells held for pretraining; a larger cohort is sampled
+WINDOW_CELLS = 200_000_000  # the most input cells held for pretraining; a larger cohort is sampled
 CHUNK = 64  # stays scored in one call
 AUROC_BINS = 4096  # scores within one count as tied; counting them takes less time than sorting
 Rows = Float[Array, "row outcome"]
@@ -30,7 +30,7 @@ def padded_hours(hours: int) -> int:
 
 
 def padded_stays(stays: int) -> int:
-    """Padded by at max_stays a quarter, so that the folds of a cohort mostly share one shape."""
+    """Padded by at most a quarter, so that the folds of a cohort mostly share one shape."""
     grain = max(CHUNK, 1 << max(stays.bit_length() - 3, 0))
     return max(-(-stays // grain), 1) * grain
 

@@ -94,9 +94,8 @@ class TpAmtl(MultiTask):
         )
 
     def predictor(self, network: Any, seed: int) -> Predictor:
-        return TransferPredictor(
-            Sampler(network, self.noise_levels(self.aleatoric, self.epistemic), self.samples, seed)
-        )
+        noise_levels = self.noise_levels(gaussian=self.aleatoric, masked=self.epistemic)
+        return TransferPredictor(Sampler(network, noise_levels, self.samples, seed))
 
     def initial_state(self, pretrained: Pretrained, outcomes: int, key: jax.Array) -> TrainState:
         encoder = pretrained.forecasters[0].encoder if self.pretraining.encoders else None

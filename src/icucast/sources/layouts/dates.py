@@ -3,9 +3,9 @@
 import polars as pl
 
 from icucast.cohort.audit import Audit
-from icucast.sources.layouts.joined import Joined, as_text, first_filled
+from icucast.sources.layouts.joined import Joined, first_filled
 from icucast.sources.layouts.layout import EventRows
-from icucast.sources.tables.columns import NumberParser
+from icucast.sources.tables.columns import NumberParser, as_text
 from icucast.sources.tables.midnights import DAY, restore_midnights
 from icucast.sources.tables.rows import ROW
 from icucast.sources.tables.times import TimeParser

@@ -15,9 +15,10 @@ import polars as pl
 from icucast.catalogue.concepts import Catalogue, load_catalogue
 from icucast.catalogue.matches import close_matches
 from icucast.errors import InputError
-from icucast.sources.layouts.joined import Store, as_text, table_key
+from icucast.sources.layouts.joined import Store, table_key
 from icucast.sources.options import ReadOptions
 from icucast.sources.sql import Database
+from icucast.sources.tables.columns import as_text
 from icucast.sources.tables.files import open_table
 from icucast.sources.tables.headers import header_key
 from icucast.sources.tables.rows import Table
@@ -128,10 +129,8 @@ def _stays(sample: Sample, stay: str, catalogue: Catalogue) -> list[str]:
     lines = ["[stays]", *_keys(table=sample.name, **roles), "", heading, *_variables(others, catalogue)]
     if left and status:
         died = f"died = []  # the cells of {_quoted(status)} that mean death"
-        lines += [
-            "",
-            *_inactive(["[discharge]  # gives the outcome mortality", *_keys(time=left, status=status), died]),
-        ]
+        discharge = ["[discharge]  # gives the outcome mortality", *_keys(time=left, status=status), died]
+        lines += ["", *_inactive(discharge)]
     return lines
 
 

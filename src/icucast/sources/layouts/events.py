@@ -11,13 +11,13 @@ from icucast.cohort.audit import KEPT
 from icucast.errors import InputError, listing
 from icucast.progress import progress
 from icucast.sources.layouts.dates import kinds_without_times, rows_at_midnight
-from icucast.sources.layouts.joined import Joined, Store, as_text, first_filled, is_one_of, recoded
+from icucast.sources.layouts.joined import Joined, Store, first_filled, is_one_of, recoded
 from icucast.sources.layouts.layout import Columns, EventRows
 from icucast.sources.layouts.names import Namer
 from icucast.sources.layouts.stays import Clock, ListedStays, is_midnight
 from icucast.sources.layouts.thinning import Thinner, Windows
 from icucast.sources.records import EVENTS
-from icucast.sources.tables.columns import NumberParser, nulls, read_ids
+from icucast.sources.tables.columns import NumberParser, as_text, nulls, read_ids
 from icucast.sources.tables.reader import LONGEST_USUAL
 from icucast.sources.tables.rows import ROW
 from icucast.sources.tables.times import AT_DAY_END

@@ -1,9 +1,8 @@
 """The tables of a folder or database by name, and one table's rows as a layout joins and filters them."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ import polars as pl
 
 from icucast.cohort.audit import Audit
 from icucast.errors import InputError, listing
+from icucast.sources.hospital import read_ahead
 from icucast.sources.layouts.layout import ANY_OTHER, Filter, Join, Rows
 from icucast.sources.options import ReadOptions
 from icucast.sources.sql import Database
-from icucast.sources.tables.columns import nulls, read_ids
+from icucast.sources.tables.columns import as_text, nulls, read_ids, without_zero_decimals
 from icucast.sources.tables.containers import TABLE_FILES
 from icucast.sources.tables.files import open_table, suffix
 from icucast.sources.tables.headers import header_key
@@ -187,11 +187,6 @@ def first_filled(rows: pl.DataFrame, columns: tuple[str, ...]) -> pl.Series:
     return pl.select(pl.coalesce(found)).to_series() if found else nulls(len(rows), pl.String)
 
 
-def as_text(cells: pl.Series) -> pl.Series:
-    """The cells as they would be written in a text file: 4.0 is 4."""
-    return cells.cast(pl.String).str.strip_suffix(".0") if cells.dtype.is_float() else cells.cast(pl.String)
-
-
 def is_one_of(cells: pl.Series, choices: Iterable[str]) -> pl.Series:
     """Which cells are among the choices. Case and a final ".0" are ignored, and "" is an empty cell."""
     text = as_text(cells).fill_null("")
@@ -212,7 +207,7 @@ def recoded(cells: pl.Series, values: dict[str, str]) -> pl.Series:
 
 
 def _comparable(cells: pl.Series) -> pl.Series:
-    return as_text(cells).str.to_lowercase().str.replace(r"^(-?\d+)\.0+$", "$1").fill_null("")
+    return without_zero_decimals(as_text(cells)).str.to_lowercase().fill_null("")
 
 
 def _passing(rows: pl.DataFrame, where: Filter, unless: Filter) -> pl.DataFrame:
@@ -227,18 +222,4 @@ def _narrowed(table: Table, columns: Iterable[str]) -> Table:
     """The table with only some of its columns, so that no time goes into tidying the rest."""
     kept = list(dict.fromkeys(columns))
     options = replace(table.options, columns={"stay_id": (kept[0],)})
-    return replace(table, columns=kept, raw_batches=partial(_read_ahead, table.raw_batches), options=options)
-
-
-def _read_ahead(read: Callable[[], Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
-    """The batches, each read on another thread while the one before it is worked on."""
-    batches = read()
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            coming = thread.submit(next, batches, None)
-            while (batch := coming.result()) is not None:
-                coming = thread.submit(next, batches, None)
-                yield batch
-        finally:
-            if isinstance(batches, Generator):
-                thread.submit(batches.close)  # a connection to SQLite must be closed by the thread that opened it
+    return replace(table, columns=kept, raw_batches=lambda: read_ahead(table.raw_batches()), options=options)

@@ -38,7 +38,7 @@ class Namer:
     """Looks names up in the layout, and then in the catalogue if the layout allows. It never guesses."""
 
     def __init__(self, spec: EventRows, catalogue: Catalogue, renamed: Iterable[str] = ()) -> None:
-        """The names that --rename maps, further on, are `renamed`."""
+        """`renamed` are the names given with --rename. They are read as they stand, and mapped later."""
         self.spec = spec
         self.catalogue = catalogue
         targets = (*spec.names.values(), *spec.patterns.values())

@@ -9,10 +9,10 @@ from icucast.catalogue.cells import read_number
 from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError
 from icucast.sources.hospital import age_at, as_events, hospital_outcomes
-from icucast.sources.layouts.joined import Joined, Store, as_text, first_filled, is_one_of, recoded
+from icucast.sources.layouts.joined import Joined, Store, first_filled, is_one_of, recoded
 from icucast.sources.layouts.layout import Columns, Discharge, Layout, StayRows
 from icucast.sources.records import EVENTS, FINDINGS, HOUR, STAYS, Records
-from icucast.sources.tables.columns import NumberParser, nulls, read_ids
+from icucast.sources.tables.columns import NumberParser, as_text, nulls, read_ids
 from icucast.sources.tables.headers import PATIENT_NAMES
 from icucast.sources.tables.midnights import DAY
 from icucast.sources.tables.rows import ROW, Table

@@ -1,7 +1,6 @@
 """MIMIC's tables of events, streamed: the rows of the catalogue's items, timed and joined to ICU stays."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import polars as pl
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute
 
 from icucast.cohort.audit import KEPT, Audit
-from icucast.sources.hospital import exclude, hours_since_start, with_schema
+from icucast.sources.hospital import exclude, hours_since_start, read_ahead, with_schema
 from icucast.sources.mimic.items import ITEM_ROWS, on_standby, written_result
 from icucast.sources.mimic.tables import MimicTable, to_frame
 
@@ -142,7 +141,7 @@ def read_events(
     }
     in_hours = {time: hours_since_start(pl.col(time)) for time in ("time", "measured", "ends")}
     batches = table.batches([*layout.required, "itemid"], (*layout.optional, "storetime"))
-    for batch in _prefetched(_catalogued(batches, items["itemid"], name, audit)):
+    for batch in read_ahead(_catalogued(batches, items["itemid"], name, audit)):
         rows = batch.lazy().join(items.lazy(), on="itemid").select(key, **columns, **exclusions).collect()
         rows = exclude(rows, {reason: pl.col(reason) for reason in exclusions}, name, audit).select(key, *columns)
         rows = _in_stays(rows, stays, key, name, audit)
@@ -178,12 +177,3 @@ def _catalogued(
         rows += len(held[-1])
         audit.count(table, "item not in the catalogue", len(batch) - len(held[-1]))
     yield to_frame(held)
-
-
-def _prefetched(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """The same frames, each parsed in another thread while the one before it is worked on."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, frames, None)
-        while (frame := coming.result()) is not None:
-            coming = thread.submit(next, frames, None)
-            yield frame

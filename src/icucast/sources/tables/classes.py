@@ -11,7 +11,7 @@ from icucast import limits
 from icucast.catalogue.cells import key, spelling
 from icucast.cohort.cohort import Outcome
 from icucast.errors import InputError, listing
-from icucast.sources.tables.columns import missing_as_null
+from icucast.sources.tables.columns import missing_as_null, without_zero_decimals
 
 MAX_GRADES = 10  # with more distinct whole numbers, they are a quantity
 MIN_ROWS = 5  # of a class, for a column to look like classes
@@ -19,7 +19,7 @@ MIN_ROWS = 5  # of a class, for a column to look like classes
 
 def class_names(cells: pl.Series) -> pl.Series:
     """Each label's class, in its commonest spelling; null where it is unknown."""
-    text = missing_as_null(cells.cast(pl.String).str.strip_chars()).str.replace(r"^(-?\d+)\.0+$", "$1")
+    text = without_zero_decimals(missing_as_null(cells.cast(pl.String).str.strip_chars()))
     counts = Counter(text.drop_nulls())
     names: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label)):

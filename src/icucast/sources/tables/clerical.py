@@ -32,7 +32,7 @@ _NOTES = re.compile(
 
 
 def not_inputs(events: pl.DataFrame, names: list[str], options: ReadOptions, audit: Audit) -> tuple[str, ...]:
-    """Those of the variables' `names` that are such, unless the catalogue or an option names them."""
+    """The `names` that are ids, discharge codes or notes, unless the catalogue or an option names them."""
     catalogue = load_catalogue(options.catalogue)
     asked = {key(name) for name in (*options.static, *options.variables, *options.category, *options.rename)}
     names = sorted(name for name in names if key(name) not in asked and not catalogue.find(name))
@@ -80,12 +80,11 @@ def _serials(events: pl.DataFrame, names: list[str]) -> list[str]:
     spread = whole.join(stays, on="variable").filter(enough)
     # The text holds the digits of a number that is too long for 32 bits.
     exact = pl.coalesce(pl.col("text").cast(pl.String).cast(pl.Float64, strict=False), value.cast(pl.Float64))
-    pairs = numbers.filter(pl.col("variable").is_in(spread["variable"].to_list())).select(
-        "variable", "stay", value=exact
-    )
+    numbers = numbers.filter(pl.col("variable").is_in(spread["variable"].to_list()))
+    pairs = numbers.select("variable", "stay", value=exact).unique().collect(engine="streaming")
     return sorted(
         str(name)
-        for (name,), own in pairs.unique().collect(engine="streaming").sort("value", "stay").group_by("variable")
+        for (name,), own in pairs.sort("value", "stay").group_by("variable")
         if _is_serial(str(name), own["stay"].to_numpy(), own["value"].to_numpy())
     )
 

@@ -38,14 +38,23 @@ def missing_as_null(cells: pl.Series) -> pl.Series:
     return cells.set(cells.str.to_lowercase().is_in(MISSING), None)
 
 
+def as_text(cells: pl.Series) -> pl.Series:
+    """The cells as they would be written in a text file: 4.0 is 4."""
+    return cells.cast(pl.String).str.strip_suffix(".0") if cells.dtype.is_float() else cells.cast(pl.String)
+
+
+def without_zero_decimals(text: pl.Series) -> pl.Series:
+    """The text with a whole number such as 4.00 written as 4."""
+    return text.str.replace(r"^(-?\d+)\.0+$", "$1")
+
+
 def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = True) -> pl.Series:
     """Ids as text, as they were typed. A ".0" is removed only where the whole column was saved as floats."""
     ids = rows[column]
     if ids.dtype.is_float():
         exact = 2**24 if ids.dtype == pl.Float32 else 2**53
         table.refuse(rows, ids.abs() >= exact, column, "is {}, too long for a float", "Read ids as text.")
-        ids = ids.cast(pl.String).str.strip_suffix(".0")
-    ids = ids.cast(pl.String)
+    ids = as_text(ids)
     if (distinct := ids.unique()).str.contains(_ROUNDED).any():
         exact_ids = {text: plain_id(text) for text in distinct.filter(distinct.str.contains(_ROUNDED))}
         ids = ids.replace(exact_ids)

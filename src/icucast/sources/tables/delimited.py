@@ -32,9 +32,8 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_CONTROL = re.compile(
-    rb"(?s)\A(?:\0{4}|(?:[^\x01-\x08\x10-\x19]*+.){9})"
-)  # no text begins with nulls or many such codes
+# No text begins with four nulls, or has nine control codes near its start.
+_CONTROL = re.compile(rb"(?s)\A(?:\0{4}|(?:[^\x01-\x08\x10-\x19]*+.){9})")
 _IGNORED_LINE = re.compile(r"(\(\d+ rows?( affected)?\))?")  # blank, or the last line from a database's client
 
 

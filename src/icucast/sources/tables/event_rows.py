@@ -11,7 +11,7 @@ from icucast.catalogue.concepts import load_catalogue, plain_name
 from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError, listing
 from icucast.sources.records import EVENTS
-from icucast.sources.tables.columns import NumberParser, read_ids, unmatched_ids_error
+from icucast.sources.tables.columns import NumberParser, as_text, read_ids, unmatched_ids_error
 from icucast.sources.tables.midnights import restore_midnights
 from icucast.sources.tables.patients import patient_links
 from icucast.sources.tables.rows import ROW, Table
@@ -138,13 +138,11 @@ class EventCollector:
 
 def _long(table: Table, rows: pl.DataFrame, keys: pl.DataFrame, numbers: NumberParser) -> pl.DataFrame:
     """An event for each row."""
-    names = rows[table.require("variable")]
+    names = as_text(rows[table.require("variable")])
     unit = table.column("unit")
-    if names.dtype.is_float():
-        names = names.cast(pl.String).str.strip_suffix(".0")
     units = pl.lit(rows[unit] if unit else None).cast(pl.String)
     events = keys.hstack(numbers.values(rows, table.require("value")))
-    return events.with_columns(variable=names.cast(pl.String).cast(pl.Categorical), unit=units.cast(pl.Categorical))
+    return events.with_columns(variable=names.cast(pl.Categorical), unit=units.cast(pl.Categorical))
 
 
 def _wide(
@@ -178,9 +176,8 @@ def _stacked(
     for index, column in enumerate(columns):
         if stated := _unit_column(table, column):
             unit = rows[stated].cast(pl.String).cast(pl.Categorical).gather(row).zip_with(place == index, unit)
-    return (
-        keys[row].hstack(values).with_columns(variable=pl.Series(names, dtype=pl.Categorical).gather(place), unit=unit)
-    )
+    variable = pl.Series(names, dtype=pl.Categorical).gather(place)
+    return keys[row].hstack(values).with_columns(variable=variable, unit=unit)
 
 
 def _unit_column(table: Table, column: str) -> str | None:

@@ -70,12 +70,8 @@ def _tables_in(folder: Path | Database) -> dict[str, Any]:
         name = path.name.lower()
         if suffix(path) in TABLE_FILES and path.is_dir():
             raise InputError(f"{path} is a table in parts. Save it as one file, or give it as a frame.")
-        if (
-            suffix(path) not in TABLE_FILES
-            or name.startswith(IGNORED_PREFIXES)
-            or not path.is_file()
-            or name.endswith(".zip")
-        ):
+        is_table = suffix(path) in TABLE_FILES and path.is_file() and not name.startswith(IGNORED_PREFIXES)
+        if not is_table or name.endswith(".zip"):
             continue
         stem = name.removesuffix(".gz").removesuffix(suffix(path))
         if stem in tables:

@@ -12,7 +12,7 @@ from icucast.cohort.cohort import Outcome
 from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
 from icucast.errors import InputError, listing
 from icucast.sources.tables.classes import by_class, class_names, refuse_ambiguous, unlike_classes
-from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls
+from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls, without_zero_decimals
 from icucast.sources.tables.rows import Table
 
 _CLASSES = "--classes"
@@ -135,7 +135,7 @@ def _numbers(
 
 def _classes(cells: pl.Series) -> pl.Series:
     """Labels in the form in which --positive is compared with them; null where they are unknown."""
-    text = missing_as_null(cells.cast(pl.String)).str.replace(r"^(-?\d+)\.0+$", "$1")
+    text = without_zero_decimals(missing_as_null(cells.cast(pl.String)))
     return text.replace({label: key(label) for label in text.unique().drop_nulls()})
 
 
@@ -161,10 +161,8 @@ def _positive_labels(table: Table, rows: pl.DataFrame, columns: list[str], requi
         else:
             label = given
             own = [name for name in columns if key(label) in _classes(rows[name])]
-            # A 2 among the days of a stay is no class.
-            own = [
-                name for name in own if read_number(label) is None or _classes(rows[name]).drop_nulls().n_unique() <= 2
-            ]
+            if read_number(label):  # a 2 among the days of a stay is no class
+                own = [name for name in own if _classes(rows[name]).drop_nulls().n_unique() <= 2]
         if required and not own:
             raise InputError(f"--positive {given} matches no label of {listing(columns)} in {table.name}. Check it.")
         for name in own:
