@@ -40,6 +40,13 @@ def test_an_export_is_read_as_its_layout_says(tmp_path):
     }
 
 
+def test_no_century_of_birth_is_guessed(tmp_path):
+    layout = LAYOUT.replace('static = { Age = "age" }', 'birth = "Born"')
+    stays = TABLES["encounters"].with_columns(Born=pl.lit("03/24/50"))
+    with pytest.raises(InputError, match=r"Born is over a year after the start.*four digits"):
+        prepared(tmp_path, layout, encounters=stays)
+
+
 def test_a_dose_is_divided_by_the_weight_known_at_its_time(tmp_path):
     # At hour 2 no weight is known yet, and at hour 5 it is 80 kg, not the later 100.
     assert recorded(prepared(tmp_path), "007", "norepinephrine") == [(5, 0.1)]

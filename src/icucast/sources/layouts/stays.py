@@ -247,6 +247,8 @@ def _age_from_birth(rows: pl.DataFrame, columns: Columns, table: Table, numbers:
             dates = pl.DataFrame({"start": start, "birth": born.cast(pl.Int64).cast(pl.Datetime("us"))})
             ages = ages.fill_null(dates.select(age_at(pl.col("birth"))).to_series())
         ages = ages.fill_null(start.dt.year() - years)
+        remedy = "Correct it, or write its year with four digits."
+        table.refuse(rows, ages < -1, column, "is over a year after the start", remedy)  # as 03/24/50 would be
     return ages
 
 
