@@ -47,10 +47,12 @@ def split_pressures(
     if not rows:
         return events, []
     table = pl.DataFrame(rows, _PARTS, orient="row")
-    others = events.join(table, on=["variable", "text"], how="anti")
-    split = events.join(table, on=["variable", "text"]).with_columns(variable="part", value="number", text="cell")
-    audit.change(SPLIT, len(events) - len(others))
-    return pl.concat([others, split.select(events.columns)]), sorted({row[2] for row in rows})
+    is_chosen = events["variable"].is_in(list(chosen)).fill_null(False)
+    own = events.filter(is_chosen)  # so that only these few are joined
+    whole = own.join(table, on=["variable", "text"], how="anti")
+    split = own.join(table, on=["variable", "text"]).with_columns(variable="part", value="number", text="cell")
+    audit.change(SPLIT, len(own) - len(whole))
+    return pl.concat([events.filter(~is_chosen), whole, split.select(events.columns)]), sorted(set(table["part"]))
 
 
 def _number(cell: str) -> float | None:

@@ -24,7 +24,7 @@ def read_events(shard: pl.LazyFrame, codes: pl.DataFrame, stays: pl.DataFrame, a
         "no value": pl.col("value").is_null() & pl.col("text").is_null(),
     }
     rows = exclude(rows, exclusions, _TABLE, audit).drop("redundant", "standby", "stops_rate")
-    rows = rows.sort("subject_id", "time").with_row_index("row")
+    rows = rows.with_row_index("row")
     rates = _with_ends(rows.filter(dose="rate"), stops)
     pairs = pl.concat([_rows_in_stays(rows, stays), _running_at_start(rates, stays)])
 
@@ -49,13 +49,14 @@ def _inputs(shard: pl.LazyFrame, codes: pl.DataFrame) -> pl.LazyFrame:
     time = pl.col("time")
     number = pl.coalesce("numeric_value", pl.col("text_value").cast(pl.Float32, strict=False))
     value = pl.when("occurrence").then(1.0).otherwise(number)
-    words = pl.when(value.is_null()).then(pl.coalesce("level", "text_value"))
-    result = written_result(pl.when(pl.col("itemid").is_not_null()).then(words))
-    return shard.join(codes.filter("input").lazy(), on="code").select(
+    rows = shard.join(codes.filter("input").lazy(), on="code").with_columns(value=value)
+    rows = rows.with_columns(words=pl.when(pl.col("value").is_null()).then(pl.coalesce("level", "text_value")))
+    result = written_result(pl.when(pl.col("itemid").is_not_null()).then("words"))
+    return rows.select(
         *("subject_id", "variable", "itemid", "dose", "date_only", "stops_rate", "redundant"),
         time=pl.when("date_only").then(end_of_day(time)).otherwise(time),
-        value=value,
-        text=pl.coalesce(result, words).cast(pl.Categorical),
+        value="value",
+        text=pl.coalesce(result, "words").cast(pl.Categorical),
         unit=pl.coalesce(pl.when("own_unit").then("unit").cast(pl.Categorical), "item_unit"),
         standby=on_standby(pl.col("text_value")),
         order=pl.col("order_id").hash(),
@@ -84,18 +85,20 @@ def _running_at_start(rates: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
 
 
 def _rows_in_stays(rows: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    """Pair each `stay` with every `row` inside it. Rows are sorted by subject and time, so a stay's are a range."""
-    timed = rows.drop_nulls("time").select("subject_id", "time", "row")
+    """Pair each `stay` with every `row` inside it. In order of subject and time, a stay's rows are a range."""
+    timed = rows.select("subject_id", "time", "row").drop_nulls("time").sort("subject_id", "time")
+    places = timed.drop("row").with_row_index("place")
     spans = stays.select("stay", "subject_id", "start", last=pl.col("last").fill_null(datetime.max))
     for side, strategy in (("start", "forward"), ("last", "backward")):
         spans = spans.sort(side).join_asof(
-            timed.rename({"time": side, "row": f"{side}_row"}),
+            places.rename({"time": side, "place": f"{side}_place"}),
             on=side,
             by="subject_id",
             strategy=strategy,  # type: ignore[arg-type]
             check_sortedness=False,
         )
-    spans = spans.filter(pl.col("start_row") <= pl.col("last_row"))
-    within = spans.select("stay", "start", row=pl.int_ranges("start_row", pl.col("last_row") + 1, dtype=pl.UInt32))
+    spans = spans.filter(pl.col("start_place") <= pl.col("last_place"))
+    ranges = pl.int_ranges("start_place", pl.col("last_place") + 1, dtype=pl.UInt32)
+    within = spans.select("stay", "start", place=ranges).explode("place")
     static = rows.filter(pl.col("time").is_null()).join(stays, on="subject_id").select("stay", "start", "row")
-    return pl.concat([static, within.explode("row")])
+    return pl.concat([static, within.select("stay", "start", row=timed["row"].gather(within["place"]))])

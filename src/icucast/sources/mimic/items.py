@@ -75,8 +75,8 @@ def on_standby(mode: pl.Expr) -> pl.Expr:
 
 def written_result(text: pl.Expr) -> pl.Expr:
     """The result that a text opens with, as `<0.01` in "<0.01.  CTROPNT > 0.10 NG/ML"; null where there is none."""
-    signs = text.str.replace(r"(?i)^\s*greater than", ">").str.replace(r"(?i)^\s*less than", "<")
-    return signs.str.extract(r"^\s*([<>]=? ?\d*\.?\d+|NEG|TR)(?:\*|\.?\s|\.?$)")
+    result = text.str.extract(r"^\s*((?:[<>]|(?i:greater than|less than))=? ?\d*\.?\d+|NEG|TR)(?:\*|\.?\s|\.?$)")
+    return result.str.replace_many(["greater than", "less than"], [">", "<"], ascii_case_insensitive=True)
 
 
 def interpret(rows: pl.DataFrame, until: pl.Series, catalogue: Catalogue, audit: Audit) -> pl.DataFrame:
