@@ -52,3 +52,53 @@ def test_a_file_of_predictions_that_would_do_harm_is_refused(tmp_path, name, fol
         WARD.labels.write_csv(tmp_path / table)
     with pytest.raises(InputError, match=message):
         trained(tmp_path / "run", labels=tmp_path / "labels.csv", folds=folds, predictions=tmp_path / name)
+
+
+SCORE = "<b>Old</b> RISK"
+SCORES = WARD.truth.select("stay_id", pl.when(pl.int_range(pl.len()) % 4 > 0).then("shock").alias(SCORE))
+
+
+def test_a_model_that_loses_to_a_risk_among_the_labels_says_so(tmp_path):
+    labels = WARD.labels.join(SCORES, "stay_id").with_columns((pl.col(SCORE) + pl.col("shock")) / 2).reverse()
+    run = trained(tmp_path / "run", labels=labels, against=SCORE)
+    assert list(run.metrics["outcomes"]) == ["shock"]
+    rows = run.predictions.join(labels, "stay_id").drop_nulls(SCORE)
+    assert rows["against"].to_list() == rows[SCORE].to_list()
+    baseline = run.metrics["outcomes"]["shock"]["baselines"][SCORE]
+    assert baseline["patients"] == 180
+    assert baseline["model"]["auroc"]["value"] == pytest.approx(mean_auroc(rows))
+    assert baseline["difference"]["auroc"]["value"] == pytest.approx(mean_auroc(rows) - mean_auroc(rows, SCORE))
+    assert baseline["brier"]["value"] == pytest.approx(brier_score_loss(rows["label"], rows[SCORE]))
+    assert f"who have {SCORE}, the model lost to it" in run.summary
+    page = (tmp_path / "run/report.html").read_text()
+    assert "&lt;b&gt;Old&lt;/b&gt; RISK, the model lost to it" in page
+    assert "Decision curves" in page
+    assert "<b>old" not in page.lower()
+
+
+def test_points_among_the_stays_are_only_ranked_and_a_backward_score_is_named(tmp_path):
+    stays = SCORES.select("stay_id", coma=15 - (12 * pl.col(SCORE)).round())
+    model = trained(folds=0).model
+    result = icucast.evaluate(model, WARD.events, tmp_path / "out", stays=stays, labels=WARD.labels, against="coma")
+    baseline = result.metrics["outcomes"]["shock"]["baselines"]["coma"]
+    rows = stays.join(WARD.labels, "stay_id").drop_nulls()
+    assert baseline["auroc"]["value"] == pytest.approx(roc_auc_score(rows["shock"], rows["coma"]))
+    assert "brier" not in baseline
+    assert "coma ranks worse than chance" in result.summary
+    assert "Decision curves" not in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        (pl.col(SCORE), {"against": "sofa"}, "no column.*Choose from old"),
+        (pl.col(SCORE), {"against": "shock", "outcome": "shock"}, "is an outcome"),
+        (pl.col(SCORE), {"static": "old"}, "is an input"),
+        (pl.lit(3), {}, "is 3 in every"),
+        (pl.col("stay_id"), {}, "not a score"),
+        (pl.col(SCORE).fill_null(-1), {}, "missing score"),
+    ],
+)
+def test_a_column_that_is_no_existing_score_is_refused(cells, options, message):
+    with pytest.raises(InputError, match=message):
+        trained(stays=SCORES.select("stay_id", old=cells), **{"against": "old"} | options)

@@ -14,7 +14,7 @@ import numpy as np
 from icucast.api import builtin
 from icucast.api.predict import model_to_use, read_for
 from icucast.api.prepare import is_prepared, prepare
-from icucast.api.train import Run
+from icucast.api.train import COLUMN, Run
 from icucast.cohort.cohort import DEFAULT_HOURS, Cohort
 from icucast.cohort.schedule import for_training, with_stays
 from icucast.cohort.silence import observed
@@ -31,8 +31,10 @@ from icucast.outputs import check_folder, new_folder, plain
 from icucast.recipes.method import Predictions
 from icucast.report.run_page import METRICS, write_evidence
 from icucast.report.summary import summary
+from icucast.settings import check
 from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.validation.checks import refuse_dominant_weights
+from icucast.validation.columns import ExistingScore
 from icucast.validation.contamination import cleared_for_testing, same_hospital
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
@@ -70,6 +72,7 @@ def evaluate(
     out: str | PathLike[str] | None = None,
     *,
     recalibrate: str | PathLike[str] | None = None,
+    against: str | None = None,
     allow: Collection[str] = (),
     overwrite: bool = False,
     **reading: Unpack[ReadKeywords],
@@ -89,6 +92,8 @@ def evaluate(
         The folder for `metrics.json` and `report.html`.
     recalibrate : path, optional
         The folder for a copy of the run whose calibration is refitted on these stays.
+    against : str, optional
+        A column of the stays or labels that holds an existing score, to compare with on the stays that have it.
     allow : str or list of str
         "prediction time" or "silence", to go on although that alone predicts a label, which otherwise counts as a leak.
     overwrite : bool
@@ -100,7 +105,10 @@ def evaluate(
         The metrics and their summary.
     """
     _check_folders(run, [Path(folder) for folder in (out, recalibrate) if folder is not None], overwrite)
+    check("--against", against, COLUMN)
     model, options = model_to_use(run, reading)
+    if against is not None:
+        options = {**options, "set_aside": (against,)}
     fingerprints, reference = _of_training(run, model)
     cohort = _labelled(model, observed(_ongoing(_read(model, data, options))))
     cohort, overlap = _untrained(model, with_duplicates_tied(cohort), fingerprints)
@@ -109,7 +117,8 @@ def evaluate(
         model = builtin.narrowed(model, [outcome.name for outcome in cohort.outcomes])
     refuse_dominant_weights(cohort)
     refuse_leaks_by_timing(cohort, allow)
-    evidence = gather.of_evaluation(model, cohort, predictions)
+    score = None if against is None else ExistingScore.of(cohort, against)
+    evidence = gather.of_evaluation(model, cohort, predictions, score)
     evidence |= {"overlap": overlap, "reference": reference}
     evidence["builtin"]["cautions"] = same_hospital(cohort) if model.holds_builtin else []
     evidence["shift"] = None if reference is None else shift(reference, evidence["cohort"])

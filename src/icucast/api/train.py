@@ -24,6 +24,7 @@ from icucast.report.summary import summary
 from icucast.settings import SEED, check, matches
 from icucast.sources.options import ReadKeywords, documents_reading
 from icucast.validation.checks import has_enough_labels, require_labels
+from icucast.validation.columns import ExistingScore
 from icucast.validation.contamination import cleared_for_training
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
@@ -34,6 +35,7 @@ from icucast.validation.warm_start import WarmStart
 if TYPE_CHECKING:
     import polars as pl
 
+COLUMN = (str | None, "the name of a column")
 _FOLDS = (lambda folds: matches(folds, int) and (folds == 0 or 2 <= folds <= 100), "0, or a whole number from 2 to 100")
 
 
@@ -55,7 +57,7 @@ class Run(Displayed):
         Hashes by which `evaluate` leaves out training patients. Keep them private, as they tell who took part.
     predictions : polars.DataFrame
         A row for each held-out label: `stay_id`, `time`, `outcome`, `prediction`, `low`, `high`, `label`, `fold`
-        and `weight`. It is patient data, and is not saved in the run.
+        and `weight`, and the existing score as `against`. It is patient data, and is not saved in the run.
     """
 
     model: Model
@@ -85,6 +87,7 @@ def train(
     preset: str | None = None,
     settings: dict[str, Any] | None = None,
     start: str | PathLike[str] | Run | Model | None = None,
+    against: str | None = None,
     predictions: str | PathLike[str] | None = None,
     allow: Collection[str] = (),
     overwrite: bool = False,
@@ -113,6 +116,8 @@ def train(
         Changes to single settings, such as `{"pretraining.steps": 500}`. They apply after the preset.
     start : path, Run or Model, optional
         An earlier run, whose encoder replaces pretraining.
+    against : str, optional
+        A column of the stays or labels that holds an existing score, to compare with on the stays that have it.
     predictions : path, optional
         A `.csv`, `.tsv` or `.parquet` file outside the run, for the held-out predictions with their labels and folds.
     allow : str or list of str
@@ -128,6 +133,7 @@ def train(
     check("--folds", folds, _FOLDS)
     check("--seed", seed, SEED)
     check("settings", settings, (Mapping | None, "a dict of names and values"))
+    check("--against", against, COLUMN)
     chosen = Candidate(method, configured(method, preset, settings))
     if out is not None:
         check_folder(Path(out), overwrite)
@@ -137,7 +143,8 @@ def train(
     earlier = None if start is None else WarmStart.of(start)
     if earlier:
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
-    cohort = prepare_for_training(data, every_hour, **reading)
+    cohort = prepare_for_training(data, every_hour, set_aside=() if against is None else (against,), **reading)
+    score = None if against is None else ExistingScore.of(cohort, against)
     cautions: list[str] = []
     if cohort.outcomes:
         cohort, [chosen], cautions = cleared_for_training(cohort, [chosen])
@@ -154,15 +161,12 @@ def train(
 
     fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
     runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)
-    if predictions is not None and not runner.count:
-        raise InputError(
-            "No patient is held out, so there are no predictions to write. Leave out --predictions, or give "
-            "--folds and enough labels for them."
-        )
+    if not runner.count:
+        _refuse_without_folds({"--against": against, "--predictions": predictions})
     candidates = [chosen, *_baselines(chosen, runner.fold)]
     validated, model = runner.run(candidates, final=True)
     assert model is not None
-    evidence = gather.of_training(model, runner, list(zip(candidates, validated, strict=True)), strongest)
+    evidence = gather.of_training(model, runner, list(zip(candidates, validated, strict=True)), strongest, score)
     evidence["builtin"]["cautions"] = cautions
     fingerprints = earlier.fingerprints_with(cohort) if earlier else Fingerprints.of(cohort)
     if out is not None:
@@ -173,7 +177,7 @@ def train(
             write_evidence(evidence, folder)
             _write_forecast_weights(model, cohort, folder / "forecast_weights.csv")
     saved_in = None if out is None else Path(out)
-    held_out = runner.held_out(validated[0].predictions)
+    held_out = runner.held_out(validated[0].predictions, {} if score is None else {"against": score.values})
     run = Run(model, plain(evidence), saved_in, summary(evidence), fingerprints, held_out)
     if predictions is not None:
         from icucast.predictions import write_frame
@@ -187,6 +191,14 @@ def prepare_for_training(data: Any, every_hour: bool = False, **reading: Any) ->
     cohort = prepare(data, every_hour=every_hour, **reading)
     cohort = splits.without_test_split(cohort, asked=bool(reading.get("split")))
     return observed(with_duplicates_tied(cohort))
+
+
+def _refuse_without_folds(options: Mapping[str, Any]) -> None:
+    for option, value in options.items():
+        if value is not None:
+            raise InputError(
+                f"No patient is held out, which {option} needs. Leave it out, or give --folds and enough labels."
+            )
 
 
 def _check_predictions_file(path: Path, runs: list[Any], data: Any, reading: Mapping[str, Any]) -> None:

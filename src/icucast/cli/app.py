@@ -8,6 +8,9 @@ import typer
 RunFolder = Annotated[
     Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote, or `builtin` for the built-in model.")
 ]
+Against = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="An existing score in the stays or labels, to compare with.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace icucast's earlier output in --out.")]
 Allow = Annotated[
     list[str] | None,

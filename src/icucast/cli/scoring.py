@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from icucast.cli.app import Allow, Overwrite, RunFolder, app
+from icucast.cli.app import Against, Allow, Overwrite, RunFolder, app
 from icucast.cli.options import Data, reads_data
 
 
@@ -45,13 +45,16 @@ def evaluate(
         Path | None,
         typer.Option(metavar="DIR", help="Also write a copy of the run, calibrated on this data."),
     ] = None,
+    against: Against = None,
     allow: Allow = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Test a saved model on other labelled stays."""
     from icucast.api.evaluate import evaluate
 
-    result = evaluate(run, data, out, recalibrate=recalibrate, allow=allow or (), overwrite=overwrite, **reading)
+    result = evaluate(
+        run, data, out, recalibrate=recalibrate, against=against, allow=allow or (), overwrite=overwrite, **reading
+    )
     print(f"{result.summary}\n\nReport: {out / 'report.html'}")
     if recalibrate:
         print(f"Recalibrated model: {recalibrate}")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from icucast.cli.app import Allow, Overwrite, app
+from icucast.cli.app import Against, Allow, Overwrite, app
 from icucast.cli.options import Data, reads_data
 from icucast.errors import InputError
 
@@ -37,6 +37,7 @@ def train(
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the method.")
     ] = None,
+    against: Against = None,
     predictions: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the held-out predictions here, outside the run.")
     ] = None,
@@ -56,6 +57,7 @@ def train(
         preset=preset,
         settings=settings_of(changes),
         start=start,
+        against=against,
         predictions=predictions,
         allow=allow or (),
         overwrite=overwrite,

@@ -20,6 +20,7 @@ from icucast.recipes.method import Predictions
 from icucast.recipes.registry import METHODS
 from icucast.stats.scored import Scored
 from icucast.stored import VERSION
+from icucast.validation.columns import ExistingScore
 from icucast.validation.folds import Candidate, Folds, Validated
 from icucast.validation.leaks import Strongest
 from icucast.workers import parallel_map
@@ -32,6 +33,7 @@ def of_training(
     folds: Folds,
     validated: Sequence[tuple[Candidate, Validated]],
     strongest: Sequence[Strongest],
+    score: ExistingScore | None = None,
 ) -> dict[str, Any]:
     """`validated` holds the model's own cross-validation first, then the baselines'."""
     cohort = folds.cohort
@@ -48,7 +50,7 @@ def of_training(
         baselines = {candidate.name: one.predictions for candidate, one in others}
         if model.holds_builtin:
             baselines[BUILTIN] = borrowing.without_labels(model, cohort, folds.fold >= 0)
-        _add_performance(metrics, cohort, own.predictions, baselines, folds.fold)
+        _add_performance(metrics, cohort, own.predictions, baselines, folds.fold, score)
         for outcome, extra in zip(metrics["outcomes"].values(), refits(folds, model.method), strict=True):
             outcome |= extra
     for index, (name, outcome) in enumerate(metrics["outcomes"].items()):
@@ -62,10 +64,12 @@ def of_training(
     return metrics
 
 
-def of_evaluation(model: Model, cohort: Cohort, predictions: Predictions) -> dict[str, Any]:
+def of_evaluation(
+    model: Model, cohort: Cohort, predictions: Predictions, score: ExistingScore | None = None
+) -> dict[str, Any]:
     """The cohort and the predictions have the same outcomes: those of the model that are labelled here."""
     metrics = _outline("evaluation", model, cohort)
-    _add_performance(metrics, cohort, predictions, {}, None)
+    _add_performance(metrics, cohort, predictions, {}, None, score)
     return metrics
 
 
@@ -134,6 +138,7 @@ def _add_performance(
     predictions: Predictions,
     baselines: Mapping[str, Predictions],
     fold: np.ndarray | None,
+    score: ExistingScore | None,
 ) -> None:
     examples = cohort.examples
     facts = static_facts(cohort, patient_index(cohort)[1])
@@ -150,6 +155,11 @@ def _add_performance(
         outcome |= performance.performance(scored, others)
         for name, one in simple.items():
             outcome["baselines"][name]["variable"] = one.variable
+        if score is not None and cohort.outcomes[index].binary:
+            if compared := performance.against(scored, score):
+                outcome["baselines"][score.name] = compared
+            else:
+                outcome["not_compared"] = score.name
         several_times = np.ptp(examples.time[scored.example]) > 0
         hourly = several_times and metrics["design"]["every_hour"]
         outcome |= evidence_for(kind).sections(scored, cohort, index, predictions, hourly)

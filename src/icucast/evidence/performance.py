@@ -8,9 +8,11 @@ import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.evidence.characteristics import UNKNOWN, Fact
+from icucast.evidence.curves import ranking_curves
 from icucast.evidence.kinds import evidence_for
 from icucast.evidence.small_cells import MIN_PATIENTS, MIN_PATIENTS_FOR_VALUES, publishable
 from icucast.stats.scored import Scored
+from icucast.validation.columns import ExistingScore
 
 BANDS = 8  # of prediction times
 
@@ -25,6 +27,31 @@ def performance(scored: Scored, baselines: Mapping[str, Scored]) -> dict[str, An
         compared[name] = evidence.figures(baseline) | {"difference": difference, "curves": its_curves}
     curves["calibration"] = calibration_groups(scored)
     return evidence.figures(scored) | evidence.agreement(scored) | {"curves": curves, "baselines": compared}
+
+
+def against(scored: Scored, score: ExistingScore) -> dict[str, Any] | None:
+    """An existing score as a baseline, with the `model`'s own figures on the examples that have the score.
+
+    A score in points gets ranking metrics only. None where too few patients have it.
+    """
+    model, theirs = paired(scored, score)
+    if model.support < MIN_PATIENTS:
+        return None
+    evidence = evidence_for(scored.kind)
+    own = performance(model, {score.name: theirs} if score.is_risk else {})
+    baseline = own.pop("baselines").get(score.name)
+    if baseline is None:
+        baseline = {name: theirs.metric(name) for name in evidence.rank_metrics}
+        baseline["difference"] = {name: model.difference(theirs, name) for name in evidence.rank_metrics}
+        baseline["curves"] = ranking_curves(theirs)
+    counts = {"patients": model.patients(), "examples": len(model.labels)}
+    return baseline | counts | {"existing": "risk" if score.is_risk else "points", "model": own}
+
+
+def paired(scored: Scored, score: ExistingScore) -> tuple[Scored, Scored]:
+    """The model and the score, on the examples that have both."""
+    model = scored.where(np.flatnonzero(~np.isnan(score.values[scored.example])))
+    return model, model.instead(score.values)
 
 
 def calibration_groups(scored: Scored) -> list[dict[str, Any]]:

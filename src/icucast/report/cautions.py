@@ -28,10 +28,11 @@ def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
     metric, by_chance = view.chance
     if metric in outcome and outcome[metric]["low"] <= by_chance:
         cautions.append("The interval includes a model that knows nothing: it may be no better than chance.")
+    cautions += _score_cautions(outcome)
     cautions += [
         f"{one.name.capitalize()} did better on the same patients. Consider {_remedy(one.key)}."
         for one in comparisons(outcome)
-        if one.key not in (*PARTS, LAST_VALUE) and one.result == "worse"
+        if one.key not in (*PARTS, LAST_VALUE) and not one.existing and one.result == "worse"
     ]
     cautions += [
         f"Its mean error is above that of {one.name} alone ({view.form(one.theirs['value'])}), so the model has "
@@ -46,6 +47,21 @@ def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
             f"Only {counted(fewest, 'patient')} {who}. With fewer than {ENOUGH_EVENTS}, the figures are rough: "
             "read the intervals, not the values."
         )
+    return cautions
+
+
+def _score_cautions(outcome: Metrics) -> list[str]:
+    cautions = []
+    for one in comparisons(outcome):
+        if one.existing and one.result == "worse":
+            cautions.append(f"The existing score {one.name} did better on the same patients.")
+        if one.existing and one.theirs["high"] < 0.5:
+            cautions.append(
+                f"{one.name} ranks worse than chance, so beating it shows nothing. If its low values mean high risk, "
+                "change its sign."
+            )
+    if "not_compared" in outcome:
+        cautions.append(f"Too few tested patients have {outcome['not_compared']} to compare the model with it.")
     return cautions
 
 

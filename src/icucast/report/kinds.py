@@ -102,7 +102,19 @@ class OutcomeView(ABC):
             return difference
         return Estimate(value=-difference["value"], low=-difference["high"], high=-difference["low"])
 
+    @property
+    def fitted_baselines(self) -> Metrics:
+        """The baselines that scored the same examples as the model."""
+        return {key: one for key, one in self.outcome.get("baselines", {}).items() if "existing" not in one}
+
+    @property
+    def existing_scores(self) -> Metrics:
+        """The baselines that came with the data, and that some stays may lack."""
+        return {key: one for key, one in self.outcome.get("baselines", {}).items() if "existing" in one}
+
     def baseline_name(self, method: str) -> str:
+        if method in self.existing_scores:
+            return method
         names = {"logistic": self.linear_model, "boosting": "boosted trees", "builtin": "the built-in model alone"}
         return names[method]
 

@@ -16,16 +16,17 @@ from icucast.report.wording import count, fine_percent, percent
 
 SHARE = Axis(low=0, high=1, form=percent, ticks=(0, 0.25, 0.5, 0.75, 1))
 COLOURS = {"logistic": 1, "boosting": 2, "builtin": 3, "last_value": 4, "pretraining": GREY, "borrowing": GREY}
+EXISTING = 5  # the colour of an existing score
 
 
 def gains(outcome: Metrics) -> Markup:
     view = view_of(outcome)
     rows = [
         Row(
-            one.name.capitalize(),
+            one.title,
             *_ends(one.gain),
             (view.form(one.theirs["value"]), stacked(one.gain, view.signed)),
-            COLOURS[one.key],
+            COLOURS.get(one.key, EXISTING),
         )
         for one in comparisons(outcome)
     ]
@@ -33,9 +34,11 @@ def gains(outcome: Metrics) -> Markup:
     return dots(rows, axis, headings=("Compared with", view.title, "Gain"), reference=0)
 
 
-def roc(outcome: Metrics) -> Markup:
+def roc(outcome: Metrics, score: str | None = None) -> Markup:
     chance = Line([0, 1], [0, 1], "Chance", style="dashed", colour=GREY)
-    models = [line._replace(x=np.append(0, GRID), y=np.append(0, line.y)) for line in _models(outcome, "roc", GRID)]
+    models = [
+        line._replace(x=np.append(0, GRID), y=np.append(0, line.y)) for line in _models(outcome, "roc", GRID, score)
+    ]
     return lines([*models, chance], replace(SHARE, label="False positive rate"), replace(SHARE, label="Sensitivity"))
 
 
@@ -59,11 +62,13 @@ def calibration(outcome: Metrics) -> Markup:
     return lines([drawn, ideal], replace(axis, label="Predicted"), replace(axis, label="Observed"))
 
 
-def decision(outcome: Metrics) -> Markup:
-    curves = outcome["curves"]
-    most = 100 * outcome["observed"]["value"]
+def decision(outcome: Metrics, score: str | None = None) -> Markup:
+    own = outcome if score is None else outcome["baselines"][score]["model"]
+    curves = own["curves"]
+    most = 100 * own["observed"]["value"]
     models = [
-        line._replace(y=100 * np.asarray(line.y)) for line in _models(outcome, "net_benefit", curves["thresholds"])
+        line._replace(y=100 * np.asarray(line.y))
+        for line in _models(outcome, "net_benefit", curves["thresholds"], score)
     ]
     everyone = Line(
         curves["thresholds"], 100 * curves["net_benefit_of_all"], "Alert on all", style="dashed", colour=GREY
@@ -153,12 +158,16 @@ def overview(outcomes: dict[str, Metrics], cautions: dict[str, list[str]]) -> Ma
         "borrowing": "With built-in",
     }
     title = "AUROC" if any("auroc" in outcome for outcome in outcomes.values()) else ""
-    headings = ("Outcome", title, *(titles[key] for key in keys), "Cautions")
+    headings = ("Outcome", title, *(titles.get(key, f"Against {key}") for key in keys), "Cautions")
     return dots(rows, Axis(high=1), headings=headings, reference=0.5)
 
 
-def _models(outcome: Metrics, curve: str, across: np.ndarray) -> list[Line]:
-    """The model's curve, and the baselines' beneath it."""
+def _models(outcome: Metrics, curve: str, across: np.ndarray, score: str | None = None) -> list[Line]:
+    """The model's curve, and the baselines' beneath it. With a `score`, those two on the stays that have it."""
+    if score is not None:
+        existing = outcome["baselines"][score]
+        theirs = Line(across, existing["curves"][curve], score, style="thin", colour=EXISTING)
+        return [Line(across, existing["model"]["curves"][curve], "This model"), theirs]
     return [Line(across, outcome["curves"][curve], "This model")] + [
         Line(
             across,
@@ -167,7 +176,7 @@ def _models(outcome: Metrics, curve: str, across: np.ndarray) -> list[Line]:
             style="thin",
             colour=COLOURS[key],
         )
-        for key, one in outcome["baselines"].items()
+        for key, one in view_of(outcome).fitted_baselines.items()
     ]
 
 

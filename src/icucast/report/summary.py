@@ -2,7 +2,7 @@
 
 from icucast.report.cautions import general_cautions, outcome_cautions
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.verdicts import PARTS, borrowed, comparisons
+from icucast.report.verdicts import PARTS, against, borrowed, comparisons
 from icucast.report.wording import counted, fixed, interval
 
 
@@ -21,6 +21,7 @@ def summary(metrics: Metrics) -> str:
         counts = [counted(outcome["patients"], "patient"), view_of(outcome).events]
         lines += ["", f"{name}: {', '.join(filter(None, counts))}"]
         lines += [f"  {title:<30} {text}" for title, text in _figures(outcome).items()]
+        lines += [f"  {sentence}" for sentence in against(outcome)]
         if sentence := borrowed(outcome):
             lines.append(f"  {sentence}")
         lines += [f"  ! {caution}" for caution in outcome_cautions(name, outcome)]

@@ -15,6 +15,12 @@ class Comparison(NamedTuple):
     name: str
     theirs: Estimate
     gain: Estimate
+    existing: bool = False  # a score that came with the data
+
+    @property
+    def title(self) -> str:
+        """Its name at the start of a sentence. The user's own name keeps its spelling."""
+        return self.name if self.existing else self.name.capitalize()
 
     @property
     def result(self) -> str:
@@ -27,7 +33,13 @@ def comparisons(outcome: Metrics) -> list[Comparison]:
     """The model against each baseline, and its readout against the same one without each of its `PARTS`."""
     view = view_of(outcome)
     compared = [
-        Comparison(key, view.baseline_name(key), baseline[view.key], view.gain(baseline["difference"][view.key]))
+        Comparison(
+            key,
+            view.baseline_name(key),
+            baseline[view.key],
+            view.gain(baseline["difference"][view.key]),
+            key in view.existing_scores,
+        )
         for key, baseline in outcome.get("baselines", {}).items()
     ]
     for key, part in PARTS.items():
@@ -44,12 +56,25 @@ def verdict(name: str, outcome: Metrics) -> str:
         return f"How well the model does on {name} is not known: no patient was held out to test it."
     if not known(figure["value"]):
         return view.not_estimable.format(name)
-    return " ".join([view.opening(name, figure), *_standing(comparisons(outcome))])
+    return " ".join([view.opening(name, figure), *against(outcome), *_standing(comparisons(outcome))])
+
+
+def against(outcome: Metrics) -> list[str]:
+    """A sentence on each existing score, with both figures on the patients who have it."""
+    view = view_of(outcome)
+    links = {"better": "beat it", "worse": "lost to it", "unclear": "was not clearly different from it"}
+    return [
+        f"Among the {score['patients']:,} patients who have {one.name}, the model {links[one.result]}: {view.noun} "
+        f"{view.form(score['model'][view.key]['value'])} against {view.form(one.theirs['value'])}."
+        for one in comparisons(outcome)
+        if (score := view.existing_scores.get(one.key))
+    ]
 
 
 def _standing(compared: list[Comparison]) -> list[str]:
     links = {"better": "better than", "worse": "worse than", "unclear": "not clearly different from"}
     effects = {"better": "helped", "worse": "did harm", "unclear": "made no clear difference"}
+    compared = [one for one in compared if not one.existing]
     clauses = [
         f"{link} {(' or ' if result == 'unclear' else ' and ').join(names)}"
         for result, link in links.items()

@@ -241,10 +241,11 @@ class ReadOptions:
     # Set by the API, not by users:
     default_min_age: float | None = None  # the task file's
     until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
+    set_aside: tuple[str, ...] = ()  # columns of the stays or labels that validation uses, such as an existing score
     facts: tuple[str, ...] | None = None  # when scoring: the model's static variables, to read from the stays table
 
     @classmethod
-    def of(cls, *, until_end: bool = False, **given: Any) -> Self:
+    def of(cls, *, until_end: bool = False, set_aside: tuple[str, ...] = (), **given: Any) -> Self:
         """Check and convert the keywords that a user gave."""
         if unknown := sorted(given.keys() - OPTIONS.keys()):
             known = listing(OPTIONS, len(OPTIONS))
@@ -258,7 +259,7 @@ class ReadOptions:
         survival = {role: columns.pop(role)[-1] for role in SURVIVAL_ROLES if role in columns}
         if survival and (len(survival) < len(SURVIVAL_ROLES) or "labels" not in converted):
             raise InputError("A survival table needs --labels, --column duration=NAME and --column event=NAME.")
-        return cls(until_end=until_end, **converted, **survival)
+        return cls(until_end=until_end, set_aside=set_aside, **converted, **survival)
 
     def given(self, *names: str) -> list[str]:
         """List those of the named options that were set, spelled as on the command line."""

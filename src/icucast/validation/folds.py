@@ -1,6 +1,6 @@
 """The one fold runner: train on some patients, score the others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import NamedTuple, Self
@@ -136,8 +136,8 @@ class Folds:
         by_fold = [tuple(models[index, fold] for fold in range(self.count)) for index in range(len(candidates))]
         return list(map(Validated, predictions, by_fold)), models.get((0, None))
 
-    def held_out(self, predictions: Predictions) -> dict[str, np.ndarray]:
-        """The columns of a table with a row for each label that was held out."""
+    def held_out(self, predictions: Predictions, more: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The columns of a table with a row for each label that was held out. `more` are by example."""
         cohort = self.cohort
         examples = cohort.examples
         example, outcome = np.nonzero((self.fold >= 0)[:, None] & ~np.isnan(examples.labels))
@@ -152,7 +152,7 @@ class Folds:
             "label": examples.labels[example, outcome],
             "fold": self.fold[example],
             "weight": examples.weight[example] * censoring,
-        }
+        } | {name: cells[example] for name, cells in more.items()}
 
 
 def _is_small_part(cohort: Cohort, chosen: np.ndarray) -> bool:

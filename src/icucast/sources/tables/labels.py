@@ -11,7 +11,7 @@ from icucast.cohort.cohort import NO_START, Examples, Outcome, Stays
 from icucast.cohort.labels import COMPETING, Labels
 from icucast.errors import InputError, listing
 from icucast.sources.options import ReadOptions
-from icucast.sources.records import Records
+from icucast.sources.records import Records, stay_column
 from icucast.sources.stays import in_split
 from icucast.sources.tables.columns import NumberParser, read_ids, unmatched_ids_error
 from icucast.sources.tables.files import open_table
@@ -19,6 +19,7 @@ from icucast.sources.tables.headers import header_key
 from icucast.sources.tables.outcomes import filled, read_outcomes
 from icucast.sources.tables.patients import OWN_KIND, patient_links, patients_of
 from icucast.sources.tables.rows import Table
+from icucast.sources.tables.stays import columns_set_aside
 from icucast.sources.tables.survival import ONSET, refuse_survival_times, with_onsets
 from icucast.sources.tables.times import (
     LONGEST_STAY,
@@ -40,6 +41,10 @@ def add_labels(records: Records, options: ReadOptions, learned: tuple[Outcome, .
         raise InputError("--tasks and --labels both give the outcomes. Choose one.")
     records.labels, stays = read_labels(options, records.stay_arrays(), learned, records.audit, records)
     records.stays = records.stays.with_columns(patient_id=pl.Series(stays.patient, dtype=pl.String))
+    asked = set(map(header_key, options.set_aside))
+    records.stay_columns |= {
+        name: pl.Series(cells.tolist()) for name, cells in stays.columns.items() if header_key(name) in asked
+    }
     records.whole_stays = False
 
 
@@ -70,6 +75,9 @@ def read_labels(
             f"--column time={times[0]}; else remove or rename it."
         )
     numbers = NumberParser(table, [name for name in table.columns if name not in (id_column, roles["patient_id"])])
+    set_aside = columns_set_aside(table, rows, {*roles.values(), *chosen}, numbers)
+    stays = _with_columns(stays, stay, set_aside, table, rows)
+    others = [name for name in others if name not in set_aside]
     by_key = {key(name): name for name in others}
     onsets = {name: by_key[key(name) + ONSET] for name in others if key(name) + ONSET in by_key}
     candidates = sorted(set(others).difference(onsets.values()), key=key)
@@ -128,6 +136,23 @@ def _of_stays(table: Table, rows: pl.DataFrame, stays: Stays, audit: Audit) -> t
     audit.count("labels", "in an excluded stay", place.null_count() - unmatched)
     audit.count("labels", KEPT, len(ids) - place.null_count())
     return rows.filter(place.is_not_null()), place.drop_nulls().to_numpy()
+
+
+def _with_columns(
+    stays: Stays, stay: np.ndarray, given: dict[str, pl.Series], table: Table, rows: pl.DataFrame
+) -> Stays:
+    """The stays with these columns of the labels, in place of their own of the same names."""
+    replaced = set(map(header_key, given))
+    columns = {name: cells for name, cells in stays.columns.items() if header_key(name) not in replaced}
+    for name, cells in given.items():
+        known = pl.DataFrame({"stay": stay, "cell": cells})
+        differs = known.select(pl.col("cell") != pl.col("cell").drop_nulls().first().over("stay")).to_series()
+        remedy = "Give one value for each stay."
+        table.refuse(rows, differs.fill_null(False), name, "is {}, unlike an earlier row of that stay", remedy)
+        every_stay = pl.DataFrame({"stay": np.arange(len(stays.id))})
+        by_stay = every_stay.join(known.drop_nulls().unique("stay"), "stay", "left", maintain_order="left")
+        columns[name] = stay_column(by_stay["cell"])
+    return replace(stays, columns=columns)
 
 
 def _hours(clock: TimeParser, rows: pl.DataFrame, start: np.ndarray, zoned: bool) -> np.ndarray:

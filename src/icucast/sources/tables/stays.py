@@ -1,5 +1,6 @@
 """The stays table: patients, starts and ends, and the static facts that the user names."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import polars as pl
@@ -89,7 +90,22 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
     links = patient_links(table, rows, stays["stay_id"])
     roles = used - set(facts)
     others = _groups_and_scores(rows.filter(~repeats), [name for name in table.columns if name not in roles], numbers)
+    others |= columns_set_aside(table, rows.filter(~repeats), roles, numbers)
     return StaysTable(table, stays.filter(~repeats), pl.concat(events) if events else None, parsers, links, others)
+
+
+def columns_set_aside(
+    table: Table, rows: pl.DataFrame, taken: Collection[str | None], numbers: NumberParser
+) -> dict[str, pl.Series]:
+    """The columns that --against and --split-by name, other than those `taken` for something else."""
+    found = {}
+    for name in map(table.named, table.options.set_aside):
+        if name is not None and name not in taken:
+            if rows[name].dtype.is_nested():
+                raise InputError(f"{table.name}: {name} holds {rows[name].dtype}. Give numbers or text.")
+            is_text = rows[name].dtype == pl.String
+            found[name] = missing_as_null(numbers.respelled(rows, name)) if is_text else rows[name]
+    return found
 
 
 def _groups_and_scores(rows: pl.DataFrame, columns: list[str], numbers: NumberParser) -> dict[str, pl.Series]:
