@@ -1,5 +1,7 @@
 """What a reviewer asks for: the held-out predictions, an existing score, and other sites and years."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,8 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import icucast
 from icucast import InputError
+from icucast.recipes.pretraining import Pretraining
+from icucast.validation.folds import Folds
 
 WARD = icucast.simulate(240, outcomes=("shock",), variables=3, useful=3, hours=6)
 
@@ -102,3 +106,66 @@ def test_points_among_the_stays_are_only_ranked_and_a_backward_score_is_named(tm
 def test_a_column_that_is_no_existing_score_is_refused(cells, options, message):
     with pytest.raises(InputError, match=message):
         trained(stays=SCORES.select("stay_id", old=cells), **{"against": "old"} | options)
+
+
+PLACE = pl.int_range(pl.len())
+# The last stay is the first patient's second. It is the latest of all, and at another site.
+STAYS = WARD.stays.with_columns(
+    patient_id=pl.when(PLACE < 239).then("stay_id").otherwise(pl.col("stay_id").first()),
+    site=pl.Series(["<i>North</i>"] * 100 + ["Cottage"] + ["East"] * 50 + ["South"] * 89),
+    start=pl.datetime(2020, 1, 1) + pl.duration(days=PLACE),
+)
+
+
+def test_sites_are_held_out_whole_and_a_small_one_is_not_shown(tmp_path):
+    run = trained(tmp_path / "run", stays=STAYS.join(SCORES, "stay_id"), split_by="site", against=SCORE)
+    rows = run.predictions.join(STAYS, "stay_id")
+    assert set(STAYS["stay_id"]) - set(rows["stay_id"]) == {STAYS["stay_id"][-1]}
+    assert rows["site", "fold"].n_unique() == 4
+    by_site = run.metrics["outcomes"]["shock"]["by_site"]
+    shown = {row["site"]: row for row in by_site["rows"]}
+    assert {name: row["patients"] for name, row in shown.items()} == {"<i>North</i>": 100, "South": 88, None: 51}
+    figures = [mean_auroc(rows.filter(site=name)) for name in ("<i>North</i>", "South")]
+    assert shown["South"]["auroc"]["value"] == pytest.approx(figures[1])
+    assert [by_site["spread"]["least"], by_site["spread"]["most"]] == pytest.approx(sorted(figures))
+    page = (tmp_path / "run/report.html").read_text()
+    assert "&lt;i&gt;North" in page
+    assert "Cottage" not in page + (tmp_path / "run/metrics.json").read_text()
+
+
+def test_the_future_is_tested_without_the_patients_of_the_past(tmp_path):
+    run = trained(tmp_path / "run", stays=STAYS, split_by="start", folds=4)
+    assert run.predictions["stay_id"].to_list() == STAYS["stay_id"][180:239].to_list()
+    assert run.metrics["outcomes"]["shock"]["auroc"]["value"] == pytest.approx(mean_auroc(run.predictions))
+    assert "latest stays, from 2020-06" in run.summary
+
+
+@pytest.mark.parametrize("column", ["site", "start"])
+def test_pretraining_reads_nothing_of_what_is_held_out(column, monkeypatch):
+    read = []
+
+    def recording(pretraining, cohort, seed):
+        read.append(set(cohort.stays.id[cohort.examples.stay]))
+        return Pretraining.run(pretraining, cohort, seed)
+
+    monkeypatch.setattr("icucast.api.train.Folds", partial(Folds, pretrain=recording))
+    rows = trained(stays=STAYS, labels=WARD.labels.gather_every(2), split_by=column).predictions.join(STAYS, "stay_id")
+    for fold in rows.partition_by("fold"):
+        inside = pl.col("site").is_in(set(fold["site"])) if column == "site" else pl.col("start") >= fold["start"].min()
+        held_out = set(STAYS.filter(inside)["stay_id"])
+        assert any(not stays & held_out for stays in read)
+
+
+@pytest.mark.parametrize(
+    ("cells", "column", "message"),
+    [
+        (pl.col("site"), "ward", "no column"),
+        (pl.lit("North"), "site", "the same in every"),
+        (pl.when(PLACE > 2).then("site"), "site", "empty in 3 of"),
+        (PLACE / 7, "site", "holds measurements"),
+        (pl.col("site"), "start", "needs a date"),
+    ],
+)
+def test_a_column_that_cannot_split_the_stays_is_refused(cells, column, message):
+    with pytest.raises(InputError, match=message):
+        trained(stays=STAYS.select("stay_id", site=cells), split_by=column)

@@ -29,6 +29,7 @@ from icucast.validation.contamination import cleared_for_training
 from icucast.validation.duplicates import with_duplicates_tied
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
+from icucast.validation.grouping import Grouping
 from icucast.validation.leaks import refuse_leaks
 from icucast.validation.warm_start import WarmStart
 
@@ -57,7 +58,8 @@ class Run(Displayed):
         Hashes by which `evaluate` leaves out training patients. Keep them private, as they tell who took part.
     predictions : polars.DataFrame
         A row for each held-out label: `stay_id`, `time`, `outcome`, `prediction`, `low`, `high`, `label`, `fold`
-        and `weight`, and the existing score as `against`. It is patient data, and is not saved in the run.
+        and `weight`, with `against` and `group` where a score or a split is given. It is patient data, and is not
+        saved in the run.
     """
 
     model: Model
@@ -87,6 +89,7 @@ def train(
     preset: str | None = None,
     settings: dict[str, Any] | None = None,
     start: str | PathLike[str] | Run | Model | None = None,
+    split_by: str | None = None,
     against: str | None = None,
     predictions: str | PathLike[str] | None = None,
     allow: Collection[str] = (),
@@ -116,6 +119,9 @@ def train(
         Changes to single settings, such as `{"pretraining.steps": 500}`. They apply after the preset.
     start : path, Run or Model, optional
         An earlier run, whose encoder replaces pretraining.
+    split_by : str, optional
+        A column of the stays or labels, such as the site, whose groups the folds keep whole. With "start", the
+        latest 1 / `folds` of the stays test a model of the earlier ones.
     against : str, optional
         A column of the stays or labels that holds an existing score, to compare with on the stays that have it.
     predictions : path, optional
@@ -134,6 +140,9 @@ def train(
     check("--seed", seed, SEED)
     check("settings", settings, (Mapping | None, "a dict of names and values"))
     check("--against", against, COLUMN)
+    check("--split-by", split_by, COLUMN)
+    if split_by is not None and start is not None:
+        raise InputError("The run of --from may have seen what --split-by holds out. Leave out one of the two.")
     chosen = Candidate(method, configured(method, preset, settings))
     if out is not None:
         check_folder(Path(out), overwrite)
@@ -143,8 +152,8 @@ def train(
     earlier = None if start is None else WarmStart.of(start)
     if earlier:
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
-    cohort = prepare_for_training(data, every_hour, set_aside=() if against is None else (against,), **reading)
-    score = None if against is None else ExistingScore.of(cohort, against)
+    set_aside = tuple(column for column in (against, split_by) if column is not None)
+    cohort = prepare_for_training(data, every_hour, set_aside=set_aside, **reading)
     cautions: list[str] = []
     if cohort.outcomes:
         cohort, [chosen], cautions = cleared_for_training(cohort, [chosen])
@@ -159,14 +168,18 @@ def train(
         folds = 0
     strongest = refuse_leaks(cohort, allow)
 
-    fold = splits.folds(cohort, folds, seed) if folds and cohort.outcomes else np.full(len(cohort.examples), -1)
-    runner = earlier.folds(cohort, folds, seed) if earlier else Folds(cohort, fold, seed)
+    folds = folds if cohort.outcomes else 0
+    grouping = Grouping.of(cohort, split_by, folds, seed) if split_by is not None and folds else None
+    runner = earlier.folds(cohort, folds, seed) if earlier else _folds(cohort, folds, seed, grouping)
+    score = None if against is None else ExistingScore.of(runner.cohort, against)
     if not runner.count:
-        _refuse_without_folds({"--against": against, "--predictions": predictions})
+        _refuse_without_folds({"--split-by": split_by, "--against": against, "--predictions": predictions})
     candidates = [chosen, *_baselines(chosen, runner.fold)]
     validated, model = runner.run(candidates, final=True)
     assert model is not None
-    evidence = gather.of_training(model, runner, list(zip(candidates, validated, strict=True)), strongest, score)
+    evidence = gather.of_training(
+        model, runner, list(zip(candidates, validated, strict=True)), strongest, score, grouping
+    )
     evidence["builtin"]["cautions"] = cautions
     fingerprints = earlier.fingerprints_with(cohort) if earlier else Fingerprints.of(cohort)
     if out is not None:
@@ -177,7 +190,7 @@ def train(
             write_evidence(evidence, folder)
             _write_forecast_weights(model, cohort, folder / "forecast_weights.csv")
     saved_in = None if out is None else Path(out)
-    held_out = runner.held_out(validated[0].predictions, {} if score is None else {"against": score.values})
+    held_out = runner.held_out(validated[0].predictions, _further_columns(score, grouping))
     run = Run(model, plain(evidence), saved_in, summary(evidence), fingerprints, held_out)
     if predictions is not None:
         from icucast.predictions import write_frame
@@ -191,6 +204,18 @@ def prepare_for_training(data: Any, every_hour: bool = False, **reading: Any) ->
     cohort = prepare(data, every_hour=every_hour, **reading)
     cohort = splits.without_test_split(cohort, asked=bool(reading.get("split")))
     return observed(with_duplicates_tied(cohort))
+
+
+def _folds(cohort: Cohort, count: int, seed: int, grouping: Grouping | None) -> Folds:
+    if grouping is not None:
+        return Folds(grouping.cohort, grouping.fold, seed, apart=True)
+    return Folds(cohort, splits.folds(cohort, count, seed) if count else np.full(len(cohort.examples), -1), seed)
+
+
+def _further_columns(score: ExistingScore | None, grouping: Grouping | None) -> dict[str, np.ndarray]:
+    """What the held-out predictions hold besides, by example."""
+    columns = {"against": score.values if score else None, "group": grouping.group if grouping else None}
+    return {name: cells for name, cells in columns.items() if cells is not None}
 
 
 def _refuse_without_folds(options: Mapping[str, Any]) -> None:

@@ -37,6 +37,9 @@ def train(
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the method.")
     ] = None,
+    split_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Hold out whole sites; with start, the latest stays.")
+    ] = None,
     against: Against = None,
     predictions: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the held-out predictions here, outside the run.")
@@ -57,6 +60,7 @@ def train(
         preset=preset,
         settings=settings_of(changes),
         start=start,
+        split_by=split_by,
         against=against,
         predictions=predictions,
         allow=allow or (),

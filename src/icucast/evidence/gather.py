@@ -14,6 +14,7 @@ from icucast.evidence.characteristics import characteristics, static_facts
 from icucast.evidence.kinds import evidence_for
 from icucast.evidence.measurements import measurements
 from icucast.evidence.refits import refits
+from icucast.evidence.sites import by_site
 from icucast.model import Model
 from icucast.recipes.builtin.method import NAME as BUILTIN
 from icucast.recipes.method import Predictions
@@ -22,6 +23,7 @@ from icucast.stats.scored import Scored
 from icucast.stored import VERSION
 from icucast.validation.columns import ExistingScore
 from icucast.validation.folds import Candidate, Folds, Validated
+from icucast.validation.grouping import Grouping
 from icucast.validation.leaks import Strongest
 from icucast.workers import parallel_map
 
@@ -34,6 +36,7 @@ def of_training(
     validated: Sequence[tuple[Candidate, Validated]],
     strongest: Sequence[Strongest],
     score: ExistingScore | None = None,
+    grouping: Grouping | None = None,
 ) -> dict[str, Any]:
     """`validated` holds the model's own cross-validation first, then the baselines'."""
     cohort = folds.cohort
@@ -44,13 +47,17 @@ def of_training(
         "seed": folds.seed,
         "shares_pretraining": folds.shares_pretraining,
     }
+    if grouping is not None:
+        metrics["design"]["split_by"] = grouping.design
     metrics |= {"training": learned.training_curves(model), "transfer": learned.transfer(model, cohort)}
     if folds.count:
         metrics["outcomes"] = _label_counts(cohort.subset(folds.fold >= 0))
         baselines = {candidate.name: one.predictions for candidate, one in others}
         if model.holds_builtin:
             baselines[BUILTIN] = borrowing.without_labels(model, cohort, folds.fold >= 0)
-        _add_performance(metrics, cohort, own.predictions, baselines, folds.fold, score)
+        _add_performance(
+            metrics, cohort, own.predictions, baselines, folds.fold, score, grouping.group if grouping else None
+        )
         for outcome, extra in zip(metrics["outcomes"].values(), refits(folds, model.method), strict=True):
             outcome |= extra
     for index, (name, outcome) in enumerate(metrics["outcomes"].items()):
@@ -139,6 +146,7 @@ def _add_performance(
     baselines: Mapping[str, Predictions],
     fold: np.ndarray | None,
     score: ExistingScore | None,
+    group: np.ndarray | None = None,
 ) -> None:
     examples = cohort.examples
     facts = static_facts(cohort, patient_index(cohort)[1])
@@ -160,6 +168,8 @@ def _add_performance(
                 outcome["baselines"][score.name] = compared
             else:
                 outcome["not_compared"] = score.name
+        if group is not None:
+            outcome["by_site"] = by_site(scored, group, score if cohort.outcomes[index].binary else None)
         several_times = np.ptp(examples.time[scored.example]) > 0
         hourly = several_times and metrics["design"]["every_hour"]
         outcome |= evidence_for(kind).sections(scored, cohort, index, predictions, hourly)

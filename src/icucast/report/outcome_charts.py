@@ -122,10 +122,29 @@ def subgroups(outcome: Metrics) -> Markup:
         name = "All" if overall else f"{group['variable']}: {group['group']}"
         rows.append(Row(name, *_ends(figure), texts, colour=INK if overall else 0, strong=overall))
     headings = ("Group", view.title, "Patients", "Observed", "Predicted")
-    axis = view.subgroup_axis
-    if any(row.value < (axis.low or 0) for row in rows):
-        axis = replace(axis, low=0, ticks=())
-    return dots(rows, axis, headings=headings, reference=outcome[view.key]["value"])
+    return _forest(outcome, rows, headings)
+
+
+def sites(outcome: Metrics) -> Markup:
+    """A forest plot of the held-out sites."""
+    view = view_of(outcome)
+    score = next(iter(view.existing_scores), None)
+    overall: Metrics = outcome | {"difference": view.existing_scores[score]["difference"][view.key] if score else None}
+    rows = []
+    for site in [overall, *outcome["by_site"]["rows"]]:
+        means = (view.mean_form(site["observed"]["value"]), view.mean_form(site["predicted"]))
+        texts = [stacked(site[view.key], view.form), count(site["patients"]), *means]
+        if score:
+            texts.append(stacked(site.get("difference"), view.signed))
+        if site is overall:
+            rows.append(Row("All", *_ends(site[view.key]), texts, INK, strong=True))
+        elif site["sites"] == 1:
+            rows.append(Row(site["site"], *_ends(site[view.key]), texts))
+        else:
+            fold = f" of fold {site['folds'][0]}" if len(site["folds"]) == 1 else ""
+            rows.append(Row(f"{site['sites']:,} pooled groups{fold}", *_ends(site[view.key]), texts, GREY))
+    headings = ("Group", view.title, "Patients", "Observed", "Predicted", f"Gain over {score}")
+    return _forest(outcome, rows, headings)
 
 
 def selection(outcome: Metrics, folds: int) -> Markup:
@@ -160,6 +179,14 @@ def overview(outcomes: dict[str, Metrics], cautions: dict[str, list[str]]) -> Ma
     title = "AUROC" if any("auroc" in outcome for outcome in outcomes.values()) else ""
     headings = ("Outcome", title, *(titles.get(key, f"Against {key}") for key in keys), "Cautions")
     return dots(rows, Axis(high=1), headings=headings, reference=0.5)
+
+
+def _forest(outcome: Metrics, rows: list[Row], headings: tuple[str, ...]) -> Markup:
+    view = view_of(outcome)
+    axis = view.subgroup_axis
+    if any(row.value < (axis.low or 0) for row in rows):
+        axis = replace(axis, low=0, ticks=())
+    return dots(rows, axis, headings=headings, reference=outcome[view.key]["value"])
 
 
 def _models(outcome: Metrics, curve: str, across: np.ndarray, score: str | None = None) -> list[Line]:

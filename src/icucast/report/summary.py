@@ -2,14 +2,14 @@
 
 from icucast.report.cautions import general_cautions, outcome_cautions
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.verdicts import PARTS, against, borrowed, comparisons
+from icucast.report.verdicts import PARTS, against, between_sites, borrowed, comparisons, validation
 from icucast.report.wording import counted, fixed, interval
 
 
 def summary(metrics: Metrics) -> str:
     cohort = metrics["cohort"]
     design = metrics["design"]
-    how = f", {design['folds']}-fold cross-validation" if design.get("folds") else ""
+    how = f", {validation(design)}" if design.get("folds") else ""
     lines = [
         f"{metrics['method']['name']} at {design['times']}: {counted(cohort['stays'], 'stay')}, "
         f"{cohort['labelled_stays']:,} labelled{how}",
@@ -22,6 +22,8 @@ def summary(metrics: Metrics) -> str:
         lines += ["", f"{name}: {', '.join(filter(None, counts))}"]
         lines += [f"  {title:<30} {text}" for title, text in _figures(outcome).items()]
         lines += [f"  {sentence}" for sentence in against(outcome)]
+        if "by_site" in outcome:
+            lines.append(f"  {between_sites(outcome)}")
         if sentence := borrowed(outcome):
             lines.append(f"  {sentence}")
         lines += [f"  ! {caution}" for caution in outcome_cautions(name, outcome)]

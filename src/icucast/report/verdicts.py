@@ -84,6 +84,29 @@ def _standing(compared: list[Comparison]) -> list[str]:
     return sentences + [f"{PARTS[one.key].capitalize()} {effects[one.result]}." for one in compared if one.key in PARTS]
 
 
+def validation(design: Metrics) -> str:
+    """How the tested patients were held out, as a phrase."""
+    split = design.get("split_by")
+    if split and "tested_from" in split:
+        return f"testing on the latest stays, from {split['tested_from']}, after training on the earlier ones"
+    whole = f" by {split['column']}" if split else ""
+    return f"{design['folds']}-fold cross-validation{whole}"
+
+
+def between_sites(outcome: Metrics) -> str:
+    """Say how far the held-out groups of --split-by differ."""
+    view = view_of(outcome)
+    spread = outcome["by_site"]["spread"]
+    if spread is None:
+        return (
+            "Fewer than two of the held-out groups are large enough for a figure of their own, so no spread is given."
+        )
+    return (
+        f"In the {spread['sites']:,} held-out groups that are large enough to judge, {view.definite_noun} ran from "
+        f"{view.form(spread['least'])} to {view.form(spread['most'])}, with a median of {view.form(spread['median'])}."
+    )
+
+
 def borrowed(outcome: Metrics) -> str | None:
     """Say what the outcome took from the built-in model, if the run holds it."""
     if not (found := outcome.get("borrowed")):

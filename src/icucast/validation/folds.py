@@ -83,8 +83,12 @@ class Folds:
         fold: np.ndarray,
         seed: int,
         pretrain: Callable[[Pretraining, Cohort, int], Pretrained] = Pretraining.run,
+        apart: bool = False,
     ) -> None:
-        """`fold` gives each example's fold; those at -1 are never held out."""
+        """`fold` gives each example's fold; those at -1 are never held out.
+
+        `apart` keeps all of a fold from its pretraining, as when the folds are sites or periods.
+        """
         self.cohort = cohort
         self.fold = fold
         self.seed = seed
@@ -92,8 +96,10 @@ class Folds:
         self.count = int(fold.max(initial=-1)) + 1
         patient = patient_index(cohort)[1]
         self._tested = np.isin(patient, patient[(fold >= 0) & cohort.examples.labelled])
-        self.shares_pretraining = bool((np.bincount(patient[self._tested]) <= 1).all())  # with the final model
-        self.pretrains_each_fold = not self.shares_pretraining and not _is_small_part(cohort, self._tested)
+        self.shares_pretraining = not apart and bool(
+            (np.bincount(patient[self._tested]) <= 1).all()
+        )  # with the final model
+        self.pretrains_each_fold = apart or (not self.shares_pretraining and not _is_small_part(cohort, self._tested))
         self._pretrained: dict[tuple[Pretraining, int | None], Pretrained] = {}
         self._locks: dict[tuple[Pretraining, int | None], Lock] = {}
 
