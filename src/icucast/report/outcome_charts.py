@@ -16,7 +16,7 @@ from icucast.report.wording import count, fine_percent, percent
 
 SHARE = Axis(low=0, high=1, form=percent, ticks=(0, 0.25, 0.5, 0.75, 1))
 COLOURS = {"logistic": 1, "boosting": 2, "builtin": 3, "last_value": 4, "pretraining": GREY, "borrowing": GREY}
-EXISTING = 5  # the colour of an existing score
+EXISTING = 4  # the colour of an existing score, which never stands beside the last value
 
 
 def gains(outcome: Metrics) -> Markup:
@@ -141,8 +141,8 @@ def sites(outcome: Metrics) -> Markup:
         elif site["sites"] == 1:
             rows.append(Row(site["site"], *_ends(site[view.key]), texts))
         else:
-            fold = f" of fold {site['folds'][0]}" if len(site["folds"]) == 1 else ""
-            rows.append(Row(f"{site['sites']:,} pooled groups{fold}", *_ends(site[view.key]), texts, GREY))
+            fold = f", fold\N{NO-BREAK SPACE}{site['folds'][0]}" if len(site["folds"]) == 1 else ""
+            rows.append(Row(f"{site['sites']:,}\N{NO-BREAK SPACE}pooled{fold}", *_ends(site[view.key]), texts, GREY))
     headings = ("Group", view.title, "Patients", "Observed", "Predicted", f"Gain over {score}")
     return _forest(outcome, rows, headings)
 

@@ -56,7 +56,7 @@ def verdict(name: str, outcome: Metrics) -> str:
         return f"How well the model does on {name} is not known: no patient was held out to test it."
     if not known(figure["value"]):
         return view.not_estimable.format(name)
-    return " ".join([view.opening(name, figure), *against(outcome), *_standing(comparisons(outcome))])
+    return " ".join([view.opening(name, figure), *_standing(comparisons(outcome)), *against(outcome)])
 
 
 def against(outcome: Metrics) -> list[str]:

@@ -37,7 +37,8 @@ class ExistingScore(NamedTuple):
         given = f"--against {name}"
         if name in TAKEN_NAMES:
             raise InputError(f"{given} has the name of another comparison in the report. Rename that column.")
-        if any(_plain(variable.name) == _plain(name) for variable in cohort.variables):
+        inputs = [known for variable in cohort.variables for known in (variable.name, *dict(variable.spellings))]
+        if _plain(name) in map(_plain, inputs):
             raise InputError(
                 f"{given} is an input of the model, so it is no fair comparison. Give it only in the stays or "
                 "labels table, and train without it: not in --static, or with --drop."
