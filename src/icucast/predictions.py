@@ -44,7 +44,8 @@ def holds_predictions(path: Path) -> bool:
             table = pl.scan_parquet(path, glob=False)
         else:
             table = pl.scan_csv(path, separator=_separator(path), infer_schema=False, glob=False)
-        return table.collect_schema().names()[:4] == ["stay_id", "time", "outcome", "prediction"]
+        columns = table.collect_schema().names()
+        return columns[:4] == ["stay_id", "time", "outcome", "prediction"] or "predicted_boolean_value" in columns
     except pl.exceptions.PolarsError:
         return False
 

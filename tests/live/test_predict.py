@@ -157,6 +157,14 @@ def test_the_command_writes_safe_text_and_says_what_it_left_out(tmp_path, caplog
         run("events.csv")
 
 
+def test_no_table_in_the_datas_folder_is_replaced_but_earlier_predictions_are(tmp_path):
+    events_until(**{"1": 11.0}).write_csv(tmp_path / "vitals.csv")
+    with pytest.raises(icucast.InputError, match="would replace a part of the data"):
+        icucast.predict(one_time(), tmp_path, tmp_path / "vitals.csv")
+    first, again = (icucast.predict(one_time(), tmp_path, tmp_path / "predictions.csv") for _ in range(2))
+    assert first.equals(again)
+
+
 def test_meds_predictions(tmp_path):
     events = events_until(**{"1": 11.0, "2": 11.0})
     stays = pl.DataFrame({"stay_id": ["1", "2"], "start": "2031-05-17 08:00"})

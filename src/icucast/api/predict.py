@@ -17,7 +17,7 @@ from icucast.cohort.cohort import Cohort, Outcome
 from icucast.cohort.schedule import current, last_events, to_the_end, trajectory, with_stays
 from icucast.errors import InputError, listing
 from icucast.model import Model, TrainedRun, load
-from icucast.predictions import as_frame, write_frame
+from icucast.predictions import as_frame, holds_predictions, write_frame
 from icucast.settings import SWITCH, check
 from icucast.sources.options import ReadKeywords, ReadOptions, documents_reading
 from icucast.sources.sql import as_source
@@ -176,8 +176,11 @@ def check_out(
     paths = [path for part in inputs if isinstance(part, str | PathLike) and isinstance(path := as_source(part), Path)]
     if isinstance(run, str | PathLike):
         paths += [Path(run) / name for name in ("report.html", "forecast_weights.csv")]
-    paths += [path / f"{table}{out.suffix}" for path in paths for table in ("events", "stays", "labels")]
-    if out.exists() and any(path.exists() and path.samefile(out) for path in paths):
+    if not out.exists():
+        return
+    is_input = any(path.exists() and path.samefile(out) for path in paths)
+    in_data_folder = any(path.is_dir() and out.resolve().is_relative_to(path.resolve()) for path in paths)
+    if is_input or (in_data_folder and ".html" not in endings and not holds_predictions(out)):
         raise InputError(f"{option} {out} would replace a part of the data or the run. Name another file.")
 
 
