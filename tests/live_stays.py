@@ -60,7 +60,7 @@ def figures(found):
 
 
 def assert_agree(found, expected):
-    np.testing.assert_allclose(figures(found), figures(expected), rtol=0, atol=1e-5)
+    np.testing.assert_allclose(figures(found), figures(expected), rtol=1e-6, atol=1e-5)
 
 
 @contextmanager

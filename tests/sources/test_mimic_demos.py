@@ -148,7 +148,7 @@ def test_mimic_iv_and_its_meds_copy_agree(real_data):
 def copies(real_data):
     """The records of the same patients from MIMIC-IV's tables and from MEDS."""
     options = ReadOptions.of(tasks="autoselect", without="chartevents")
-    return mimic.read(real_data("mimic4-demo"), options), meds.read(real_data("mimic4-demo-meds"), options)
+    return mimic.read(real_data("mimic4-demo"), options), meds.read(real_data("mimic4-demo-meds"), options, None)
 
 
 def test_the_two_copies_have_the_same_stays_and_deaths(copies):
