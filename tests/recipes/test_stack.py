@@ -23,6 +23,14 @@ def planted():
     )
 
 
+def test_the_intervals_of_two_models_from_disjoint_labels_overlap(planted):
+    _, training, testing, method, pretrained = planted
+    halves = (training.subset(training.examples.stay % 2 == half) for half in (0, 1))
+    one, other = (Model.fit("stack", method, half, pretrained, 0).score(testing) for half in halves)
+    overlap = (one.low <= other.high) & (other.low <= one.high)
+    assert (overlap.mean(axis=0) > 0.95).all()
+
+
 def test_the_weights_single_out_each_outcomes_variables(planted):
     ward, training, _, method, pretrained = planted
     weights = Model.fit("stack", method, training, pretrained, 0).forecast_weights

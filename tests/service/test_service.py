@@ -247,7 +247,8 @@ def test_schemathesis_finds_no_fault(client, mode):
         schema[path]["GET"].Case().call_and_validate(checks=checks)
 
 
-def test_the_command_serves_quietly_until_interrupted(tmp_path):
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 0), (signal.SIGTERM, -signal.SIGTERM)])
+def test_the_command_serves_quietly_until_interrupted(tmp_path, stop, status):
     one_time().save(tmp_path)
     command = [sys.executable, "-m", "icucast", "serve", tmp_path, "--port", "0"]
     options = {
@@ -261,8 +262,8 @@ def test_the_command_serves_quietly_until_interrupted(tmp_path):
             with httpx.Client(base_url=address.split()[-1], trust_env=False, timeout=60) as client:
                 assert_agree(predicted(client, one_stay()), icucast.predict(one_time(), some_events(1)))
         finally:
-            process.send_signal(signal.SIGINT)
-        assert (process.communicate(timeout=60)[0], process.returncode) == ("", 0)
+            process.send_signal(stop)
+        assert (process.communicate(timeout=60)[0], process.returncode) == ("", status)
 
 
 def test_a_mistyped_year_moves_the_start_no_more_than_in_a_file(client):
