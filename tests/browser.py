@@ -4,6 +4,9 @@ import shutil
 
 import pytest
 
+PHONE = 360
+PRINT = 688  # the width of A4 between the pages' margins, at which the rules for print are applied
+SMALLEST_TYPE = 8 * 96 / 72  # 8 pt, in pixels
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -12,12 +15,20 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+CUT_TABLES = """() => [...document.querySelectorAll("table")]
+    .filter(table => table.scrollWidth > table.parentElement.clientWidth + 1)
+    .map(table => table.innerText.slice(0, 80))"""
+TYPE_SIZES = """() => [...document.querySelectorAll("body *")]
+    .filter(element => element.checkVisibility())
+    .map(element => parseFloat(getComputedStyle(element).fontSize))"""
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module")  # no longer, as Playwright keeps an event loop running in this thread
 def open_page():
-    """`open_page(path, width)` gives the loaded page, once it is known to log no error, ask for no other
-    resource and fit the window."""
+    """`open_page(path, width)` loads a page into the one tab that a module shares, and gives that tab.
+
+    The page must log no error, ask for no other resource, fit the width with every table whole, and have no tiny type.
+    """
     executable = shutil.which("chromium") or shutil.which("chromium-browser")
     if executable is None:
         pytest.skip("no chromium on PATH")
@@ -25,17 +36,24 @@ def open_page():
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=FLAGS)
+        page = browser.new_page(offline=True)
+        complaints = []
+        requests = []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("request", lambda request: requests.append(request.url))
 
         def opened(path, width=1280):
-            page = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
-            complaints, requests = [], []
-            page.on("console", lambda message: complaints.append(message.text))
-            page.on("pageerror", complaints.append)
-            page.on("request", lambda request: requests.append(request.url))
+            complaints.clear()
+            requests.clear()
+            page.set_viewport_size({"width": width, "height": 900})
+            page.emulate_media(media="print" if width == PRINT else "screen")
             page.goto(path.as_uri())
             assert complaints == []
             assert requests == [path.as_uri()]
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate(CUT_TABLES) == []
+            assert min(page.evaluate(TYPE_SIZES)) > SMALLEST_TYPE - 0.01
             return page
 
         yield opened
