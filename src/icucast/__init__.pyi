@@ -1,5 +1,7 @@
 from .api.compare import compare as compare
 from .api.demo import demo as demo
+from .api.estimator import StayClassifier as StayClassifier
+from .api.estimator import StayRegressor as StayRegressor
 from .api.evaluate import Evaluation as Evaluation
 from .api.evaluate import evaluate as evaluate
 from .api.explain import explain as explain

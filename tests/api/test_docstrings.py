@@ -47,4 +47,5 @@ def test_a_result_explains_its_fields(name):
     fields = (
         [field.name for field in dataclasses.fields(result)] if dataclasses.is_dataclass(result) else result._fields
     )
-    assert {field for field in fields if not field.startswith("_")} <= explained(result, "Attributes")
+    title = "Parameters" if hasattr(result, "get_params") else "Attributes"  # an estimator's fields are its settings
+    assert {field for field in fields if not field.startswith("_")} <= explained(result, title)
