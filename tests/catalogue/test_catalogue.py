@@ -85,6 +85,12 @@ def test_alarm_limits_and_other_faults_of_the_papers_are_left_out():
     assert not {219, 3142, 223873, 218, 44349, 226477, 226981, 226982, 619, 224688} & set(CATALOGUE.items)
 
 
+def test_slips_in_published_concepts_are_not_copied():
+    visual_fields, pigtail_drain, feed_residue, skin_in_words = 6072, 40086, 227510, 224027
+    assert not {visual_fields, pigtail_drain, feed_residue, skin_in_words} & set(CATALOGUE.items)
+    assert CATALOGUE.items[30125].name == "milrinone"
+
+
 def test_a_users_file_adds_variables_and_replaces_single_keys(tmp_path):
     extra = tmp_path / "mine.toml"
     extra.write_text('[variables.lactate]\naliases = ["Laktat"]\n[variables.pulse]\nunit = "/min"\nitems = [211]\n')

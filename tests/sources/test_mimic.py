@@ -149,6 +149,15 @@ def test_the_coma_scale_is_added_up_where_all_its_parts_are_charted(one, tmp_pat
     assert recorded(icucast.prepare(one.write(tmp_path)), 1, "gcs") == [(2, 9), (9, 15)]
 
 
+def test_a_zero_for_no_result_and_a_flow_charted_as_fio2_are_dropped(one, tmp_path):
+    readings = {"diastolic_bp": (220051, 0, 60), "spo2": (220277, 0, 95), "fio2": (FIO2, 15, 1)}
+    for item, wrong, right in readings.values():
+        one.chart(1, 1, item, wrong).chart(1, 2, item, right)
+    cohort = icucast.prepare(one.chart(1, 2, HEART_RATE, 0).write(tmp_path))
+    assert [recorded(cohort, 1, name) for name in readings] == [[(2, 60)], [(2, 95)], [(2, 1)]]
+    assert recorded(cohort, 1, "heart_rate") == [(1, 80), (2, 0)]
+
+
 def test_a_blood_gas_is_arterial_only_where_its_sample_says_so(one, tmp_path):
     for hour, kinds, saturation in ((1, ["ART"], 97), (2, ["VEN"], 60), (3, ["MIX"], 70), (4, [], 80)):
         one.lab(1, hour, 50817, saturation).lab(1, hour, 50821, saturation + 1)
