@@ -73,9 +73,9 @@ def test_a_model_that_loses_to_a_risk_among_the_labels_says_so(tmp_path):
     assert baseline["model"]["auroc"]["value"] == pytest.approx(mean_auroc(rows))
     assert baseline["difference"]["auroc"]["value"] == pytest.approx(mean_auroc(rows) - mean_auroc(rows, SCORE))
     assert baseline["brier"]["value"] == pytest.approx(brier_score_loss(rows["label"], rows[SCORE]))
-    assert f"who have {SCORE}, the model lost to it" in run.summary
+    assert f"who have {SCORE}, the model was worse than it" in run.summary
     page = (tmp_path / "run/report.html").read_text()
-    assert "&lt;b&gt;Old&lt;/b&gt; RISK, the model lost to it" in page
+    assert "&lt;b&gt;Old&lt;/b&gt; RISK, the model was worse than it" in page
     assert "Decision curves" in page
     assert "<b>old" not in page.lower()
 

@@ -46,7 +46,7 @@ def test_names_stay_text_in_every_chart():
         (wording.number, 100.0, "100"),
         (wording.percent, 0.996, "99.6%"),
         (wording.percent, 0.5, "50%"),
-        (wording.signed, -0.0001, "+0.000"),
+        (wording.signed, -0.0001, "0.000"),
         (wording.fixed, np.nan, wording.UNKNOWN),
     ],
 )

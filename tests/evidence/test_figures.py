@@ -11,7 +11,7 @@ import icucast
 from icucast.cohort.cohort import Examples
 from icucast.cohort.splits import patient_index
 from icucast.evidence import curves, performance
-from icucast.evidence.alerts import alerts
+from icucast.evidence.alerts import Alerts
 from icucast.evidence.characteristics import characteristics, static_facts
 from icucast.evidence.measurements import measurements
 from icucast.evidence.small_cells import publishable
@@ -87,7 +87,7 @@ def test_alerts_equal_a_walk_through_each_stay(ward):
             false += 1
         elif above:
             warnings.append(begins - above[0])
-    found = alerts(scored, cohort, 0, 0.93)
+    found = Alerts(scored, cohort, 0).at(0.93)
     assert found["per_patient_day"]["value"] == pytest.approx(24 * raised / watched)
     assert found["caught"]["value"] == pytest.approx(len(warnings) / 90)
     assert found["falsely_alerted"]["value"] == pytest.approx(false / 110)

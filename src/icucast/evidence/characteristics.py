@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from icucast.catalogue.words import outcome_in_words
 from icucast.cohort.cohort import Cohort, Variable
 from icucast.cohort.splits import patient_index
 from icucast.evidence.kinds import evidence_for
@@ -96,7 +97,8 @@ def _columns(cohort: Cohort) -> dict[str, np.ndarray]:
     if MIN_PATIENTS_FOR_VALUES <= labelled.sum() <= len(first) - MIN_PATIENTS_FOR_VALUES:
         columns["Labelled"] = labelled
     for index, outcome in enumerate(cohort.outcomes):
-        strata = evidence_for(outcome.kind).strata(outcome.name, np.fmax.reduceat(examples.labels[:, index], first))
+        highest = np.fmax.reduceat(examples.labels[:, index], first)
+        strata = evidence_for(outcome.kind).strata(outcome_in_words(outcome), highest)
         if strata and all(stays.sum() >= MIN_PATIENTS_FOR_VALUES for stays in strata.values()):
             return columns | strata
     return columns

@@ -1,5 +1,6 @@
 """Curves and thresholds of one outcome. They lie on fixed grids, so no point is one patient's."""
 
+from decimal import ROUND_FLOOR, Context
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from icucast.stats.scored import Scored
 GRID = np.linspace(0, 1, 101)  # of the false positive rate for ROC, and of sensitivity for precision
 THRESHOLDS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95])
 MAX_THRESHOLDS = 7
+SENSITIVITIES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 ERROR_SHARES = GRID[5:91:5]
 
 
@@ -40,12 +42,29 @@ def thresholds(scored: Scored) -> list[float]:
     return useful[-MAX_THRESHOLDS:]
 
 
+def thresholds_to_catch(cases: Scored) -> dict[float, float]:
+    """For each of `SENSITIVITIES`, the highest risk of two digits that catches at least that share of the cases.
+
+    A share is left out if it would miss only a handful of patients, whose risks would then decide it.
+    """
+    two_digits = Context(prec=2, rounding=ROUND_FLOOR)
+    found = {}
+    for share in SENSITIVITIES:
+        if round((1 - share) * cases.patients(), 6) < MIN_PATIENTS:
+            break
+        risk = -np.quantile(-cases.prediction, share, weights=cases.weight, method="inverted_cdf")
+        if risk > 0:  # a stay that had no risk in time cannot be caught
+            found[share] = float(two_digits.create_decimal(float(risk)))
+    return found
+
+
 def at_threshold(scored: Scored, threshold: float) -> dict[str, Any]:
     flagged = scored.prediction >= threshold
     positive = scored.labels == 1
     return {
         "threshold": threshold,
         "flagged": scored.share(flagged),
+        "false_alerts": scored.share(flagged & ~positive),
         "sensitivity": scored.share(flagged, positive),
         "specificity": scored.share(~flagged, ~positive),
         "ppv": scored.share(positive, flagged),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from icucast.catalogue.words import outcome_in_words, words_for
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import class_counts, patient_index
 from icucast.cohort.times import PredictionTimes
@@ -17,6 +18,7 @@ from icucast.evidence.refits import refits
 from icucast.evidence.sites import by_site
 from icucast.model import Model
 from icucast.recipes.builtin.method import NAME as BUILTIN
+from icucast.recipes.builtin.outcomes import MEANINGS
 from icucast.recipes.method import Predictions
 from icucast.recipes.registry import METHODS
 from icucast.stats.scored import Scored
@@ -55,9 +57,7 @@ def of_training(
         baselines = {candidate.name: one.predictions for candidate, one in others}
         if model.holds_builtin:
             baselines[BUILTIN] = borrowing.without_labels(model, cohort, folds.fold >= 0)
-        _add_performance(
-            metrics, cohort, own.predictions, baselines, folds.fold, score, grouping.group if grouping else None
-        )
+        _add_performance(metrics, cohort, own.predictions, baselines, folds.fold, score, grouping)
         for outcome, extra in zip(metrics["outcomes"].values(), refits(folds, model.method), strict=True):
             outcome |= extra
     for index, (name, outcome) in enumerate(metrics["outcomes"].items()):
@@ -77,6 +77,9 @@ def of_evaluation(
     """The cohort and the predictions have the same outcomes: those of the model that are labelled here."""
     metrics = _outline("evaluation", model, cohort)
     _add_performance(metrics, cohort, predictions, {}, None, score)
+    if model.name == BUILTIN:
+        for name, outcome in metrics["outcomes"].items():
+            outcome["meaning"] = MEANINGS[name]
     return metrics
 
 
@@ -120,6 +123,7 @@ def _outline(kind: str, model: Model, cohort: Cohort) -> dict[str, Any]:
         "design": design,
         "builtin": {"used": model.holds_builtin, "cautions": []},
         "cohort": counts | asdict(cohort.audit) | described,
+        "words": words_for(model.variables, model.source, cohort.source),
     }
 
 
@@ -129,6 +133,7 @@ def _label_counts(cohort: Cohort) -> dict[str, dict[str, Any]]:
     for outcome, labels, counts in zip(cohort.outcomes, cohort.examples.labels.T, by_outcome, strict=True):
         stays = cohort.examples.stay[~np.isnan(labels)]
         rows[outcome.name] = {
+            "title": outcome_in_words(outcome),
             "binary": outcome.binary,
             "recognition": outcome.recognition,
             "patients": sum(counts),
@@ -146,7 +151,7 @@ def _add_performance(
     baselines: Mapping[str, Predictions],
     fold: np.ndarray | None,
     score: ExistingScore | None,
-    group: np.ndarray | None = None,
+    grouping: Grouping | None = None,
 ) -> None:
     examples = cohort.examples
     facts = static_facts(cohort, patient_index(cohort)[1])
@@ -168,8 +173,9 @@ def _add_performance(
                 outcome["baselines"][score.name] = compared
             else:
                 outcome["not_compared"] = score.name
-        if group is not None:
-            outcome["by_site"] = by_site(scored, group, score if cohort.outcomes[index].binary else None)
+        if grouping is not None and grouping.group is not None:
+            sites = by_site(scored, grouping.group, score if cohort.outcomes[index].binary else None)
+            outcome["by_site"] = {"column": grouping.column} | sites
         several_times = np.ptp(examples.time[scored.example]) > 0
         hourly = several_times and metrics["design"]["every_hour"]
         outcome |= evidence_for(kind).sections(scored, cohort, index, predictions, hourly)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import mode
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +13,7 @@ from icucast.cohort import splits
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
 from icucast.evidence import curves
-from icucast.evidence.alerts import alerts
+from icucast.evidence.alerts import Alerts
 from icucast.evidence.small_cells import MIN_PATIENTS, MIN_PATIENTS_FOR_VALUES
 from icucast.recipes.method import Predictions
 from icucast.stats.calibration import Calibration
@@ -104,7 +105,14 @@ class BinaryEvidence(KindEvidence):
         thresholds = curves.thresholds(scored)
         sections = {"thresholds": [curves.at_threshold(scored, threshold) for threshold in thresholds]}
         if hourly:
-            sections["alerts"] = [alerts(scored, cohort, outcome, threshold) for threshold in thresholds]
+            alerts = Alerts(scored, cohort, outcome)
+            sections["alerts"] = [alerts.at(threshold) for threshold in thresholds]
+        cases = alerts.cases if hourly else scored.where(scored.labels == 1)
+        figures_at = alerts.at if hourly else partial(curves.at_threshold, scored)
+        sections["by_sensitivity"] = [
+            {"to_catch": share} | figures_at(threshold)
+            for share, threshold in curves.thresholds_to_catch(cases).items()
+        ]
         return sections
 
     def recalibration(self, scored: Scored) -> Calibration:

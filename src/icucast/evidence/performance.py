@@ -45,7 +45,7 @@ def against(scored: Scored, score: ExistingScore) -> dict[str, Any] | None:
         baseline["difference"] = {name: model.difference(theirs, name) for name in evidence.rank_metrics}
         baseline["curves"] = ranking_curves(theirs)
     counts = {"patients": model.patients(), "examples": len(model.labels)}
-    return baseline | counts | {"existing": "risk" if score.is_risk else "points", "model": own}
+    return baseline | counts | {"variable": score.name, "existing": "risk" if score.is_risk else "points", "model": own}
 
 
 def paired(scored: Scored, score: ExistingScore) -> tuple[Scored, Scored]:
@@ -91,7 +91,7 @@ def subgroups(scored: Scored, facts: list[Fact]) -> list[dict[str, Any]]:
     """A row for each group of each static fact. A group with too few patients of either class has no figures."""
     evidence = evidence_for(scored.kind)
     rows = []
-    for variable, _, names, group in facts:
+    for variable, values, names, group in facts:
         parts = [scored.where(np.flatnonzero(group[scored.example] == place)) for place in range(len(names))]
         present = [(name, part) for name, part in zip(names, parts, strict=True) if len(part.labels)]
         if len(present) < 2:
@@ -102,6 +102,8 @@ def subgroups(scored: Scored, facts: list[Fact]) -> list[dict[str, Any]]:
         for name, part in present:
             patients = part.patients() if part.patients() >= MIN_PATIENTS else None
             row: dict[str, Any] = {"variable": variable.name, "group": name, "patients": patients}
+            if values is not None:
+                row["unit"] = variable.unit
             if part.support >= evidence.min_for_metric:
                 row[part.headline] = part.metric(part.headline)
             if part.support >= evidence.min_for_means and shown.get(name, True):

@@ -2,9 +2,10 @@
 
 from icucast.errors import listing
 from icucast.evidence.kinds import LAST_VALUE
+from icucast.report.effects import BETTER, SLIGHTLY_BETTER, WORSE
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.verdicts import PARTS, comparisons
-from icucast.report.wording import counted, percent
+from icucast.report.verdicts import comparisons, lags, site_name, subgroup_name
+from icucast.report.wording import counted, heading, percent
 from icucast.stats.resampling import Estimate
 
 ENOUGH_EVENTS = 100
@@ -15,24 +16,21 @@ def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
     """Those that concern one outcome, the gravest first."""
     view = view_of(outcome)
     cautions = [
-        f"{one['variable']} alone tells {name} very well ({view.strength} {one['strength']:.2f}). Check that it is "
-        "not recorded because of the outcome."
+        f"{_with_spelling(one)} alone tells {name} very well ({view.strength} {one['strength']:.2f}). Check that it "
+        "is not recorded because of the outcome."
         for one in outcome.get("strongest", [])[:3]
         if one["strength"] >= SUSPECT and one["beyond_chance"]
     ]
     if outcome["recognition"]:
-        cautions.append(
-            f"{name} may already have happened within the hours that the model reads. These figures measure "
-            "recognition, not prediction."
-        )
+        cautions.append(recognition_caution(name))
     metric, by_chance = view.chance
     if metric in outcome and outcome[metric]["low"] <= by_chance:
         cautions.append("The interval includes a model that knows nothing: it may be no better than chance.")
     cautions += _score_cautions(outcome)
     cautions += [
-        f"{one.name.capitalize()} did better on the same patients. Consider {_remedy(one.key)}."
+        f"{heading(one.name)} did better on the same patients. Consider {_remedy(one.key)}."
         for one in comparisons(outcome)
-        if one.key not in (*PARTS, LAST_VALUE) and not one.existing and one.result == "worse"
+        if one.key != LAST_VALUE and not one.existing and one.effect == WORSE
     ]
     cautions += [
         f"Its mean error is above that of {one.name} alone ({view.form(one.theirs['value'])}), so the model has "
@@ -40,6 +38,7 @@ def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
         for one in comparisons(outcome)
         if one.key == LAST_VALUE and one.gain["value"] < 0
     ]
+    cautions += _group_cautions(outcome)
     cautions += _calibration_cautions(outcome)
     fewest, who = view.scarcest()
     if fewest < ENOUGH_EVENTS:
@@ -50,11 +49,39 @@ def outcome_cautions(name: str, outcome: Metrics) -> list[str]:
     return cautions
 
 
+def recognition_caution(name: str) -> str:
+    return (
+        f"{heading(name)} may already have happened within the hours that the model reads. These figures measure "
+        "recognition, not prediction."
+    )
+
+
+def _with_spelling(row: Metrics) -> str:
+    """A variable in words, and where that differs, as options such as --drop spell it."""
+    same = row["variable"].casefold() == row["as_given"].casefold()
+    return row["as_given"] if same else f"{heading(row['variable'])} ({row['as_given']})"
+
+
+def _group_cautions(outcome: Metrics) -> list[str]:
+    view = view_of(outcome)
+    groups = [(subgroup_name(group), group) for group in outcome.get("subgroups", [])]
+    if by_site := outcome.get("by_site"):
+        groups += [(site_name(site, by_site["column"]), site) for site in by_site["rows"]]
+    return [
+        f"It does worse for “{name}”: {view.noun} {view.form(group[view.key]['value'])}, against "
+        f"{view.form(outcome[view.key]['value'])} for all, and their intervals do not overlap."
+        for name, group in groups
+        if lags(group, outcome)
+    ]
+
+
 def _score_cautions(outcome: Metrics) -> list[str]:
     cautions = []
     for one in comparisons(outcome):
-        if one.existing and one.result == "worse":
+        if one.existing and one.effect == WORSE:
             cautions.append(f"The existing score {one.name} did better on the same patients.")
+        elif one.existing and one.effect not in (BETTER, SLIGHTLY_BETTER):
+            cautions.append(f"The model has not shown that it beats the existing score {one.name}.")
         if one.existing and one.theirs["high"] < 0.5:
             cautions.append(
                 f"{one.name} ranks worse than chance, so beating it shows nothing. If its low values mean high risk, "

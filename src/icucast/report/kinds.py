@@ -13,11 +13,11 @@ from typing import Any, ClassVar
 from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
 from icucast.evidence.kinds import LAST_VALUE
 from icucast.report.axes import Axis
+from icucast.report.effects import SMALL_GAIN, Effect, effect_of
 from icucast.report.wording import Format, count, decimals, fine_percent, fixed, percent, signed, span
 from icucast.stats.resampling import Estimate
 
 Metrics = dict[str, Any]  # the content of metrics.json or a part of it, with NaN for what was not estimable
-SMALL_GAIN = 0.01  # of AUROC, or as a share of the mean error
 _two_places = partial(fixed, digits=2)
 
 
@@ -66,8 +66,9 @@ class OutcomeView(ABC):
     def scarcest(self) -> tuple[int, str]:
         """The number of patients that limits the figures' precision, and what is true of them."""
 
+    @staticmethod
     @abstractmethod
-    def small_gain(self, value: float) -> float:
+    def small_gain(value: float) -> float:
         """The gain that is too small to matter, where the headline metric has this value."""
 
     @staticmethod
@@ -96,11 +97,17 @@ class OutcomeView(ABC):
     def signed(self, value: float) -> str:
         return signed(value, self.digits)
 
-    def gain(self, difference: Estimate) -> Estimate:
+    @classmethod
+    def gain(cls, difference: Estimate) -> Estimate:
         """A difference in the headline metric, with its sign set so that more is better."""
-        if self.higher_is_better:
+        if cls.higher_is_better:
             return difference
         return Estimate(value=-difference["value"], low=-difference["high"], high=-difference["low"])
+
+    @classmethod
+    def effect(cls, gain: Estimate, figure: Estimate) -> Effect:
+        """How much a gain in this figure matters."""
+        return effect_of(gain, cls.small_gain(figure["value"]))
 
     @property
     def fitted_baselines(self) -> Metrics:
@@ -114,7 +121,7 @@ class OutcomeView(ABC):
 
     def baseline_name(self, method: str) -> str:
         if method in self.existing_scores:
-            return method
+            return self.existing_scores[method]["variable"]
         names = {"logistic": self.linear_model, "boosting": "boosted trees", "builtin": "the built-in model alone"}
         return names[method]
 
@@ -160,7 +167,8 @@ class BinaryView(OutcomeView):
         events = self.outcome["events"]
         return min((events, "had the outcome"), (self.outcome["patients"] - events, "did not have the outcome"))
 
-    def small_gain(self, value: float) -> float:
+    @staticmethod
+    def small_gain(value: float) -> float:
         return SMALL_GAIN
 
     @staticmethod
@@ -220,7 +228,8 @@ class NumericView(OutcomeView):
     def scarcest(self) -> tuple[int, str]:
         return self.outcome["patients"], "had a label"
 
-    def small_gain(self, value: float) -> float:
+    @staticmethod
+    def small_gain(value: float) -> float:
         return SMALL_GAIN * value
 
     @staticmethod

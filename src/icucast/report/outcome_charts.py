@@ -10,28 +10,39 @@ from icucast.evidence.curves import ERROR_SHARES, GRID
 from icucast.report.axes import Axis
 from icucast.report.charts import GREY, INK, Line, Row, bars, dots, lines
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.page import stacked
-from icucast.report.verdicts import comparisons
-from icucast.report.wording import count, fine_percent, percent
+from icucast.report.page import noted, stacked
+from icucast.report.verdicts import Comparison, ablations, comparisons, lags, site_name, subgroup_name
+from icucast.report.wording import count, fine_percent, heading, percent
 
 SHARE = Axis(low=0, high=1, form=percent, ticks=(0, 0.25, 0.5, 0.75, 1))
-COLOURS = {"logistic": 1, "boosting": 2, "builtin": 3, "last_value": 4, "pretraining": GREY, "borrowing": GREY}
+COLOURS = {"logistic": 1, "boosting": 2, "builtin": 3, "last_value": 4}  # of the methods, on every page
 EXISTING = 4  # the colour of an existing score, which never stands beside the last value
+DOUBT = 1  # the colour of a group that fares worse
 
 
 def gains(outcome: Metrics) -> Markup:
-    view = view_of(outcome)
-    rows = [
-        Row(
-            one.title,
-            *_ends(one.gain),
-            (view.form(one.theirs["value"]), stacked(one.gain, view.signed)),
-            COLOURS.get(one.key, EXISTING),
-        )
-        for one in comparisons(outcome)
-    ]
+    """The model against each baseline. Every row holds both of its figures, as a score's are of fewer patients."""
+    scores = view_of(outcome).existing_scores
+    rows = []
+    for one in comparisons(outcome):
+        among = f"on the {scores[one.key]['patients']:,} patients who have it" if one.existing else ""
+        name = noted(one.name if one.existing else heading(one.name), among)
+        rows.append(_gain_row(outcome, one, name, EXISTING if one.existing else COLOURS[one.key]))
     axis = Axis("this model better \N{RIGHTWARDS ARROW}")
-    return dots(rows, axis, headings=("Compared with", view.title, "Gain"), reference=0)
+    return dots(rows, axis, headings=("Compared with", "This model", "The other", "Gain", "Verdict"), reference=0)
+
+
+def parts(outcome: Metrics) -> Markup:
+    """The linear readout with and without each part."""
+    rows = [_gain_row(outcome, one, heading(one.name), GREY) for one in ablations(outcome)]
+    axis = Axis("better with it \N{RIGHTWARDS ARROW}")
+    return dots(rows, axis, headings=("Part", "Readout with it", "Without it", "Gain", "Verdict"), reference=0)
+
+
+def _gain_row(outcome: Metrics, one: Comparison, name: str, colour: int) -> Row:
+    view = view_of(outcome)
+    figures = (view.form(one.ours["value"]), view.form(one.theirs["value"]))
+    return Row(name, *_ends(one.gain), (*figures, stacked(one.gain, view.signed), one.effect.label), colour)
 
 
 def roc(outcome: Metrics, score: str | None = None) -> Markup:
@@ -110,41 +121,34 @@ def calibration_by_hour(outcome: Metrics) -> Markup:
 
 
 def subgroups(outcome: Metrics) -> Markup:
-    view = view_of(outcome)
-    rows = []
-    for group in [outcome, *outcome["subgroups"]]:
-        overall = group is outcome
-        figure = group.get(view.key)
-        means = ("", "")
-        if "observed" in group:
-            means = (view.mean_form(group["observed"]["value"]), view.mean_form(group["predicted"]))
-        texts = (stacked(figure, view.form), count(group["patients"]), *means)
-        name = "All" if overall else f"{group['variable']}: {group['group']}"
-        rows.append(Row(name, *_ends(figure), texts, colour=INK if overall else 0, strong=overall))
-    headings = ("Group", view.title, "Patients", "Observed", "Predicted")
-    return _forest(outcome, rows, headings)
+    rows = [_group_row(outcome, group, heading(subgroup_name(group))) for group in outcome["subgroups"]]
+    return _forest(outcome, [_group_row(outcome, outcome, "All"), *rows])
 
 
 def sites(outcome: Metrics) -> Markup:
     """A forest plot of the held-out sites."""
     view = view_of(outcome)
-    score = next(iter(view.existing_scores), None)
-    overall: Metrics = outcome | {"difference": view.existing_scores[score]["difference"][view.key] if score else None}
-    rows = []
-    for site in [overall, *outcome["by_site"]["rows"]]:
-        means = (view.mean_form(site["observed"]["value"]), view.mean_form(site["predicted"]))
-        texts = [stacked(site[view.key], view.form), count(site["patients"]), *means]
-        if score:
-            texts.append(stacked(site.get("difference"), view.signed))
-        if site is overall:
-            rows.append(Row("All", *_ends(site[view.key]), texts, INK, strong=True))
-        elif site["sites"] == 1:
-            rows.append(Row(site["site"], *_ends(site[view.key]), texts))
-        else:
-            fold = f", fold\N{NO-BREAK SPACE}{site['folds'][0]}" if len(site["folds"]) == 1 else ""
-            rows.append(Row(f"{site['sites']:,}\N{NO-BREAK SPACE}pooled{fold}", *_ends(site[view.key]), texts, GREY))
-    headings = ("Group", view.title, "Patients", "Observed", "Predicted", f"Gain over {score}")
-    return _forest(outcome, rows, headings)
+    by_site = outcome["by_site"]
+    rows = [_group_row(outcome, outcome, "All")]
+    rows += [_group_row(outcome, site, heading(site_name(site, by_site["column"]))) for site in by_site["rows"]]
+    score = next((one for one in comparisons(outcome) if one.existing), None)
+    if score is None:
+        return _forest(outcome, rows)
+    gains = [score.gain, *(site.get("difference") for site in by_site["rows"])]
+    rows = [row._replace(texts=(*row.texts, stacked(gain, view.signed))) for row, gain in zip(rows, gains, strict=True)]
+    return _forest(outcome, rows, f"Gain over {score.name}")
+
+
+def _group_row(outcome: Metrics, group: Metrics, name: str) -> Row:
+    view = view_of(outcome)
+    figure = group.get(view.key)
+    means = ("", "")
+    if "observed" in group:
+        means = (view.mean_form(group["observed"]["value"]), view.mean_form(group["predicted"]))
+    row = Row(name, *_ends(figure), (stacked(figure, view.form), count(group["patients"]), *means))
+    if group is outcome:
+        return row._replace(colour=INK, strong=True)
+    return row._replace(name=noted(name, "worse than all"), colour=DOUBT) if lags(group, outcome) else row
 
 
 def selection(outcome: Metrics, folds: int) -> Markup:
@@ -152,40 +156,40 @@ def selection(outcome: Metrics, folds: int) -> Markup:
     rows = []
     for one in chosen["heaviest"]:
         texts = [percent(one["weight"])] + ([f"{one['folds_leading']} of {folds}"] if folds else [])
-        rows.append(Row(one["variable"], one["weight"], one.get("least", np.nan), one.get("most", np.nan), texts))
+        ends = (one.get("least", np.nan), one.get("most", np.nan))
+        rows.append(Row(heading(one["variable"]), one["weight"], *ends, texts))
     headings = ("Variable", "Weight", f"Folds in top {chosen['leading']}")
     return bars(rows, Axis(low=0, form=percent), headings=headings)
 
 
 def overview(outcomes: dict[str, Metrics], cautions: dict[str, list[str]]) -> Markup:
     """A row for each outcome. Only AUROCs share the axis."""
-    keys = list(dict.fromkeys(one.key for outcome in outcomes.values() for one in comparisons(outcome)))
-    keys = [key for key in keys if key != "builtin"]  # few outcomes have that baseline, and the page is narrow
+    titles = {"logistic": "regression", "boosting": "trees", "last_value": "last value"}
+    rivals = {
+        one.key: one.name if one.existing else titles[one.key]
+        for outcome in outcomes.values()
+        for one in comparisons(outcome)
+        if one.key != "builtin"  # few outcomes have that baseline, and the page is narrow
+    }
     rows = []
     for place, (name, outcome) in enumerate(outcomes.items(), 1):
-        link = Markup('<a href="#outcome-{}">{}</a>').format(place, name)
+        link = Markup('<a href="#outcome-{}">{}</a>').format(place, heading(outcome["title"]))
         view = view_of(outcome)
-        results = {one.key: one.result for one in comparisons(outcome)}
+        effects = {one.key: one.effect.label for one in comparisons(outcome)}
         figure = Markup("{}{}").format(view.overview_prefix, stacked(outcome[view.key], view.form))
-        standing = [results.get(key, "") for key in keys]
+        standing = [effects.get(key, "") for key in rivals]
         rows.append(Row(link, *_ends(outcome.get("auroc")), (figure, *standing, str(len(cautions[name]) or "none"))))
-    titles = {
-        "logistic": "Against regression",
-        "boosting": "Against trees",
-        "last_value": "Against last value",
-        "pretraining": "With pretraining",
-        "borrowing": "With built-in",
-    }
     title = "AUROC" if any("auroc" in outcome for outcome in outcomes.values()) else ""
-    headings = ("Outcome", title, *(titles.get(key, f"Against {key}") for key in keys), "Cautions")
+    headings = ("Outcome", title, *(f"Against {rival}" for rival in rivals.values()), "Cautions")
     return dots(rows, Axis(high=1), headings=headings, reference=0.5)
 
 
-def _forest(outcome: Metrics, rows: list[Row], headings: tuple[str, ...]) -> Markup:
+def _forest(outcome: Metrics, rows: list[Row], *further_headings: str) -> Markup:
     view = view_of(outcome)
     axis = view.subgroup_axis
     if any(row.value < (axis.low or 0) for row in rows):
         axis = replace(axis, low=0, ticks=())
+    headings = ("Group", view.title, "Patients", "Observed", "Predicted", *further_headings)
     return dots(rows, axis, headings=headings, reference=outcome[view.key]["value"])
 
 
@@ -193,13 +197,13 @@ def _models(outcome: Metrics, curve: str, across: np.ndarray, score: str | None 
     """The model's curve, and the baselines' beneath it. With a `score`, those two on the stays that have it."""
     if score is not None:
         existing = outcome["baselines"][score]
-        theirs = Line(across, existing["curves"][curve], score, style="thin", colour=EXISTING)
+        theirs = Line(across, existing["curves"][curve], existing["variable"], style="thin", colour=EXISTING)
         return [Line(across, existing["model"]["curves"][curve], "This model"), theirs]
     return [Line(across, outcome["curves"][curve], "This model")] + [
         Line(
             across,
             one["curves"][curve],
-            view_of(outcome).baseline_name(key).capitalize(),
+            heading(view_of(outcome).baseline_name(key)),
             style="thin",
             colour=COLOURS[key],
         )

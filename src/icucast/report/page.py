@@ -8,8 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from icucast.report import wording
+from icucast.report.effects import SMALL_GAIN
 
-_FORMATS = ("fixed", "signed", "number", "percent", "count", "counted", "span", "interval")
+_FORMATS = ("fixed", "signed", "number", "percent", "fine_percent", "count", "counted", "span", "interval", "heading")
 
 
 def render(template: str, /, **context: Any) -> Markup:
@@ -24,6 +25,11 @@ def stacked(figure: Any, form: wording.Format = wording.fixed) -> Markup:
     return Markup('{} <small class="span">{}</small>').format(form(figure["value"]), wording.span(figure, form))
 
 
+def noted(text: str, note: str) -> Markup:
+    """Text, with a note in smaller type if there is one."""
+    return Markup("{} <small>{}</small>").format(text, note) if note else Markup.escape(text)
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -36,5 +42,5 @@ def _environment() -> Environment:
     formats = {name: getattr(wording, name) for name in _FORMATS}
     environment.filters |= formats
     environment.tests["known"] = wording.known
-    environment.globals |= formats | {"stacked": stacked, "release": version("icucast")}
+    environment.globals |= formats | {"stacked": stacked, "small_gain": SMALL_GAIN, "release": version("icucast")}
     return environment

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from markupsafe import Markup
 
+from icucast.catalogue.concepts import plain_name
 from icucast.evidence.alerts import QUIET_HOURS
 from icucast.evidence.measurements import LARGE_SHIFT
 from icucast.evidence.small_cells import MIN_PATIENTS
@@ -14,8 +15,9 @@ from icucast.report.axes import Axis
 from icucast.report.cautions import general_cautions, outcome_cautions
 from icucast.report.charts import Line, Row, bars, heat, lines
 from icucast.report.kinds import VIEWS, Metrics, view_of
-from icucast.report.page import render, stacked
-from icucast.report.wording import UNKNOWN, count, known, number, percent, signed
+from icucast.report.naming import in_words
+from icucast.report.page import noted, render, stacked
+from icucast.report.wording import UNKNOWN, count, heading, known, number, percent, signed
 from icucast.stats.resampling import DRAWS
 
 METRICS = "metrics.json"
@@ -26,7 +28,8 @@ _OPTIONAL: Metrics = dict.fromkeys(("overlap", "shift", "reference", "recalibrat
 
 def write_evidence(metrics: Metrics, folder: Path) -> None:
     write_json(folder / METRICS, metrics)
-    cautions = {name: outcome_cautions(name, outcome) for name, outcome in metrics["outcomes"].items()}
+    metrics = in_words(metrics)
+    cautions = {name: outcome_cautions(outcome["title"], outcome) for name, outcome in metrics["outcomes"].items()}
     views = {name: view_of(outcome) for name, outcome in metrics["outcomes"].items()}
     drawers = (flow, measured, shifted, losses, weights_over_time, transfer, typical)
     page = render(
@@ -68,7 +71,7 @@ def typical(cell: Metrics) -> Markup | str:
 def measured(rows: list[Metrics], step: float) -> Markup:
     shown = [
         Row(
-            _named(row["variable"], row["unit"]),
+            noted(_named(row["variable"], row["unit"]), _spelling(row)),
             row["measured"],
             texts=(percent(row["measured"]), percent(row["steps"]), typical(row)),
         )
@@ -83,7 +86,7 @@ def shifted(shift: list[Metrics]) -> Markup:
     for row in shift[: MAX_ROWS // 4]:
         before = row["before"]
         now = row["now"]
-        name = f"{row['variable']}: {row['level']}" if row["level"] else _named(row["variable"], now["unit"])
+        name = f"{heading(row['variable'])}: {row['level']}" if row["level"] else _named(row["variable"], now["unit"])
         shares = f"{percent(before['measured'])} \N{RIGHTWARDS ARROW} {percent(now['measured'])}"
         texts = (signed(row["difference"], 2), typical(before), typical(now), shares)
         rows.append(Row(name, row["difference"], texts=texts, colour=int(row["large"]), strong=row["large"]))
@@ -106,8 +109,14 @@ def weights_over_time(curve: Metrics) -> Markup:
 
 
 def transfer(weights: np.ndarray, outcomes: Metrics) -> Markup:
-    return heat(weights, list(outcomes), list(outcomes), corner="From \N{DOWNWARDS ARROW}  to \N{RIGHTWARDS ARROW}")
+    titles = [heading(outcome["title"]) for outcome in outcomes.values()]
+    return heat(weights, titles, titles, corner="From \N{DOWNWARDS ARROW}  to \N{RIGHTWARDS ARROW}")
 
 
 def _named(variable: str, unit: str | None) -> str:
-    return f"{variable} ({unit})" if unit else variable
+    return heading(f"{variable} ({unit})" if unit else variable)
+
+
+def _spelling(row: Metrics) -> str:
+    """The data's own name for a variable, unless its words already say it."""
+    return "" if plain_name(row["variable"]) == plain_name(row["as_given"]) else row["as_given"]

@@ -2,11 +2,13 @@
 
 from icucast.report.cautions import general_cautions, outcome_cautions
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.verdicts import PARTS, against, between_sites, borrowed, comparisons, validation
+from icucast.report.naming import in_words
+from icucast.report.verdicts import ablations, against, between_sites, borrowed, comparisons, validation
 from icucast.report.wording import counted, fixed, interval
 
 
 def summary(metrics: Metrics) -> str:
+    metrics = in_words(metrics)
     cohort = metrics["cohort"]
     design = metrics["design"]
     how = f", {validation(design)}" if design.get("folds") else ""
@@ -36,7 +38,6 @@ def _figures(outcome: Metrics) -> dict[str, str]:
     titles = {view.key: view.title, "auprc": "AUPRC", "calibration_slope": "Calibration slope"}
     forms = {view.key: view.form}
     rows = {titles[key]: interval(outcome[key], forms.get(key, fixed)) for key in titles if key in outcome}
-    for one in comparisons(outcome):
-        title = f"Gain from {PARTS[one.key]}" if one.key in PARTS else f"Gain over {one.name.removeprefix('the ')}"
-        rows[title] = f"{interval(one.gain, view.signed)}, {one.result.replace('unclear', 'no clear difference')}"
-    return rows
+    gains = {f"Gain over {one.name.removeprefix('the ')}": one for one in comparisons(outcome)}
+    gains |= {f"Gain from {one.name}": one for one in ablations(outcome)}
+    return rows | {title: f"{interval(one.gain, view.signed)}, {one.effect.label}" for title, one in gains.items()}

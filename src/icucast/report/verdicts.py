@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from icucast.report.effects import BETTER, UNCLEAR, WORSE, Effect, standing
 from icucast.report.kinds import Metrics, view_of
-from icucast.report.wording import interval, known, signed
+from icucast.report.wording import heading, interval, known, signed
 from icucast.stats.resampling import Estimate
 
 # The comparisons that are not with a baseline, but of the linear readout with and without a part.
@@ -11,41 +12,39 @@ PARTS = {"pretraining": "pretraining", "borrowing": "the built-in scores"}
 
 
 class Comparison(NamedTuple):
+    """Two figures on the same patients, and the gain of ours over theirs."""
+
     key: str
     name: str
+    ours: Estimate
     theirs: Estimate
     gain: Estimate
-    existing: bool = False  # a score that came with the data
-
-    @property
-    def title(self) -> str:
-        """Its name at the start of a sentence. The user's own name keeps its spelling."""
-        return self.name if self.existing else self.name.capitalize()
-
-    @property
-    def result(self) -> str:
-        if self.gain["low"] > 0:
-            return "better"
-        return "worse" if self.gain["high"] < 0 else "unclear"
+    effect: Effect
+    existing: bool  # theirs is a score that came with the data
 
 
 def comparisons(outcome: Metrics) -> list[Comparison]:
-    """The model against each baseline, and its readout against the same one without each of its `PARTS`."""
+    """The model against each baseline. Against an existing score, both figures are of the stays that have it."""
     view = view_of(outcome)
-    compared = [
-        Comparison(
-            key,
-            view.baseline_name(key),
-            baseline[view.key],
-            view.gain(baseline["difference"][view.key]),
-            key in view.existing_scores,
-        )
-        for key, baseline in outcome.get("baselines", {}).items()
-    ]
-    for key, part in PARTS.items():
-        if ablation := outcome.get(key):
-            name = f"no {part.removeprefix('the ')}"
-            compared.append(Comparison(key, name, ablation["without"], view.gain(ablation["difference"])))
+    compared = []
+    for key, baseline in outcome.get("baselines", {}).items():
+        ours = baseline.get("model", outcome)[view.key]
+        gain = view.gain(baseline["difference"][view.key])
+        name = view.baseline_name(key)
+        existing = key in view.existing_scores
+        compared.append(Comparison(key, name, ours, baseline[view.key], gain, view.effect(gain, ours), existing))
+    return compared
+
+
+def ablations(outcome: Metrics) -> list[Comparison]:
+    """The model's linear readout against the same one without each of its `PARTS`."""
+    view = view_of(outcome)
+    compared = []
+    for key, name in PARTS.items():
+        if found := outcome.get(key):
+            gain = view.gain(found["difference"])
+            effect = view.effect(gain, found["with"])
+            compared.append(Comparison(key, name, found["with"], found["without"], gain, effect, existing=False))
     return compared
 
 
@@ -56,32 +55,46 @@ def verdict(name: str, outcome: Metrics) -> str:
         return f"How well the model does on {name} is not known: no patient was held out to test it."
     if not known(figure["value"]):
         return view.not_estimable.format(name)
-    return " ".join([view.opening(name, figure), *_standing(comparisons(outcome)), *against(outcome)])
+    sentences = [view.opening(name, figure), *against(outcome)]
+    if baselines := {one.name: one.effect for one in comparisons(outcome) if not one.existing}:
+        sentences.append(f"It was {standing(baselines)}.")
+    sentences += [f"{heading(one.name)} {one.effect.deed}." for one in ablations(outcome)]
+    return " ".join(sentences)
 
 
 def against(outcome: Metrics) -> list[str]:
     """A sentence on each existing score, with both figures on the patients who have it."""
     view = view_of(outcome)
-    links = {"better": "beat it", "worse": "lost to it", "unclear": "was not clearly different from it"}
     return [
-        f"Among the {score['patients']:,} patients who have {one.name}, the model {links[one.result]}: {view.noun} "
-        f"{view.form(score['model'][view.key]['value'])} against {view.form(one.theirs['value'])}."
+        f"Among the {view.existing_scores[one.key]['patients']:,} patients who have {one.name}, the model was "
+        f"{one.effect.link} it: {view.noun} {view.form(one.ours['value'])} against {view.form(one.theirs['value'])}."
         for one in comparisons(outcome)
-        if (score := view.existing_scores.get(one.key))
+        if one.existing
     ]
 
 
-def _standing(compared: list[Comparison]) -> list[str]:
-    links = {"better": "better than", "worse": "worse than", "unclear": "not clearly different from"}
-    effects = {"better": "helped", "worse": "did harm", "unclear": "made no clear difference"}
-    compared = [one for one in compared if not one.existing]
-    clauses = [
-        f"{link} {(' or ' if result == 'unclear' else ' and ').join(names)}"
-        for result, link in links.items()
-        if (names := [one.name for one in compared if one.key not in PARTS and one.result == result])
-    ]
-    sentences = [f"It was {', and '.join(clauses)}."] if clauses else []
-    return sentences + [f"{PARTS[one.key].capitalize()} {effects[one.result]}." for one in compared if one.key in PARTS]
+def lags(group: Metrics, outcome: Metrics) -> bool:
+    """Whether the model does worse in a subgroup or site: its whole interval lies beyond that of all patients."""
+    view = view_of(outcome)
+    if not (own := group.get(view.key)):
+        return False
+    whole = outcome[view.key]
+    gap = Estimate(value=own["value"] - whole["value"], low=own["low"] - whole["high"], high=own["high"] - whole["low"])
+    return view.effect(view.gain(gap), whole) == WORSE
+
+
+def subgroup_name(group: Metrics) -> str:
+    """Such as "sex: female", or "height (cm): under 165"."""
+    unit = f" ({group['unit']})" if group.get("unit") else ""
+    return f"{group['variable']}{unit}: {group['group']}"
+
+
+def site_name(site: Metrics, column: str) -> str:
+    """Such as "hospital: 73", or "12 pooled, fold 0"."""
+    if site["sites"] == 1:
+        return f"{column}: {site['site']}"
+    fold = f", fold\N{NO-BREAK SPACE}{site['folds'][0]}" if len(site["folds"]) == 1 else ""
+    return f"{site['sites']:,} small ones pooled{fold}"
 
 
 def validation(design: Metrics) -> str:
@@ -121,14 +134,10 @@ def more_labels(outcome: Metrics) -> str:
     """Say whether more labels would help, from the learning curve's last doubling."""
     view = view_of(outcome)
     *_, half, full = outcome["learning_curve"]
-    gain = view.gain(half["difference"])
-    if gain["high"] < view.small_gain(full[view.key]["value"]):
-        answer = "Hardly."
-    elif gain["low"] > 0 and not outcome["refits_sampled"]:  # a sample's curve ends short of the cohort
-        answer = "Probably."
-    else:
-        answer = "It is not clear."
+    effect = view.effect(view.gain(half["difference"]), full[view.key])
+    if effect == BETTER and outcome["refits_sampled"]:  # a sample's curve ends short of the cohort
+        effect = UNCLEAR
     return (
-        f"{answer} Going from {half['patients']:,} to {full['patients']:,} labelled patients changed "
+        f"{effect.answer} Going from {half['patients']:,} to {full['patients']:,} labelled patients changed "
         f"{view.definite_noun} by {interval(half['difference'], view.signed)}."
     )

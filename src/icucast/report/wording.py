@@ -1,6 +1,6 @@
 """Figures as text, for pages and for the terminal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from math import floor, isfinite, log10
 from typing import Any
 
@@ -19,7 +19,9 @@ def fixed(value: float | None, digits: int = 3, sign: str = "") -> str:
 
 
 def signed(value: float | None, digits: int = 3) -> str:
-    return fixed(value, digits, "+")
+    """What rounds to zero has no sign, as its own may be the other."""
+    rounds_away = value is not None and round(value, digits) == 0
+    return fixed(value, digits, "" if rounds_away else "+")
 
 
 def decimals(value: float | None) -> int:
@@ -51,6 +53,18 @@ def count(value: float | None) -> str:
 
 def counted(value: int, noun: str) -> str:
     return f"1 {noun}" if value == 1 else f"{value:,} {noun}s"
+
+
+def joined(names: Sequence[str], conjunction: str = "and") -> str:
+    """Such as "A, B and C"."""
+    *others, last = names
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def heading(name: str) -> str:
+    """A name as it begins a line. One such as "pH" or "my_score" keeps its spelling."""
+    first_word = name.partition(" ")[0].rstrip(":,")
+    return name[0].upper() + name[1:] if first_word.isalpha() and first_word.islower() else name
 
 
 def span(estimate: Mapping[str, Any], form: Format = fixed) -> str:
