@@ -87,6 +87,11 @@ def test_tables_hold_the_means_and_paired_differences_of_the_rows(first):
     )
     assert cell["low"] < cell["value"] == pytest.approx(boosting, abs=1e-5)
     assert cell["difference"]["high"] > cell["difference"]["value"] == pytest.approx(boosting - logistic, abs=1e-5)
+    with (first.folder / "tables.csv").open() as file:
+        written = {(row["metric"], row["outcome"], row["method"], row["budget"]): row for row in csv.DictReader(file)}
+    row = written["auroc", "shock", "boosting", "60"]
+    assert [float(row["value"]), float(row["difference"])] == pytest.approx([boosting, boosting - logistic], abs=1e-4)
+    assert (row["reference"], written["auroc", "shock", "logistic", "60"]["difference"]) == ("logistic", "")
     page = (first.folder / "report.html").read_text()
     assert all(text in page for text in (f"{boosting:.3f}", "Label efficiency", "Paired differences from logistic"))
 

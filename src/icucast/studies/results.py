@@ -1,6 +1,7 @@
 """From held-out predictions to the rows of results.csv, and to tables with intervals."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,10 @@ from icucast.studies.plan import AVERAGE, Plan, ResultTable
 
 REPORTED = ("auroc", "auprc", "brier", "mae", "rmse", "r2")
 COLUMNS = ("method", "budget", "fold", "outcome", *REPORTED, "seed", "labels", "tested", "accounting", "tuned")
+TABLE_COLUMNS = (
+    *("table", "accounting", "outcome", "budget", "labels", "method", "metric", "value", "low", "high"),
+    *("reference", "difference", "difference_low", "difference_high", "paper"),
+)
 Draws = dict[int, np.ndarray]  # by repeat: a figure, and its value in each resample of the patients
 
 
@@ -93,6 +98,17 @@ class StudyResults:
                     cells.append(cell)
         about = {"title": table.title, "metric": table.metric, "accounting": accounting}
         return about | {"reference": table.reference, "outcomes": list(columns), "cells": cells}
+
+
+def table_rows(tables: list[dict[str, Any]]) -> Iterator[list[Any]]:
+    """The rows of tables.csv: one for each cell, under `TABLE_COLUMNS`."""
+    for table in tables:
+        for cell in sorted(table["cells"], key=lambda cell: table["outcomes"].index(cell["outcome"])):
+            gap = cell["difference"] or {}
+            row = table | cell | {"table": table["title"], "difference": gap.get("value")}
+            row |= {"difference_low": gap.get("low"), "difference_high": gap.get("high")}
+            values = [row[name] for name in TABLE_COLUMNS]
+            yield [round(value, 4) if isinstance(value, float) else value for value in values]
 
 
 def over_repeats(repeats: list[np.ndarray], patients: int) -> tuple[np.ndarray, int]:

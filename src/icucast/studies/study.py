@@ -19,7 +19,7 @@ from icucast.report.study_text import heading, repeated_failures, table_lines
 from icucast.studies.executors import Executor, Failure, Local
 from icucast.studies.jobs import Job, Tested
 from icucast.studies.plan import Plan
-from icucast.studies.results import COLUMNS, StudyResults
+from icucast.studies.results import COLUMNS, TABLE_COLUMNS, StudyResults, table_rows
 from icucast.studies.running import Runner
 from icucast.studies.store import Store
 from icucast.validation.leaks import refuse_leaks
@@ -108,6 +108,7 @@ def run_study(
         summary = {"title": plan.title, "notes": notes, "tables": tables, "failures": failures}
         with store.results() as draft:
             write_csv(draft / "results.csv", COLUMNS, ([row[name] for name in COLUMNS] for row in measured.rows))
+            write_csv(draft / "tables.csv", TABLE_COLUMNS, table_rows(tables))
             write_json(draft / "summary.json", summary)
             (draft / "report.html").write_text(study_page(summary, cohort), encoding="utf-8")
     return Study(
