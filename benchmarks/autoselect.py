@@ -4,10 +4,12 @@ python benchmarks/autoselect.py paired       against pretrain-all, on the draws 
 python benchmarks/autoselect.py planted      does it find 6 useful variables among 60? (simulated)
 python benchmarks/autoselect.py estimators   each estimator's cosine with the exact hypergradient
 python benchmarks/autoselect.py cost         its time beside that of pretrain-all
+python benchmarks/autoselect.py shock        the stays that each reading of the paper's shock rule keeps
 """
 
 import argparse
 import resource
+import tempfile
 import time
 from dataclasses import replace
 from functools import partial
@@ -131,6 +133,26 @@ def estimators(options):
     print(f"{chosen.forecast_steps} + {chosen.label_steps} inner steps; the process peaked at {peak:.1f} GiB")
 
 
+def shock(_):
+    """How many of the MIMIC-III demo's admissions keep a label under each reading of the paper's shock rule."""
+    either = ["mean_bp", "mean_bp_noninvasive"]
+    readings = {
+        "either_for_two_hours": f"variable = {either}\nsustained = 2",
+        "either_once": f"variable = {either}",
+        "cuff_once": "variable = 'mean_bp_noninvasive'",
+        "arterial_once": "variable = 'mean_bp'",
+    }
+    common = "at_most = 65\nwithin = 48\nunmeasured = 'negative'"
+    rules = [f"[outcomes.{name}]\n{reading}\n{common}" for name, reading in readings.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        tasks = Path(folder, "tasks.toml")
+        tasks.write_text("\n".join(["extends = 'autoselect'", *rules]))
+        cohort = icucast.prepare(protocol.unpacked("mimic3-demo"), tasks=tasks)
+    for outcome, labels in zip(cohort.outcomes, cohort.examples.labels.T, strict=True):
+        known = labels[~np.isnan(labels)]
+        print(f"{outcome.name}: {len(known)} of {len(labels)} keep a label, {known.sum():.0f} positive")
+
+
 def cost(options):
     """Pretraining and one fit with 1,000 labels. The first turn compiles, and the best other turn counts."""
     cohort, seconds = protocol.drawn(sets(options)[0], 1000, 0), {"pretrain-all": [], "autoselect": []}
@@ -150,6 +172,7 @@ def main():
         "planted": (planted, 3),
         "estimators": (estimators, 6),
         "cost": (cost, 3),
+        "shock": (shock, 1),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=measures)

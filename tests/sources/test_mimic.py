@@ -79,6 +79,32 @@ def test_each_of_two_overlapping_stays_gets_the_labs_inside_it(one, tmp_path):
     assert cohort.audit.rows["LABEVENTS.csv"] == {"kept": 3}
 
 
+def test_a_hospital_admission_holds_its_wards_and_later_icu_stays(tmp_path):
+    """The patient leaves the ICU at hour 20, is back from 40 to 45, goes home at 92, and is admitted again at 500."""
+    database = Database().stay(7, 20).stay(3, start=500, patient=7)
+    database.add("icustays", subject_id=7, hadm_id=7, icustay_id=2, intime=at(40), outtime=at(45))
+    database.chart(7, 1, HEART_RATE, 80).chart(2, 41, HEART_RATE, 90).chart(3, 501, HEART_RATE, 70)
+    for hour, value in ((-5, 4), (30, 1), (70, 3), (95, 5), (510, 1)):
+        database.lab(7, hour, CREATININE, value)
+    folder = database.write(tmp_path)
+    cohort = icucast.prepare(folder, span="hospital")
+    assert dict(zip(cohort.stays.id, cohort.stays.end, strict=True)) == {"7": 92, "3": 172}
+    assert recorded(cohort, 7, "heart_rate") == [(1, 80), (41, 90)]
+    assert recorded(cohort, 7, "creatinine") == [(30, 1), (70, 3)]
+    assert sum(cohort.audit.rows["ICUSTAYS.csv"].values()) == 3
+
+    rule = {"tasks": "autoselect", "outcome": "kidney_failure"}
+    assert labels_of(icucast.prepare(folder, **rule), "kidney_failure") == {"7": 1, "3": 0}
+    assert labels_of(icucast.prepare(folder, **rule, span="icu"), "kidney_failure") == {"3": 0}
+
+
+def test_stays_that_name_no_admission_are_not_joined(one, tmp_path):
+    one.stay(2).chart(2, 1, HEART_RATE, 70).stay(3).chart(3, 1, HEART_RATE, 60)
+    for row in one.tables["icustays"][1:]:
+        row["hadm_id"] = None
+    assert icucast.prepare(one.write(tmp_path), span="hospital").stays.end.tolist() == [172, 100, 100]
+
+
 def test_a_value_in_any_table_is_visible_once_stored(one, tmp_path):
     one.headers["labevents"].append("storetime")
     late = {"storetime": at(49)}
@@ -100,8 +126,9 @@ def test_a_lab_with_no_store_time_takes_that_of_its_copy_in_the_chart(one, tmp_p
 
 
 def test_rules_judge_by_when_a_value_was_measured(one, tmp_path):
-    one.chart(1, 47, MEAN_BP, 50, storetime=at(49))
-    one.stay(2).chart(2, 40, HEART_RATE, 80).chart(2, 95, MEAN_BP, 50, storetime=at(101))
+    one.stay(2).chart(2, 40, HEART_RATE, 80)
+    for hour in (46, 47):
+        one.chart(1, hour, MEAN_BP, 50, storetime=at(49)).chart(2, hour + 48, MEAN_BP, 50, storetime=at(101))
     cohort = icucast.prepare(one.write(tmp_path), tasks="autoselect", outcome="shock")
     assert labels_of(cohort, "shock") == {"1": None, "2": 1}
 

@@ -24,14 +24,19 @@ FOLEY = ([40055, 226559], 0, 20000)
 
 
 class Demo:
-    def __init__(self, folder):
+    def __init__(self, folder, by_admission=False):
         self.folder = folder
         stays = self.table("ICUSTAYS").merge(self.table("ADMISSIONS"), on=["subject_id", "hadm_id"])
         stays["death"] = (stays.deathtime - stays.intime) / HOUR
         stays["end"] = np.fmin((stays.outtime - stays.intime) / HOUR, stays.death)
+        stays["first"] = stays.icustay_id
+        if by_admission:
+            stays["first"] = stays.sort_values("intime").groupby("hadm_id").icustay_id.transform("first")
+            stays["end"] = (stays.deathtime.fillna(stays.dischtime) - stays.intime) / HOUR
+        self.first = dict(zip(stays.icustay_id, stays["first"], strict=True))
         born = stays.merge(self.table("PATIENTS"), on="subject_id").dob.str[:4].astype(int)
         stays["age"] = stays.intime.dt.year - born  # nobody in the demo is within a year of a limit
-        self.stays = stays[stays.end >= 48]
+        self.stays = stays[(stays.end >= 48) & (stays.icustay_id == stays["first"])]
         chart = self.table(
             "CHARTEVENTS", usecols=["icustay_id", "itemid", "charttime", "storetime", "valuenum", "error"]
         )
@@ -50,6 +55,8 @@ class Demo:
         return table.assign(**{name: pd.to_datetime(table[name]) for name in table if name.endswith("time")})
 
     def within(self, rows, key):
+        if key == "icustay_id":
+            rows = rows.assign(icustay_id=rows.icustay_id.map(self.first))
         rows = rows.merge(self.stays[list({key, "icustay_id", "intime", "end"})], on=key)
         rows["hour"] = (rows.charttime - rows.intime) / HOUR
         rows["visible"] = np.fmax(rows.hour, (rows.get("storetime", rows.charttime) - rows.intime) / HOUR)
@@ -76,19 +83,39 @@ def demo(real_data):
 
 
 @pytest.fixture(scope="module")
+def admissions(demo):
+    return Demo(demo.folder, by_admission=True)
+
+
+def low_for_an_hour(pressures):
+    """The readings that come an hour or more into a run of low ones. A gap of over 12 hours breaks the run."""
+    found = []
+    for stay, rows in pressures.groupby("icustay_id"):
+        since, last = np.nan, -np.inf
+        for hour, value in rows.groupby(rows.hour.clip(lower=0)).valuenum.min().items():
+            since = np.nan if value > 65 else np.fmin(since, hour) if hour - last <= 12 else hour
+            last = hour
+            if hour - since > 1 - 1e-6:
+                found.append((stay, hour))
+    return pd.DataFrame(found, columns=["icustay_id", "hour"])
+
+
+@pytest.fixture(scope="module")
 def autoselect(demo):
     return icucast.prepare(demo.folder, tasks="autoselect")
 
 
-def test_autoselect_labels(demo, autoselect):
+def test_autoselect_labels(admissions, autoselect):
+    demo = admissions
     expected = {
         "mortality": demo.begins(demo.stays.eval("hour = death")),
-        "shock": demo.begins(demo.values(*MEAN_BP).query("valuenum <= 65")),
+        "shock": demo.begins(low_for_an_hour(demo.values(*MEAN_BP))),
         "kidney_failure": demo.begins(demo.values(*CREATININE).query("valuenum >= 2")),
         "liver_failure": demo.begins(demo.values(*BILIRUBIN).query("valuenum >= 2")),
     }
     assert {name: labels_of(autoselect, name) for name in expected} == expected
     assert len(variable_names(autoselect)) == 91
+    assert len(expected["shock"]) == 114
 
 
 def test_infection_labels(demo):
@@ -125,8 +152,8 @@ def test_heart_failure_labels(demo):
         ("urine_foley", FOLEY, "sum"),
     ],
 )
-def test_hourly_values(demo, autoselect, name, items, summary):
-    rows = demo.values(*items).query("visible <= 48")
+def test_hourly_values(admissions, autoselect, name, items, summary):
+    rows = admissions.values(*items).query("visible <= 48")
     steps = rows.groupby(["icustay_id", np.ceil(rows.visible).clip(lower=1)]).valuenum.agg(summary).unstack()
     stays = autoselect.stays.id[autoselect.examples.stay].astype(int)
     expected = steps.reindex(index=stays, columns=range(1, 49))

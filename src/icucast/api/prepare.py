@@ -111,8 +111,11 @@ def _from_raw(parts: list[Any], spec: CohortSpec) -> Cohort:
         options = replace(options, facts=facts, outcome=spec.asked(), hours=spec.hours(None), step=spec.step())
         options = replace(options, catalogue=spec.catalogue)  # type: ignore[arg-type]
     if options.tasks:
-        options = replace(options, default_min_age=load_tasks(options.tasks).min_age)
+        tasks = load_tasks(options.tasks)
+        options = replace(options, default_min_age=tasks.min_age, default_span=tasks.span)
     source, records = read_records(parts, options, spec.learned())
+    if options.default_span == "hospital" and source not in ("mimic3", "mimic4"):
+        records.audit.notes.append("The tasks' span applies only to MIMIC's tables, so the stays are this data's own.")
     cohort = build_cohort(records, spec, source)
     if not spec.like:
         cohort.audit.names += describe_names(cohort, spec.catalogue)

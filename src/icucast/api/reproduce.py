@@ -15,6 +15,8 @@ from icucast.studies.study import Study, run_study
 from icucast.validation.budgets import budget_of
 from icucast.validation.checks import refuse_dominant_weights
 
+_COHORT_OPTIONS = ("tasks", "labels", "variables", "drop", "split", "step", "min_age", "span")
+
 
 @documents_reading
 def reproduce(
@@ -95,7 +97,7 @@ def reproduce(
         reductions.append(f"Reduced: at most {steps:,} steps in each stage of training.")
     notes += [f"Set: {name}={value}." for name, value in (settings or {}).items()]
     given: dict[str, Any] = {name: value for name, value in reading.items() if value is not None}
-    if changed := ReadOptions.of(**given).given("tasks", "labels", "variables", "drop", "split", "step", "min_age"):
+    if changed := ReadOptions.of(**given).given(*_COHORT_OPTIONS):
         notes.append(f"Changed: the cohort was read with your own {listing(changed)}.")
     chosen = "icucast's default settings" if defaults else "the paper's settings"
     notes = [*named.content["notes"], f"The methods have {chosen}.", *reductions, *notes]

@@ -23,6 +23,7 @@ from icucast.ingest.statuses import EXCLUDED, LATE, Coded
 
 RAW_ONLY = (
     "format", "layout", "stays", "static", "tasks", "category", "sheet", "max_variables", "min_age", "without",
+    "span",
 )  # fmt: skip
 FOR_LABELS = ("columns", "time_unit", "date_order", "decimal", "encoding", "positive", "classes", "numeric")
 FOR_MODELS = ("unit", "rename")

@@ -16,6 +16,7 @@ from icucast.ingest.conditions import CONDITION_KEYS, Evidence, Observations
 from icucast.ingest.horizons import check_count, horizon, keep_labels
 from icucast.ingest.rules import OUTCOME_KEYS, Rule, moment
 from icucast.settings import Number, check_keys, read_toml
+from icucast.sources.options import SPANS
 
 TASK_SETS = Path(__file__).with_name("task_sets")
 
@@ -24,6 +25,7 @@ _FILE_KEYS = {
     "extends": (str, "the name of a task set, or a file"),
     "hours": (Number, "the prediction time in hours"),
     "min_age": (Number, "an age in years"),
+    "span": (SPANS, '"icu" or "hospital"'),
     "variables": (list[str], "a list of variable names"),
     "drop": (list[str], "a list of variable names"),
     "require": (dict[str, dict], "a table for each rule, such as [require.adult]"),
@@ -35,6 +37,7 @@ _FILE_KEYS = {
 class TaskSet:
     hours: float | None  # the prediction time
     min_age: float | None  # in place of a MIMIC reader's own
+    span: str | None  # the same
     variables: tuple[str, ...] | None  # the inputs to keep; may name the catalogue's lists
     drop: tuple[str, ...]  # the inputs to leave out
     requirements: tuple[Rule, ...]  # a stay that fails one leaves the cohort
@@ -96,6 +99,7 @@ def load_tasks(file_or_name: str | Path) -> TaskSet:
     return TaskSet(
         hours=float(content["hours"]) if "hours" in content else None,
         min_age=content.get("min_age"),
+        span=content.get("span"),
         variables=tuple(content["variables"]) if "variables" in content else None,
         drop=tuple(content["drop"]),
         requirements=rules["require"],

@@ -37,7 +37,7 @@ class Format(NamedTuple):
 
 
 _TABLES = Format("tables.reader", ("stays", "static", "sheet"), several=True)
-_MIMIC = Format("mimic.reader", ("min_age", "without"))
+_MIMIC = Format("mimic.reader", ("min_age", "span", "without"))
 _LAYOUT = Format("layouts.reader", ("min_age", "without", "layout"))
 # In the order in which they are tried. Tables come last: anything may be one.
 FORMATS = {

@@ -20,6 +20,7 @@ from icucast.settings import Allowed, between, check, matches, one_of
 DEFAULT_MAX_VARIABLES = 200
 ROLES = ("stay_id", "time", "date", "variable", "value", "unit", "patient_id", "start", "end", "weight")
 SURVIVAL_ROLES = ("duration", "event")  # of the labels alone, and only where --column names them
+SPANS = ("icu", "hospital")  # what a stay lasts for
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 
 Text = str | None
@@ -195,6 +196,14 @@ class ReadKeywords(TypedDict, total=False):
         float | None,
         Option("YEARS", "Databases: the youngest patients to keep.  [default: 18]", (float, "an age"), parsed_as=float),
     ]
+    span: Annotated[
+        Text,
+        Option(
+            "icu|hospital",
+            "MIMIC: a stay is one ICU stay, or lasts from the first until discharge from hospital.  [default: icu]",
+            one_of(*SPANS),
+        ),
+    ]
     without: Annotated[Names, _several("TABLE", "Databases: go on without this table.")]
     split: Annotated[Text, Option("NAME", "Use only the stays of this split of the data, such as set-a or held_out.")]
 
@@ -233,6 +242,7 @@ class ReadOptions:
     sheet: str | None = None
     max_variables: int | None = None
     min_age: float | None = None
+    span: str | None = None
     without: tuple[str, ...] = ()
     split: str | None = None
     # From `columns`:
@@ -240,6 +250,7 @@ class ReadOptions:
     event: str | None = None
     # Set by the API, not by users:
     default_min_age: float | None = None  # the task file's
+    default_span: str | None = None  # the same
     until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
     set_aside: tuple[str, ...] = ()  # columns of the stays or labels that validation uses, such as an existing score
     facts: tuple[str, ...] | None = None  # when scoring: the model's static variables, to read from the stays table

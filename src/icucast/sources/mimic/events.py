@@ -150,6 +150,8 @@ def read_events(
 
 def _in_stays(rows: pl.DataFrame, stays: pl.DataFrame, key: str, table: str, audit: Audit) -> pl.DataFrame:
     """Each row once for every stay that has its `key` and its time. One patient's stays may overlap."""
+    if key == "stay_id":
+        stays = stays.with_columns(stay_id="icu_stays").explode("stay_id")
     joined = rows.with_row_index("row").join(stays.select(key, "stay", "start", "end"), on=key, maintain_order="left")
     after_start = pl.max_horizontal("time", "ends") >= pl.col("start")
     before_end = hours_since_start(pl.col("measured")) <= pl.col("end").fill_null(float("inf"))

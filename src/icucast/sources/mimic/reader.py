@@ -30,7 +30,7 @@ def read(path: Path, options: ReadOptions) -> Records:
     audit = Audit()
     tables = _open_tables(path, options.without, audit)
     min_age = next(age for age in (options.min_age, options.default_min_age, ADULT_AGE) if age is not None)
-    stays = read_stays(tables, min_age, audit)
+    stays = read_stays(tables, min_age, options.span or options.default_span or "icu", audit)
     catalogue = load_catalogue(options.catalogue)
 
     # `events` are timed by when they became visible. Task rules read `observed`, timed by when they were measured.

@@ -16,8 +16,11 @@ from icucast.sources.hospital import (
 from icucast.sources.mimic.tables import MimicTable
 
 
-def read_stays(tables: dict[str, MimicTable], min_age: float, audit: Audit) -> pl.DataFrame:
-    """The stays that are old enough, numbered in `stay`, with their patient's and admission's columns."""
+def read_stays(tables: dict[str, MimicTable], min_age: float, span: str, audit: Audit) -> pl.DataFrame:
+    """The stays that are old enough, numbered in `stay`, with their patient's and admission's columns.
+
+    `icu_stays` lists the ids of the ICU stays that each is made of.
+    """
     icustays = tables["icustays"]
     stays = icustays.read(["stay_id", "subject_id", "hadm_id", "intime", "outtime"], ("first_careunit",))
     stays = stays.rename({"intime": "start"})
@@ -29,15 +32,19 @@ def read_stays(tables: dict[str, MimicTable], min_age: float, audit: Audit) -> p
     else:
         patients = tables["patients"].read(["subject_id", "gender", "anchor_age", "anchor_year"])
         age = pl.col("anchor_age") + pl.col("start").dt.year() - pl.col("anchor_year")
+    stays = stays.join(patients.unique("subject_id"), on="subject_id", how="left")
+    stays = stays.join(_read_admissions(tables["admissions"]), on="hadm_id", how="left")
+    stays = stays.with_columns(icu_stays=pl.concat_list("stay_id"))
+    listed = len(stays)
+    audit.flow.append(("ICU stays read", listed))
+    if span == "hospital":
+        stays = _by_admission(stays)
+        audit.flow.append(("hospital admissions, each from its first ICU stay", len(stays)))
+        audit.count(icustays.path.name, "joined to the admission's first ICU stay", listed - len(stays))
+    # A bed is often signed out hours after a death, and those hours would leak the death.
     death = pl.when("died").then("left_hospital")
-    stays = (
-        stays.join(patients.unique("subject_id"), on="subject_id", how="left")
-        .join(_read_admissions(tables["admissions"]), on="hadm_id", how="left")
-        # A bed is often signed out hours after a death, and those hours would leak the death.
-        .with_columns(age=age, end=hours_since_start(pl.min_horizontal("outtime", death)).clip(0))
-    )
+    stays = stays.with_columns(age=age, end=hours_since_start(pl.min_horizontal("outtime", death)).clip(0))
 
-    audit.flow.append(("ICU stays read", len(stays)))
     adults = stays.filter(pl.col("start").is_not_null(), pl.col("age") >= min_age)
     if adults.is_empty():
         raise InputError(
@@ -48,6 +55,17 @@ def read_stays(tables: dict[str, MimicTable], min_age: float, audit: Audit) -> p
     audit.count(icustays.path.name, f"under {min_age:g}, or of unknown age", len(stays) - len(adults))
     audit.count(icustays.path.name, KEPT, len(adults))
     return adults.sort("stay_id").with_row_index("stay")
+
+
+def _by_admission(stays: pl.DataFrame) -> pl.DataFrame:
+    """Each admission's first ICU stay, lengthened over its later ones and the wards until the patient leaves."""
+    alone = pl.when(pl.col("hadm_id").is_null()).then("stay_id")  # a stay that names no admission
+    admissions = stays.sort("start", "stay_id", nulls_last=True).group_by("hadm_id", alone=alone)
+    return admissions.agg(
+        pl.exclude("outtime", "icu_stays").first(),
+        outtime=pl.max_horizontal("outtime", "left_hospital").max(),
+        icu_stays="stay_id",
+    ).drop("alone")
 
 
 def _read_admissions(table: MimicTable) -> pl.DataFrame:
