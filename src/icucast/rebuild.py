@@ -10,11 +10,14 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from icucast.api.evaluation_data import BUILTIN_PROFILE
+from icucast.api.monitor import builtin_profile
 from icucast.api.prepare import prepare
 from icucast.cohort.cohort import Cohort, Outcome
 from icucast.cohort.scaling import Scale, Scaling
 from icucast.cohort.times import PredictionTimes
 from icucast.model import Model
+from icucast.outputs import write_json
 from icucast.recipes.builtin import outcomes
 from icucast.recipes.builtin.inputs import catalogue_variables
 from icucast.recipes.builtin.method import FINGERPRINTS, FOLDER, NAME, Builtin, BuiltinPredictor
@@ -52,6 +55,7 @@ def save(trained: Trained, cohort_2012: Cohort, cohort_2019: Cohort, folder: Pat
     model.save(folder)
     prints = Fingerprints.of(cohort_2012, compact=True).joined(Fingerprints.of(cohort_2019, compact=True))
     (folder / FINGERPRINTS).write_bytes(prints.to_bytes())
+    write_json(folder / BUILTIN_PROFILE, builtin_profile(model, cohort_2012))
 
 
 def _usual_values(cohort_2012: Cohort, cohort_2019: Cohort) -> Pretrained:

@@ -107,7 +107,7 @@ def test_one_class_and_one_outcome_give_a_report_without_a_ranking(run, away, tm
 def test_mistakes_are_refused_and_leave_nothing(run, away, tmp_path):
     out, few = tmp_path / "out", away.labels.head(5)
     for message, options in (
-        ("no labels for days, shock", {"out": out}),
+        ("no labels for days, shock", {"out": out, "recalibrate": tmp_path / "copy"}),
         ("would replace the run", {"out": run, "labels": few, "overwrite": True}),
         ("folders of their own", {"out": out, "recalibrate": out / "copy", "labels": few}),
         ("Fewer than 5 patients", {"out": out, "labels": few.head(1)}),

@@ -1,8 +1,7 @@
 """`evaluate`: the evidence for a saved model on another cohort."""
 
-import json
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -12,24 +11,25 @@ from typing import Any, Unpack
 import numpy as np
 
 from icucast.api import builtin
-from icucast.api.predict import model_to_use, read_for
-from icucast.api.prepare import is_prepared, prepare
+from icucast.api.evaluation_data import Training, has_labels, ongoing, read_to_evaluate
+from icucast.api.monitor import monitor
+from icucast.api.predict import model_to_use
 from icucast.api.train import COLUMN, Run
-from icucast.cohort.cohort import DEFAULT_HOURS, Cohort
-from icucast.cohort.schedule import for_training, with_stays
+from icucast.cohort.cohort import Cohort
 from icucast.cohort.silence import observed
 from icucast.cohort.splits import class_counts
 from icucast.display import Displayed
 from icucast.errors import InputError, listing
 from icucast.evidence import gather
-from icucast.evidence.measurements import profile, shift
+from icucast.evidence.monitoring import usual_predictions
 from icucast.evidence.recalibration import recalibrated
+from icucast.evidence.shift import profile, shift
 from icucast.evidence.small_cells import MIN_PATIENTS
-from icucast.ingest.examples import NOT_ENDED
 from icucast.model import UNCHECKED, Model
 from icucast.outputs import check_folder, new_folder, plain
 from icucast.recipes.method import Predictions
-from icucast.report.run_page import METRICS, write_evidence
+from icucast.report import shift_page, shift_text
+from icucast.report.run_page import write_evidence
 from icucast.report.summary import summary
 from icucast.settings import check
 from icucast.sources.options import ReadKeywords, documents_reading
@@ -54,6 +54,7 @@ class Evaluation(Displayed):
     ----------
     metrics : dict
         The figures, the overlap with the training patients and the shift in the data, as in `metrics.json`.
+        Without labels, its `verdict` is "changed", "unchanged" or "not compared", and `changes` lists them.
     folder : Path or None
         Where the metrics and the report were written.
     summary : str
@@ -77,9 +78,10 @@ def evaluate(
     overwrite: bool = False,
     **reading: Unpack[ReadKeywords],
 ) -> Evaluation:
-    """Test a model on labelled stays. Patients whose labels were in training are left out.
+    """Test a model on labelled stays or, without labels, say how the inputs and predictions have shifted.
 
-    So are the stays for which the model gives no risk, and those whose record stops early. All are counted.
+    A test leaves out the patients whose labels were in training, the stays for which the model gives no risk, and
+    those whose record stops early. All are counted.
 
     Parameters
     ----------
@@ -87,7 +89,7 @@ def evaluate(
         The folder that `train` wrote, what it returned, a loaded model, or "builtin". A model alone cannot tell
         who was in its local training, so then only the built-in model's patients are left out.
     data : path, frame, list of these, or Cohort
-        The labelled stays: anything that `prepare` reads.
+        The stays: anything that `prepare` reads. Labels that are given and fit no outcome are an error.
     out : path, optional
         The folder for `metrics.json` and `report.html`.
     recalibrate : path, optional
@@ -109,8 +111,15 @@ def evaluate(
     model, options = model_to_use(run, reading)
     if against is not None:
         options = {**options, "set_aside": (against,)}
-    fingerprints, reference = _of_training(run, model)
-    cohort = _labelled(model, observed(_ongoing(_read(model, data, options))))
+    training = Training.of(run, model)
+    cohort, refused = read_to_evaluate(model, data, options)
+    if not (has_labels(model, cohort, options) or recalibrate or against):
+        return _monitored(monitor(model, training, cohort, refused, options), out, overwrite)
+    if refused:
+        raise InputError(next(iter(refused.values())))
+
+    fingerprints = training.fingerprints
+    cohort = _labelled(model, observed(ongoing(cohort)))
     cohort, overlap = _untrained(model, with_duplicates_tied(cohort), fingerprints)
     cohort, predictions = _scored(model, cohort)
     if model.is_builtin:  # so that a recalibrated copy holds no outcome that was not checked
@@ -119,16 +128,17 @@ def evaluate(
     refuse_leaks_by_timing(cohort, allow)
     score = None if against is None else ExistingScore.of(cohort, against)
     evidence = gather.of_evaluation(model, cohort, predictions, score)
+    reference = training.profile
     evidence |= {"overlap": overlap, "reference": reference}
     evidence["builtin"]["cautions"] = same_hospital(cohort) if model.holds_builtin else []
-    evidence["shift"] = None if reference is None else shift(reference, evidence["cohort"])
+    evidence["shift"] = None if reference is None else shift(reference, profile(evidence)).inputs
 
     with ExitStack() as drafts:
         if recalibrate is not None:
             copy, evidence["recalibration"] = recalibrated(model, cohort)
             folder = drafts.enter_context(new_folder(Path(recalibrate), overwrite))
             replace(copy, recalibrated=True).save(folder)
-            write_evidence(evidence, folder)
+            write_evidence(evidence | {"predictions": usual_predictions(copy, cohort)}, folder)
             # These patients' labels are now part of the model too.
             if model.is_builtin:
                 Fingerprints.of(cohort).save(folder)
@@ -139,6 +149,13 @@ def evaluate(
         if out is not None:
             write_evidence(evidence, drafts.enter_context(new_folder(Path(out), overwrite)))
     return Evaluation(metrics=plain(evidence), folder=None if out is None else Path(out), summary=summary(evidence))
+
+
+def _monitored(evidence: dict[str, Any], out: str | PathLike[str] | None, overwrite: bool) -> Evaluation:
+    if out is not None:
+        with new_folder(Path(out), overwrite) as folder:
+            shift_page.write_evidence(evidence, folder)
+    return Evaluation(plain(evidence), None if out is None else Path(out), shift_text.summary(evidence))
 
 
 def _check_folders(run: Any, written: list[Path], overwrite: bool) -> None:
@@ -154,20 +171,6 @@ def _check_folders(run: Any, written: list[Path], overwrite: bool) -> None:
         check_folder(folder, overwrite)
 
 
-def _of_training(run: Any, model: Model) -> tuple[Fingerprints | None, dict[str, Any] | None]:
-    """Give the fingerprints and the profile of the run's local training data, where it has them."""
-    if isinstance(run, Run):
-        return run.fingerprints, profile(run.metrics)
-    if isinstance(run, Model) or model.is_builtin:
-        return None, None
-    metrics = Path(run) / METRICS
-    try:
-        reference = profile(json.loads(metrics.read_text(encoding="utf-8"))) if metrics.exists() else None
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{metrics} is damaged ({error!r}). Copy it again, or remove it.") from error
-    return Fingerprints.load(Path(run)), reference
-
-
 def _untrained(model: Model, cohort: Cohort, fingerprints: Fingerprints | None) -> tuple[Cohort, dict[str, Any]]:
     """The stays that no part of the model was trained on, and the counts of the others."""
     cohort, public = cleared_for_testing(cohort) if model.holds_builtin else (cohort, 0)
@@ -178,45 +181,6 @@ def _untrained(model: Model, cohort: Cohort, fingerprints: Fingerprints | None) 
     if public:
         overlap |= {"labelled": overlap.get("labelled", 0) + public, "builtin": public}
     return cohort, overlap
-
-
-def _read(model: Model, data: Any, reading: Mapping[str, Any]) -> Cohort:
-    """Read the stays. An every-hour model is tested at every hour, unless --hours or the labels name the times."""
-    times = model.times
-    if times.first != 0 or times.only or reading.get("hours") is not None:
-        return read_for(model, data, **reading)
-    if model.is_builtin:
-        return _read_at_one_time(model, data, reading)
-    reading = {**reading, "until_end": True}
-    cohort = read_for(model, data, **reading)
-    if cohort.own_times:
-        return cohort
-    if cohort.hours != times.last:
-        cohort = read_for(model, data, **reading | {"hours": times.last})
-    return for_training(cohort)
-
-
-def _read_at_one_time(model: Model, data: Any, reading: Mapping[str, Any]) -> Cohort:
-    """Read at the labels' own times, or else at the usual one: earlier, if a labelled outcome's hours end sooner."""
-    hours = DEFAULT_HOURS
-    if is_prepared(data):
-        data = prepare(data)
-        hours = data.hours or hours
-    cohort = read_for(model, data, **reading)
-    if cohort.own_times:
-        return cohort
-    ends = [model.times_of(index).last for index, outcome in enumerate(model.outcomes) if outcome in cohort.outcomes]
-    hours = min([hours, *ends])
-    if hours != DEFAULT_HOURS:
-        return read_for(model, data, **{**reading, "hours": hours})
-    return with_stays(cohort.subset(cohort.examples.labelled), cohort.examples.stay, hours)
-
-
-def _ongoing(cohort: Cohort) -> Cohort:
-    ended = cohort.stays.end[cohort.examples.stay] < cohort.examples.time
-    if ended.all():
-        raise InputError("Every stay ended before its prediction time. Check the stays' `end`, and --time-unit.")
-    return cohort.subset(~ended).after(NOT_ENDED) if ended.any() else cohort
 
 
 def _labelled(model: Model, cohort: Cohort) -> Cohort:

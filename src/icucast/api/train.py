@@ -15,6 +15,7 @@ from icucast.cohort.silence import observed
 from icucast.display import Displayed
 from icucast.errors import InputError
 from icucast.evidence import gather
+from icucast.evidence.monitoring import usual_predictions
 from icucast.model import Model
 from icucast.outputs import check_folder, new_folder, plain, write_csv
 from icucast.recipes.method import Method
@@ -181,6 +182,8 @@ def train(
         model, runner, list(zip(candidates, validated, strict=True)), strongest, score, grouping
     )
     evidence["builtin"]["cautions"] = cautions
+    if cohort.outcomes:
+        evidence["predictions"] = usual_predictions(model, runner.cohort, validated[0].predictions.prediction)
     fingerprints = earlier.fingerprints_with(cohort) if earlier else Fingerprints.of(cohort)
     if out is not None:
         with new_folder(Path(out), overwrite) as folder:

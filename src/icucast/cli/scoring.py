@@ -49,7 +49,7 @@ def evaluate(
     allow: Allow = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Test a saved model on other labelled stays."""
+    """Test a saved model on other stays or, without labels, show what has shifted."""
     from icucast.api.evaluate import evaluate
 
     result = evaluate(

@@ -27,3 +27,19 @@ def distribution(values: np.ndarray, patient: np.ndarray) -> dict[str, float | l
     winsorised = values[known].astype(np.float64).clip(*((low, high) if low < high else (None, None)))
     rounded = [float(f"{value:.3g}") for value in quartiles]
     return {"quartiles": rounded, "mean": float(winsorised.mean()), "spread": float(winsorised.std())}
+
+
+def rounded_mean(values: np.ndarray, patient: np.ndarray) -> dict[str, float]:
+    """The mean and spread, to the spread's third digit, so that two of them cannot be made to give one value away."""
+    known = ~np.isnan(values)
+    if len(np.unique(patient[known])) < MIN_PATIENTS_FOR_VALUES:
+        return {"mean": np.nan, "spread": np.nan}
+    spread = float(values[known].std())
+    digits = 2 - int(np.floor(np.log10(max(spread, 1e-9))))
+    return {"mean": round(float(values[known].mean()), digits), "spread": round(spread, digits)}
+
+
+def shown_share(share: float, stays: int) -> float:
+    """A share of so many stays, or NaN where only a handful are in it or outside it."""
+    fewer = round(min(share, 1 - share) * stays)
+    return np.nan if 0 < fewer < MIN_PATIENTS else share

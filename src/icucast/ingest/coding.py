@@ -133,12 +133,13 @@ class Coder:
             return
         variable = self.variables[route.variable]
         if status == statuses.UNCLEAR_CODE:
-            raise UnitError(self.readers[route.variable].unclear_code())
+            raise UnitError(self.readers[route.variable].unclear_code(), variable=variable.name)
         if status == statuses.OTHER_UNIT:
             raise UnitError(
                 f"{variable.name} is given in {route.unit}, which cannot be converted to {variable.unit}. Correct "
                 "the unit, add the conversion with --catalogue, or leave the variable out with --drop.",
                 unquoted=f"It cannot be converted to {variable.unit}, the unit of {variable.name}. Give that.",
+                variable=variable.name,
             )
         if route.unit and variable.unit is None:
             first = first_units.setdefault(route.variable, route.unit)
@@ -147,6 +148,7 @@ class Coder:
                     f"{variable.name} is given in both {first} and {route.unit}, and had no unit in training. "
                     "Convert it to the unit of the training data.",
                     unquoted=f"{variable.name} had no unit in training, and now has two. Keep to one.",
+                    variable=variable.name,
                 )
 
     def check_coverage(self, found: Collection[int], unknown: Collection[str], ample: bool = False) -> None:

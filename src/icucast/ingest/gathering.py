@@ -12,13 +12,13 @@ from icucast.catalogue.units import Conversion
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Doubt, Events
 from icucast.cohort.repeats import REPEATED, repeated_events, without_events
-from icucast.errors import InputError, listing
+from icucast.errors import listing
 from icucast.ingest import statuses
 from icucast.ingest.coding import Coder, RowForm
 from icucast.ingest.derived import with_derived_events
 from icucast.ingest.doubts import check_medians, file_doubts
 from icucast.ingest.events import settle_facts, sort_events
-from icucast.ingest.losses import Losses
+from icucast.ingest.losses import NOTABLE_SHARE, Losses
 from icucast.ingest.magnitudes import ODD
 from icucast.ingest.statuses import CHANGES, STATUSES, Coded
 
@@ -62,6 +62,7 @@ class Gatherer:
         self._odd = [np.zeros(0, ODD)]
         self._assumed: dict[int, Conversion] = {}  # by variable, for the numbers whose unit nobody stated
         self._stated: set[int] = set()
+        self._rescued = np.zeros(len(self.coder.variables), np.int64)  # values, by variable
 
     def gather(self, blocks: Iterable[Block], rows: int) -> Events:
         """Code the blocks, which hold about `rows` events, and sort them in groups of stays of a block's size."""
@@ -115,8 +116,9 @@ class Gatherer:
                 # Rare categories and remarks may have been most of a variable's cells in training too.
                 usual = status in (statuses.RARE_LEVEL, statuses.NOT_A_NUMBER) and kept[place]
                 if (ample or not kept.any()) and not usual:
-                    problem = f"Most values of {variables[place].name} cannot be used"
-                    raise InputError(f"{problem}: {lost[place]:,} {losses.reason(place, status)}. {remedy}")
+                    name = variables[place].name
+                    problem = f"Most values of {name} cannot be used: {lost[place]:,} {losses.reason(place, status)}"
+                    raise statuses.UnitError(f"{problem}. {remedy}", variable=name)
 
         names = {variables[place].name for place in accounted}
         if ample and any(item.optional and item.name not in names for item in variables):
@@ -133,6 +135,11 @@ class Gatherer:
             self.audit.notes.append(
                 f"The model knows {listing(late, 50)} as static facts, so it reads only a stay's first value, and "
                 f"only if that came by hour {self.facts_by:g}."
+            )
+        if rescued := [variables[place].name for place in np.flatnonzero(self._rescued > NOTABLE_SHARE * kept)]:
+            self.audit.notes.append(
+                f"Values of {listing(rescued, 50)} came in another unit without saying so. They were "
+                f"{statuses.RESCUED}."
             )
         if self.unknown:
             self.audit.notes.append(f"Ignored, as the model never saw them: {listing(sorted(self.unknown), 50)}.")
@@ -197,6 +204,7 @@ class Gatherer:
         changes = np.bincount(coded.change[(coded.change > 0) & (status == 0)], minlength=len(CHANGES))
         for change, count in zip(CHANGES[1:], changes[1:], strict=True):
             self.audit.change(str(change), count)
+        np.add.at(self._rescued, coded.variable[(coded.change == CHANGES.index(statuses.RESCUED)) & (status == 0)], 1)
 
 
 def last_event_times(events: Events) -> np.ndarray:

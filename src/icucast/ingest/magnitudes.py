@@ -187,11 +187,13 @@ def other_unit(variable: Variable, units: list[str], mixed: bool) -> UnitError:
     where = "In some stays the" if mixed else "The"
     if units:
         remedy = "Add a unit column" if mixed else f"Give each row's unit, or --unit {name}={units[0]}"
-        return UnitError(f"{where} values of {name} have no unit, and look like {' or '.join(units)}. {remedy}.")
+        problem = f"{where} values of {name} have no unit, and look like {' or '.join(units)}"
+        return UnitError(f"{problem}. {remedy}.", variable=name)
     low, high = variable.quantiles[1::2]
     trained = f"{low:.3g} to {high:.3g} {variable.unit or ''}".strip()
     remedy = f"Correct their unit, or give it with --unit {name}=UNIT" if variable.unit else "Convert them"
     return UnitError(
         f"{where} values of {name} are many times larger or smaller than in training, where most were {trained}. "
-        f"{remedy}, or leave the variable out with --drop."
+        f"{remedy}, or leave the variable out with --drop.",
+        variable=name,
     )

@@ -59,8 +59,9 @@ class Coded(NamedTuple):
 
 
 class UnitError(InputError):
-    """A unit that cannot be used. `unquoted` says so without quoting the input, which the service never does."""
+    """A `variable`'s unit or codes cannot be used. `unquoted` says so without quoting the input, for the service."""
 
-    def __init__(self, message: str, unquoted: str | None = None) -> None:
+    def __init__(self, message: str, unquoted: str | None = None, variable: str = "") -> None:
         super().__init__(message)
+        self.variable = variable
         self.unquoted = unquoted or message

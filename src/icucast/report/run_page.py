@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from icucast.catalogue.concepts import plain_name
 from icucast.evidence.alerts import QUIET_HOURS
-from icucast.evidence.measurements import LARGE_SHIFT
+from icucast.evidence.shift import LARGE_SHIFT
 from icucast.evidence.small_cells import MIN_PATIENTS
 from icucast.outputs import write_json
 from icucast.report import outcome_charts, verdicts
@@ -81,7 +81,7 @@ def measured(rows: list[Metrics], step: float) -> Markup:
     return bars(shown, Axis("Stays with a measurement", 0, 1, percent, (0, 0.5, 1)), headings=headings)
 
 
-def shifted(shift: list[Metrics]) -> Markup:
+def shifted(shift: list[Metrics], reference: str = "In training") -> Markup:
     rows = []
     for row in shift[: MAX_ROWS // 4]:
         before = row["before"]
@@ -92,7 +92,7 @@ def shifted(shift: list[Metrics]) -> Markup:
         rows.append(Row(name, row["difference"], texts=texts, colour=int(row["large"]), strong=row["large"]))
     reach = max([LARGE_SHIFT, *(min(abs(row.value), 3) for row in rows if known(row.value))])
     axis = Axis("Standard deviations").around([-reach, reach], most=4)
-    return bars(rows, axis, headings=("Variable", "Shift", "In training", "Here", "Stays measured"))
+    return bars(rows, axis, headings=("Variable", "Shift", reference, "Here", "Stays measured"))
 
 
 def losses(curve: Metrics) -> Markup:

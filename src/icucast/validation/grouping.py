@@ -12,6 +12,7 @@ from icucast.validation.checks import require_labels
 from icucast.validation.columns import column_of
 
 START = "start"
+_FUTURE = np.datetime64("2100", "us").astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,19 @@ class Grouping:
                 raise InputError(f"--split-by {self.column} leaves a fold too little to train on. {error}") from None
 
 
+def has_shifted_dates(cohort: Cohort) -> bool:
+    """Whether each patient's dates were moved at random, as MIMIC's are: into the future, in whatever format."""
+    starts = cohort.stays.start[cohort.stays.start != NO_START]
+    return cohort.source.startswith("mimic") or bool(len(starts) and np.median(starts) >= _FUTURE)
+
+
 def _latest(cohort: Cohort, folds: int) -> np.ndarray:
     """[example]: 0 from the start of the latest 1 / `folds` of the labelled stays, and -1 before it."""
-    if cohort.source.startswith("mimic"):
-        raise InputError("MIMIC shifts each patient's dates at random, so --split-by start would test no later time.")
+    if has_shifted_dates(cohort):
+        raise InputError(
+            "These dates are shifted at random for each patient, as MIMIC's are, so --split-by start would test no "
+            "later time. Give the true dates, or split by another column."
+        )
     start = cohort.stays.start[cohort.examples.stay]
     if (start == NO_START).any():
         raise InputError("--split-by start needs a date for every stay. Give them in the stays table's start column.")
