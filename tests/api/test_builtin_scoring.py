@@ -59,16 +59,14 @@ def test_the_service_and_a_follower_give_the_same_risks_and_the_caution(caplog):
     follower = model.follow()
     assert UNCHECKED in caplog.text
     assert UNCHECKED in follower.caution
-    risks = follower.add(events)
+    assert "hours 0 to 48" in follower.add(events)["mortality"].reason  # the stay has reached hour 60
     with serving(model) as client:
-        answer = client.post("/predict", json={"events": events.to_dicts()}).json()
         assert UNCHECKED in client.get("/model").json()["caution"]
+        for name, time, expected in icucast.predict(model, events).select("outcome", "time", "prediction").rows():
+            answer = client.post("/predict", json={"events": events.to_dicts(), "time": time}).json()
+            served = {row["outcome"]: row["prediction"] for row in answer["predictions"]}
+            assert [served[name], follower.risks(time)[name].prediction] == pytest.approx([expected] * 2, abs=1e-5)
     assert UNCHECKED in answer["caution"]
-    served = {row["outcome"]: (row["time"], row["prediction"]) for row in answer["predictions"]}
-    for name, *expected in icucast.predict(model, events).select("outcome", "time", "prediction").rows():
-        assert risks[name][:2] == pytest.approx(expected, abs=1e-5)
-        assert served[name] == pytest.approx(expected, abs=1e-5)
-    assert "hours 0 to 48" in follower.risks(time=55)["mortality"].reason
 
 
 def test_the_command_and_the_stay_page_say_that_it_is_unchecked(tmp_path, monkeypatch):

@@ -6,8 +6,8 @@ from typing import Any
 
 from icucast.errors import InputError, listing
 from icucast.live.events import live_coder
+from icucast.live.model import LiveModel
 from icucast.live.rows import FieldError, as_id, read_start
-from icucast.live.scorer import Scorer
 from icucast.live.stay import LiveStay, Risk
 from icucast.recipes.state_cache import StateCache
 
@@ -29,7 +29,7 @@ class Follower:
         The variable that each name in the events stands for, as in {"Puls": "heart_rate"}.
     """
 
-    def __init__(self, model: Scorer, start: Any = None, *, unit: Any = None, rename: Any = None) -> None:
+    def __init__(self, model: LiveModel, start: Any = None, *, unit: Any = None, rename: Any = None) -> None:
         self._stay = LiveStay(model, live_coder(model.variables, unit, rename), read_start(start))
         # A model of fixed times looks past the new event, and then one pass beats redoing hour after hour.
         self._cache = None if model.times.only and model.method.abilities.causal else StateCache()
@@ -79,14 +79,13 @@ class Follower:
         ----------
         time : float or timestamp, optional
             The prediction time. By default it is the model's own or, for an every-hour model, the last event's.
-            An outcome of the built-in model whose hours end before that is given at its last hour.
 
         Returns
         -------
         dict of str to Risk
             The prediction of each outcome.
         """
-        return self._stay.risks(self._stay.times(time)[-1], time, self._cache)
+        return self._stay.risks(self._stay.times(time)[-1], self._cache)
 
     @property
     def ignored(self) -> dict[tuple[str, str], int]:
@@ -112,7 +111,7 @@ class Follower:
                 if as_id(row["stay_id"]) != stay_id:
                     raise FieldError(("events", number, "stay_id"), "It is another stay's. Follow each by itself.")
         stay = self._stay.with_rows(rows, correcting)
-        risks = stay.risks(stay.times(time)[-1], time, self._cache)
+        risks = stay.risks(stay.times(time)[-1], self._cache)
         if unknown := stay.unknown() - self._stay.unknown():
             logging.getLogger("icucast").warning("Ignored, as the model never saw them: %s.", listing(sorted(unknown)))
         if lost := stay.recorded.lost() - self._stay.recorded.lost():

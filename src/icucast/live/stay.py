@@ -17,8 +17,8 @@ from icucast.errors import InputError
 from icucast.ingest.coding import Coder
 from icucast.ingest.derived import with_derived_events
 from icucast.live.events import LATE, LiveEvents
+from icucast.live.model import LiveModel
 from icucast.live.rows import FieldError, hours_since
-from icucast.live.scorer import Scorer
 from icucast.recipes.state_cache import StateCache
 
 _UNNAMED = np.array([""], object)
@@ -58,7 +58,7 @@ class Risk(_Figures):
 class LiveStay:
     """One stay's coded events. It is immutable, so a refused event cannot leave it half updated."""
 
-    model: Scorer
+    model: LiveModel
     coder: Coder
     start: datetime | None = None
     end: float = math.nan  # in hours, where it is known
@@ -103,14 +103,16 @@ class LiveStay:
             raise FieldError(("time",), str(error)) from None
         return [time]
 
-    def risks(self, time: float, asked: Any, cache: StateCache | None = None) -> dict[str, Risk]:
-        """The risks at one of `times(asked)`. With none asked, a built-in outcome stops at its own last hour."""
-        model = self.model
-        if not model.is_builtin or hours_since(self.start, asked) is not None:
-            return self._risks_at(time, cache)
-        times = {outcome.name: min(time, model.times_of(index).last) for index, outcome in enumerate(model.outcomes)}
-        by_time = {own: self._risks_at(own, cache) for own in set(times.values())}
-        return {name: by_time[own][name] for name, own in times.items()}
+    def risks(self, time: float, cache: StateCache | None = None) -> dict[str, Risk]:
+        """The risk of each outcome at one of `times`."""
+        predictions, reasons = self.model.predict(self._cohort(time), cache)
+        figures = np.array(predictions[:3])[:, 0].T.tolist()  # [outcome, (prediction, low, high)]
+        risks = {}
+        for outcome, numbers, reason in zip(self.model.outcomes, figures, reasons[0], strict=True):
+            risk = Risk(time, *(None if math.isnan(number) else number for number in numbers))
+            risk.reason = reason or None
+            risks[outcome.name] = risk
+        return risks
 
     def compile(self, time: float, cache: StateCache | None = None) -> None:
         """Run the model on a stay of this length, so that no real one waits for the compiler."""
@@ -120,16 +122,6 @@ class LiveStay:
     def unknown(self) -> set[str]:
         """The names that are none of the model's variables."""
         return self.recorded.unknown()
-
-    def _risks_at(self, time: float, cache: StateCache | None = None) -> dict[str, Risk]:
-        predictions, reasons = self.model.predict(self._cohort(time), cache)
-        figures = np.array(predictions[:3])[:, 0].T.tolist()  # [outcome, (prediction, low, high)]
-        risks = {}
-        for outcome, numbers, reason in zip(self.model.outcomes, figures, reasons[0], strict=True):
-            risk = Risk(time, *(None if math.isnan(number) else number for number in numbers))
-            risk.reason = reason or None
-            risks[outcome.name] = risk
-        return risks
 
     def _own_times(self) -> list[float]:
         cohort = self._cohort(0)

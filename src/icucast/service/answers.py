@@ -45,7 +45,7 @@ def answer(model: Model, coder: Coder, request: schema.Request) -> schema.Answer
             schema.Prediction(stay_id=name, outcome=outcome, reason=risk.reason, **risk._asdict())  # type: ignore[typeddict-item]
             for name, stay in stays.items()
             for time in stay.times(request.get("time"))
-            for outcome, risk in stay.risks(time, request.get("time")).items()
+            for outcome, risk in stay.risks(time).items()
         ]
     }
     ignored = Counter[tuple[str, str]]()
