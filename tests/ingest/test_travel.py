@@ -15,6 +15,7 @@ from icucast import InputError
 from icucast.api.prepare import prepare_for
 from icucast.catalogue import concepts
 from icucast.ingest.coding import Coder
+from icucast.model import NEARLY_EMPTY
 
 NAME = pl.col("variable")
 VALUE = pl.col("value")
@@ -184,6 +185,28 @@ def test_a_prepared_cohort_in_another_unit_is_refused():
 def test_a_smaller_factor_shows_in_many_stays(model):
     with pytest.raises(InputError, match="--unit weight=lb"):
         icucast.predict(model, changed("weight", value=NUMBER * 2.2))
+
+
+def test_one_adults_height_in_inches_gives_no_risk_until_its_unit_is_stated(model, expected):
+    one = changed("height", value=NUMBER / 2.54).filter(stay_id="0")
+    assert "height seem to be in another unit" in model.follow().add(one)["died"].reason
+    with pytest.raises(InputError, match="--unit height=in"):
+        icucast.predict(model, one)
+    assert_agree(model.follow(unit={"height": "in"}).add(one), expected.head(1))
+
+
+def test_a_live_number_whose_comma_is_ambiguous_is_refused(model):
+    with pytest.raises(InputError, match=r"events\[0\].value: Its comma"):
+        model.follow().add({"time": 1, "variable": "marker", "value": "1,250"})
+
+
+def test_a_stay_with_hardly_any_of_the_variables_gets_no_risk(model, client):
+    assert model.min_variables == (0, 0, 2, 0, 0)
+    events = NEW.filter((pl.col("stay_id") != "0") | NAME.is_in(["HR", "weight", "sex"]))
+    assert icucast.predict(model, events)["reason"].to_list() == [NEARLY_EMPTY, *[None] * 23]
+    assert model.follow().add(first_stay(events))["died"].reason == NEARLY_EMPTY
+    [served] = client.post("/predict", json={"events": first_stay(events)}).json()["predictions"]
+    assert served["reason"] == NEARLY_EMPTY
 
 
 def test_an_extreme_patient_is_scored(model):

@@ -25,6 +25,7 @@ SENTINELS = np.array(
 MANY_STAYS = 20  # whose median says something of the unit
 MANY_TIMES = 5.0  # a median this many times that of training is no difference between hospitals
 MANY_TIMES_SUMMED = 30.0  # the same for amounts, which one hospital charts by the hour and another by the day
+CLOSE = 1.4  # values lie close together, as adults' heights do, if their 90th percentile is under this times the 10th
 # A value that seems to be in another unit. It is `kept` unless it is outside its variable's range, and `far` if it
 # alone is reason for doubt. `units` has a bit for each of its reader's units that it fits.
 ODD = np.dtype(
@@ -126,14 +127,16 @@ def _usual(reader: ValueReader) -> tuple[float, float]:
     if reader.entry.usual is None or reader.variable.unit is None:
         return 0, math.inf
     low, high = reader.entry.usual
-    trained = reader.variable.quantiles or (low, low, low, high, high)
-    return min(low, trained[1]), max(high, trained[3])
+    _, lower, _, upper, _ = reader.variable.quantiles or (low, low, low, high, high)
+    if reader.entry.steady and upper < CLOSE * lower:  # the catalogue allows for newborns, and these are adults
+        return lower / CLOSE, max(high, upper)
+    return min(low, lower), max(high, upper)
 
 
 def _near_median(reader: ValueReader) -> tuple[float, float]:
     usual = reader.entry.usual or (0, math.inf)
     median = reader.entry.median or usual
-    return max(usual[0], median[0] / 2), min(usual[1], median[1] * 3)
+    return max(usual[0], _usual(reader)[0], median[0] / 2), min(usual[1], median[1] * 3)
 
 
 def _credible(reader: ValueReader) -> tuple[float, float]:

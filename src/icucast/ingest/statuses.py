@@ -13,6 +13,7 @@ UNKNOWN = "variable not in use"
 NO_TIME = "no time, in a timed variable"
 NO_VALUE = "no value"
 NOT_A_NUMBER = "text in a numeric variable"
+AMBIGUOUS = "a comma that may mark thousands or a decimal"
 NOT_FINITE = "not finite"
 NO_UNIT = "no unit, in a variable that needs one"
 RARE_LEVEL = "rare or unknown category"
@@ -27,9 +28,10 @@ EARLY = "before admission"
 LATE = "after the prediction time"
 STATUSES = (
     KEPT, NO_NAME, UNKNOWN, NO_TIME, NO_VALUE, NOT_A_NUMBER, NOT_FINITE, NO_UNIT, RARE_LEVEL, IMPLAUSIBLE, SENTINEL,
-    DID_NOT_OCCUR, OTHER_UNIT, UNCLEAR_CODE, LATER_FACT, REPEATED, EXCLUDED, EARLY, LATE,
+    DID_NOT_OCCUR, OTHER_UNIT, UNCLEAR_CODE, AMBIGUOUS, LATER_FACT, REPEATED, EXCLUDED, EARLY, LATE,
 )  # fmt: skip
-LOSSES = (NO_TIME, NOT_A_NUMBER, NOT_FINITE, NO_UNIT, RARE_LEVEL, IMPLAUSIBLE, SENTINEL)  # something was in the cell
+# The statuses of events that had something in their cell.
+LOSSES = (NO_TIME, NOT_A_NUMBER, AMBIGUOUS, NOT_FINITE, NO_UNIT, RARE_LEVEL, IMPLAUSIBLE, SENTINEL)
 
 # How the value of a kept event was changed.
 CONVERTED = "converted from another unit"

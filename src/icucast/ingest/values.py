@@ -57,7 +57,9 @@ class ValueReader:
             return Cell(value=grade, change=statuses.UNFLAGGED)
         readings = [self._in_unit(value, stated or implied) for value in cells.read_either_way(text)]
         usual = [cell for cell in readings if self._is_usual(cell)]
-        return usual[0] if len(usual) == 1 else Cell(statuses.NOT_A_NUMBER)
+        if len(usual) > 1:
+            return Cell(statuses.AMBIGUOUS)
+        return usual[0] if usual else Cell(statuses.NOT_A_NUMBER)
 
     def conversion(self, unit: str | None) -> Conversion | None:
         """From `unit` into the variable's own."""

@@ -20,7 +20,7 @@ from icucast.ingest.doubts import stay_doubts
 from icucast.ingest.events import settle_facts, sort_events
 from icucast.ingest.magnitudes import ODD
 from icucast.ingest.naming import Naming
-from icucast.ingest.statuses import EARLY, LOSSES, NO_VALUE, STATUSES, UNKNOWN, Coded, UnitError
+from icucast.ingest.statuses import AMBIGUOUS, EARLY, LOSSES, NO_VALUE, STATUSES, UNKNOWN, Coded, UnitError
 from icucast.live.rows import Clock, FieldError, Row, read_row
 from icucast.sources.options import ReadOptions
 
@@ -79,6 +79,9 @@ class LiveEvents:
                 coder.check_unit(coder.route(own), first_units)
             except UnitError as error:
                 raise FieldError(("events", number, "unit"), error.unquoted) from None
+            if STATUSES[status] == AMBIGUOUS:
+                problem = "Its comma may mark thousands or a decimal. Give a number, or text without a comma."
+                raise FieldError(("events", number, "value"), problem)
             withdrawn = correcting and STATUSES[status] == NO_VALUE
             if status and not withdrawn:
                 ignored[spelling(row.name), STATUSES[status]] += 1
