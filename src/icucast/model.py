@@ -12,12 +12,13 @@ from icucast import stored
 from icucast.cohort.cohort import Cohort, Outcome, Variable
 from icucast.cohort.families import joined
 from icucast.cohort.hourly import Hourly, blocks, step_of
-from icucast.cohort.silence import max_silence, silences
+from icucast.cohort.silence import max_silence, min_variables, silences, too_few_variables
 from icucast.cohort.splits import patient_index
 from icucast.cohort.times import PredictionTimes
 from icucast.display import Displayed
 from icucast.errors import InputError, listing
 from icucast.ingest.magnitudes import as_trained
+from icucast.ingest.onsets import Onsets
 from icucast.live.follower import Follower
 from icucast.recipes import registry  # noqa: F401  (makes every method's stored classes known)
 from icucast.recipes.builtin import method as builtin
@@ -30,6 +31,8 @@ from icucast.workers import parallel_map
 
 ENDED = "the stay ended before this time"
 UNMEASURED = "nothing had been measured by this time"
+NEARLY_EMPTY = "far fewer variables had been measured by this time than in training"
+BEGUN = "the outcome had already begun by this time"
 UNCHECKED = "The built-in model has not been checked at this hospital."
 
 
@@ -64,6 +67,8 @@ class Model(Displayed):
         For each outcome, the part of `times` at which it was labelled. If empty, each has them all.
     max_silence : float
         The hours without a measurement after which a stay gets no risk. It is learned from the training data.
+    min_variables : tuple of int
+        The fewest timed variables that a stay needs from hours 0, 6, 12, 24 and 48 on. They are learned too.
     recalibrated : bool
         Whether it is a copy that `evaluate` calibrated again, on other stays.
     """
@@ -80,6 +85,7 @@ class Model(Displayed):
     forecast_weights: np.ndarray | None = None
     outcome_times: tuple[PredictionTimes, ...] = ()
     max_silence: float = 24.0  # for runs that did not learn one: even daily labs are no further apart
+    min_variables: tuple[int, ...] = ()
     recalibrated: bool = False
 
     @classmethod
@@ -112,6 +118,7 @@ class Model(Displayed):
             forecast_weights=fit.forecast_weights,
             outcome_times=tuple(outcome_times),
             max_silence=max_silence(cohort),
+            min_variables=min_variables(cohort),
         )
 
     @property
@@ -185,14 +192,21 @@ class Model(Displayed):
                 figures[refused] = np.nan
         return predictions, reasons
 
+    @cached_property
+    def _onsets(self) -> Onsets:
+        return Onsets(self.outcomes, self.variables)
+
     def _reasons(self, cohort: Cohort) -> np.ndarray:
         """The reasons that hold whatever the predictor. Where several do, the one set last is given."""
         time = cohort.examples.time
         reasons = np.full((len(time), len(self.outcomes)), "", object)
+        if any(outcome.rule for outcome in self.outcomes):
+            reasons[self._onsets.begun(cohort)] = BEGUN
         for doubt in cohort.doubts:
             rows = np.arange(*cohort.examples.stay.searchsorted([doubt.stay, doubt.stay + 1]))
             rows = rows[(time[rows] >= doubt.start) & (time[rows] < doubt.stop)]
             reasons[rows] = f"the values of {doubt.variable} seem to be in another unit; state their unit"
+        reasons[too_few_variables(cohort, self.min_variables)] = NEARLY_EMPTY
         silence = silences(cohort)
         limit = max(self.max_silence, self.step)
         reasons[silence > limit + 1e-6] = f"nothing was measured in the {limit:g} hours before this time"

@@ -9,7 +9,7 @@ import pytest
 
 import icucast
 from icucast.cohort.schedule import for_training
-from icucast.cohort.silence import max_silence, observed, silences
+from icucast.cohort.silence import max_silence, min_variables, observed, silences, too_few_variables
 from icucast.validation.leaks import refuse_stopped_records
 
 STAYS = 600
@@ -145,6 +145,9 @@ def test_sparse_records_that_stop_at_the_outcome_are_refused_until_their_end_is_
         icucast.train(events, **training)
     stays = pl.DataFrame({"stay_id": IDS, "end": np.where(STOPS, 30.0, 90.0)})
     assert icucast.train(events, stays=stays, **training).metrics["cohort"]["stays"] == (~STOPS).sum()
+    discharges = LABELS.select("stay_id", end=500)
+    with pytest.raises(icucast.InputError, match="last measurement alone predict died"):
+        icucast.train(events, stays=discharges, **training)
     allowed = icucast.train(events, allow="silence", **training)
     assert allowed.metrics["cohort"]["stays"] == STAYS
 
@@ -161,4 +164,5 @@ def test_physionet_2012_keeps_its_risks(real_data):
     assert observed(cohort).stay_count == 4000
     for data, limit, share in ((cohort, 10, 0.990), (replace(cohort, source="table"), 4, 0.978), (labs, 25, 0.976)):
         assert max_silence(observed(data)) == limit
-        assert (silences(data) <= limit).mean() == pytest.approx(share, abs=0.001)
+        enough = ~too_few_variables(data, min_variables(observed(data)))
+        assert ((silences(data) <= limit) & enough).mean() == pytest.approx(share, abs=0.001)

@@ -11,6 +11,7 @@ from icucast import stored
 from icucast.cli import app
 from icucast.cohort.cohort import Cohort
 from icucast.errors import InputError
+from icucast.model import BEGUN
 from icucast.studies import jobs
 from icucast.validation.budgets import Accounting, Split, budgeted_fold
 from icucast.validation.folds import Fold
@@ -114,6 +115,23 @@ def test_the_shipped_rules_roll_as_in_a_plain_loop(name, onset):
     options = {"stays": ENDS, "tasks": "deterioration", "outcome": name, "every_hour": True}
     assert labels_by_hour(icucast.prepare(EVENTS, **options)) == rolled(onsets, 24)
     assert labels_by_hour(icucast.prepare(EVENTS, **options, within=6)) == rolled(onsets, 6)
+
+
+def test_a_model_gives_no_risk_from_the_hour_at_which_its_rule_is_met(tmp_path):
+    onsets = {"kidney_injury": kidney_onset, "circulatory_failure": circulatory_onset}
+    cohort = icucast.prepare(EVENTS, stays=ENDS, tasks="deterioration", outcome=list(onsets), every_hour=True)
+    fit("logistic", cohort).save(tmp_path)
+    model = icucast.load(tmp_path)
+    found = icucast.predict(model, EVENTS, stays=ENDS, every_hour=True)
+    for index, (name, onset) in enumerate(onsets.items()):
+        own = found.filter(pl.col("outcome") == name, pl.col("time") <= model.times_of(index).last)
+        begins = np.array([onset(stay) for stay in range(STAYS)])[own["stay_id"].cast(int)]
+        assert own["reason"].eq_missing(BEGUN).to_list() == list(own["time"].to_numpy() >= begins)
+
+    stay = next(stay for stay in range(STAYS) if 5 < kidney_onset(stay) < 24)
+    follower = model.follow()
+    assert follower.add(EVENTS.filter(stay_id=stay), kidney_onset(stay))["kidney_injury"].reason == BEGUN
+    assert follower.risks(kidney_onset(stay) - 0.5)["kidney_injury"].prediction > 0
 
 
 def test_a_window_past_the_end_of_the_extract_has_no_label():

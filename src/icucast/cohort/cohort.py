@@ -61,6 +61,8 @@ class Outcome:
     family: str = ""  # the outcome that it is one class or one horizon of
     within: float | None = None  # its horizon in hours
     classes: int = 0  # how many its family has, if it is a class
+    # As JSON, the condition on variables that labelled it, if a stay that has met it is no longer at risk.
+    rule: str = field(default="", compare=False, repr=False)
 
     @property
     def binary(self) -> bool:

@@ -1,9 +1,10 @@
-"""Whether a stay was observed at a prediction time, judged by how long its record had been silent.
+"""Whether a stay was observed at a prediction time, judged by its record's silence and how few variables it has.
 
 Records stop at death or discharge, so a model that saw stopped records would learn to read the outcome from the
 silence. No label is read here, and no event after a stay's last prediction time.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -11,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
+from icucast.cohort.splits import sampled
 from icucast.errors import InputError
 
 MIN_SILENCE = 4.0  # hours that any record may go without a measurement
@@ -19,6 +21,8 @@ SHARED = 0.02  # a silence is shared by nearly all records if only this share of
 SPARSE = 0.4  # of the hours before the prediction; where usual silences are longer, a stopped record looks like any
 STEADY = 2  # times the limit; where values often stand still for longer, as scores do, repeats are no padding
 SAMPLE = 2000  # stays from which the usual silence is learned
+BANDS = (0, 6, 12, 24, 48)  # the first hours of the bands that each have their own least number of variables
+FEW = 0.25  # of the median number of variables
 OBSERVED = "were still being measured at the prediction time"
 # Formats whose `end` is the database's own record of the discharge. In the user's tables it may be any date.
 _TRUE_ENDS = ("physionet2019", "mimic3", "mimic4", "meds", "eicu", "clif", "omop", "yaib")
@@ -36,12 +40,10 @@ def silences(cohort: Cohort, changes_only: bool = False) -> np.ndarray:
         has_facts = events.offsets[examples.stay + 1] > events.offsets[examples.stay]
         return np.where(has_facts, 0.0, np.inf)
     latest = np.full(len(examples), -np.inf)
-    changes = (examples.stay[1:] != examples.stay[:-1]).nonzero()[0] + 1
-    bounds = [0, *changes.tolist(), len(examples)] if len(examples) else []
-    for first, stop in pairwise(bounds):
-        if len(times := _event_times(cohort, examples.stay[first], examples.time[stop - 1], changes_only)):
-            seen = times.searchsorted(examples.time[first:stop], "right")
-            latest[first:stop] = np.where(seen > 0, times[seen - 1], -np.inf)
+    for stay, own in _by_stay(cohort):
+        if len(times := _event_times(cohort, stay, examples.time[own][-1], changes_only)):
+            seen = times.searchsorted(examples.time[own], "right")
+            latest[own] = np.where(seen > 0, times[seen - 1], -np.inf)
     return examples.time - latest
 
 
@@ -56,6 +58,22 @@ def max_silence(cohort: Cohort) -> float:
         most = shared + 3 * limit if gap else np.inf
         limit = max(limit, min(usual, most))
     return float(np.ceil(limit))
+
+
+def min_variables(cohort: Cohort) -> tuple[int, ...]:
+    """For each of `BANDS`, the fewest variables with which a model that learned from these examples gives a risk."""
+    sample = sampled(cohort, SAMPLE, "variables")
+    counts = _variable_counts(sample)
+    band = _band(sample)
+    by_band = [counts[band == number] for number in range(len(BANDS))]
+    return tuple(int(min(np.quantile(own, 1 - USUAL), FEW * np.median(own))) if len(own) else 0 for own in by_band)
+
+
+def too_few_variables(cohort: Cohort, least: tuple[int, ...]) -> np.ndarray:
+    """[example]: whether it has fewer variables than the `min_variables` of training, if those were learned."""
+    if max(least, default=0) <= 1:
+        return np.zeros(len(cohort.examples), bool)
+    return _variable_counts(cohort) < np.array(least)[_band(cohort)]
 
 
 def observed(cohort: Cohort) -> Cohort:
@@ -101,6 +119,30 @@ def mean_gaps(cohort: Cohort) -> np.ndarray:
             means[stay] = gaps.mean()
     known = means[~np.isnan(means)]
     return np.nan_to_num(means, nan=np.median(known) if len(known) else 0)
+
+
+def _by_stay(cohort: Cohort) -> Iterator[tuple[int, slice]]:
+    """Each stay that has examples, with those."""
+    stay = cohort.examples.stay
+    changes = (stay[1:] != stay[:-1]).nonzero()[0] + 1
+    for first, stop in pairwise([0, *changes.tolist(), len(stay)] if len(stay) else []):
+        yield stay[first], slice(first, stop)
+
+
+def _variable_counts(cohort: Cohort) -> np.ndarray:
+    """[example]: how many timed variables the stay has had so far."""
+    events = cohort.events
+    counts = np.zeros(len(cohort.examples), np.int64)
+    for stay, own in _by_stay(cohort):
+        rows = slice(events.offsets[stay], events.offsets[stay + 1])
+        first = np.full(len(cohort.variables), np.inf)
+        np.minimum.at(first, events.variable[rows], events.time[rows])
+        counts[own] = np.sort(first[first >= 0]).searchsorted(cohort.examples.time[own], "right")
+    return counts
+
+
+def _band(cohort: Cohort) -> np.ndarray:
+    return np.searchsorted(BANDS[1:], cohort.examples.time, "right")
 
 
 def _stopped(cohort: Cohort, changes_only: bool) -> tuple[np.ndarray, float]:

@@ -1,13 +1,15 @@
 """What a rule looks for: tests on values, on their change or rate, and combinations of these over time.
 
 Whether a condition is met at a time depends on nothing later, so an onset is when it could first be known.
+It needs no table library, since a live stay is judged by it too.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import polars as pl
 
 from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.cohort import Cohort
@@ -58,30 +60,49 @@ class Observations(NamedTuple):
         return np.where(place < self.after(stay, until), np.append(self.time, np.nan)[place], np.nan)
 
 
-class Evidence(NamedTuple):
+class Entries(NamedTuple):
+    """Events or findings. Each has a number or a text."""
+
+    stay: np.ndarray
+    time: np.ndarray  # -inf for a fact about the whole stay
+    value: np.ndarray  # NaN where there is none
+    text: np.ndarray  # dtype object; None where there is none
+
+    def where(self, chosen: np.ndarray) -> "Entries":
+        return Entries(*(column[chosen] for column in self))
+
+
+_NO_ENTRIES = Entries(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros(0, object))
+
+
+@dataclass(frozen=True)
+class Evidence:
     """What conditions may read."""
 
     cohort: Cohort
-    findings: pl.DataFrame  # with the cohort's stay numbers
+    findings: Mapping[str, Entries]  # by name, with the cohort's stay numbers
     catalogue: Catalogue
 
-    def rows(self, variables: tuple[str, ...], findings: tuple[str, ...] = ()) -> pl.DataFrame:
-        """Some variables' events, or some findings, in the columns of findings and in order of stay and time."""
-        frames = [self.findings.filter(pl.col("finding").is_in(findings)).select("stay", "time", "value", "text")]
+    def entries(self, variables: tuple[str, ...], findings: tuple[str, ...] = ()) -> Entries:
+        """Some variables' events, or some findings, in order of stay and time."""
+        parts = [self.findings.get(name, _NO_ENTRIES) for name in findings]
         identities = identities_read(variables, self.catalogue)
+        parts += [self._events(place) for place, identity in enumerate(self._identities) if identity in identities]
+        entries = Entries(*map(np.concatenate, zip(_NO_ENTRIES, *parts, strict=True)))
+        return entries.where(np.lexsort((entries.value, entries.time, entries.stay)))
+
+    @cached_property
+    def _identities(self) -> list[str]:
+        return [self.catalogue.identity(variable.name) for variable in self.cohort.variables]
+
+    def _events(self, place: int) -> Entries:
         events = self.cohort.events
-        for index, variable in enumerate(self.cohort.variables):
-            if self.catalogue.identity(variable.name) in identities:
-                rows = np.flatnonzero(events.variable == index)
-                stay = np.searchsorted(events.offsets, rows, side="right") - 1
-                value = pl.Series(events.value[rows], dtype=pl.Float64)
-                frame = pl.DataFrame({"stay": stay, "time": events.time[rows]})
-                if variable.levels:
-                    text = pl.Series(variable.levels)[value.cast(pl.UInt32)]
-                    frames.append(frame.with_columns(value=pl.lit(None, pl.Float64), text=text))
-                else:
-                    frames.append(frame.with_columns(value=value, text=pl.lit(None, pl.String)))
-        return pl.concat(frames).with_columns(pl.col("time").fill_null(-np.inf)).sort("stay", "time", "value")
+        rows = np.flatnonzero(events.variable == place)
+        stay = np.searchsorted(events.offsets, rows, side="right") - 1
+        value = events.value[rows].astype(np.float64)
+        if levels := self.cohort.variables[place].levels:
+            return Entries(stay, events.time[rows], value * np.nan, np.array(levels, object)[value.astype(int)])
+        return Entries(stay, events.time[rows], value, np.full(len(rows), None))
 
 
 @dataclass(frozen=True)
@@ -136,31 +157,60 @@ class Condition:
         if self.parts:
             absent = [part.absent(evidence) for part in self.parts]
             return [name for names in absent for name in names] if self.needs_all or all(absent) else []
-        if evidence.rows(self.variables, self.findings).is_empty():
+        if not len(evidence.entries(self.variables, self.findings).stay):
             return [self.subject]
-        return [self.per] if self.per and evidence.rows((self.per,)).is_empty() else []
+        return [self.per] if self.per and not len(evidence.entries((self.per,)).stay) else []
+
+    def check(self, evidence: Evidence) -> None:
+        """Refuse what the data cannot mean, and note in the audit the parts for which it has nothing."""
+        for part in self.parts:
+            if absent := part.absent(evidence):
+                evidence.cohort.audit.notes.append(f"{self.where} is judged without {absent[0]}, which no stay has.")
+            else:
+                part.check(evidence)
+        if not self.parts:
+            self._check_tests(evidence.entries(self.variables, self.findings))
+        if self.sustained and np.isinf(self._momentary(evidence).time).any():
+            raise InputError(f"{self.where}: {self.subject} has no time, so it cannot last. Remove sustained.")
 
     def observe(self, evidence: Evidence) -> Observations:
-        seen = self._combined(evidence) if self.parts else self._tested(evidence)
+        seen = self._momentary(evidence)
         return self._lasting(seen) if self.sustained else seen
 
-    def _tested(self, evidence: Evidence) -> Observations:
-        rows = evidence.rows(self.variables, self.findings)
-        if self.measure:
-            rows = rows.with_columns(value=self._measured(rows))
-        if self.per:
-            firsts = evidence.rows((self.per,)).filter(pl.col("value") > 0).unique("stay", keep="first")
-            divisor = rows["stay"].replace_strict(firsts["stay"], firsts["value"], default=None)
-            rows = rows.with_columns(pl.col("value") / divisor)
-        if self.measure or self.per:
-            rows = rows.filter(pl.col("value").is_finite()).with_columns(pl.col("value").round(DECIMALS))
-        return Observations(rows["stay"].to_numpy(), rows["time"].to_numpy(), self._met(rows))
-
-    def _measured(self, rows: pl.DataFrame) -> np.ndarray:
-        """Each value's rise or ratio over the lowest of the hours before, or the hourly rate up to it; else NaN."""
-        stay, time, value = (rows[name].to_numpy() for name in ("stay", "time", "value"))
-        if np.isinf(time).all() or np.isnan(value).all():
+    def _check_tests(self, entries: Entries) -> None:
+        has_numbers = not np.isnan(entries.value).all()
+        if self.measure and (np.isinf(entries.time).all() or not has_numbers):
             raise InputError(f"{self.where}: {self.subject} is no series of numbers, so it has no {self.measure}.")
+        for key, wanted in self.tests.items():
+            textual = isinstance(wanted, str | list)
+            if not (any(entries.text) if textual else has_numbers):
+                held = "numbers" if textual else "text"
+                raise InputError(
+                    f"{self.where}: {key} cannot be tested on {self.subject}, which holds "
+                    f"{held}. Use a test for {held}."
+                )
+
+    def _momentary(self, evidence: Evidence) -> Observations:
+        return self._combined(evidence) if self.parts else self._tested(evidence)
+
+    def _tested(self, evidence: Evidence) -> Observations:
+        entries = evidence.entries(self.variables, self.findings)
+        if self.measure:
+            entries = entries._replace(value=self._measured(entries))
+        if self.per:
+            divisors = evidence.entries((self.per,))
+            divisors = divisors.where(divisors.value > 0)
+            stays, first = np.unique(divisors.stay, return_index=True)
+            divisor = np.full(len(evidence.cohort.stays.id), np.nan)
+            divisor[stays] = divisors.value[first]
+            entries = entries._replace(value=entries.value / divisor[entries.stay])
+        if self.measure or self.per:
+            entries = entries._replace(value=entries.value.round(DECIMALS)).where(np.isfinite(entries.value))
+        return Observations(entries.stay, entries.time, self._met(entries))
+
+    def _measured(self, entries: Entries) -> np.ndarray:
+        """Each value's rise or ratio over the lowest of the hours before, or the hourly rate up to it; else NaN."""
+        stay, time, value, _ = entries
         moments = _moments(stay, time)
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.measure == "rate":
@@ -177,23 +227,15 @@ class Condition:
             baseline = np.where(start < stop, lowest, value)  # a first value is its own baseline
             return value - baseline if self.measure == "rise" else value / baseline
 
-    def _met(self, rows: pl.DataFrame) -> np.ndarray:
-        value = rows["value"].to_numpy()
-        met = np.ones(len(rows), bool) if self.tests else value != 0
+    def _met(self, entries: Entries) -> np.ndarray:
+        value = entries.value
+        met = np.ones(len(value), bool) if self.tests else value != 0
         for key, wanted in self.tests.items():
-            textual = isinstance(wanted, str | list)
-            if len(rows) and rows["text" if textual else "value"].is_null().all():
-                held = "numbers" if textual else "text"
-                raise InputError(
-                    f"{self.where}: {key} cannot be tested on {self.subject}, which holds "
-                    f"{held}. Use a test for {held}."
-                )
             if key == "codes":
-                text = rows["text"].str.to_lowercase().str.replace_all(".", "", literal=True).fill_null("")
-                starts = [text.str.starts_with(code.lower().replace(".", "")).to_numpy() for code in wanted]
-                met &= np.any(starts, axis=0)
-            elif textual:
-                met &= rows["text"].str.to_lowercase().eq_missing(wanted.lower()).to_numpy()
+                starts = tuple(map(_plain_code, wanted))
+                met &= np.array([_plain_code(text or "").startswith(starts) for text in entries.text], bool)
+            elif isinstance(wanted, str):
+                met &= np.array([text is not None and text.lower() == wanted.lower() for text in entries.text], bool)
             else:
                 # Values are stored in 32 bits, perhaps converted: 100.4 F must be 38 C exactly.
                 level = np.where(np.isclose(value, wanted, rtol=1e-6, atol=0), wanted, value)
@@ -202,12 +244,7 @@ class Condition:
 
     def _combined(self, evidence: Evidence) -> Observations:
         """The parts' states at every moment at which one of them is observed."""
-        observed = []
-        for part in self.parts:
-            if absent := part.absent(evidence):
-                evidence.cohort.audit.notes.append(f"{self.where} is judged without {absent[0]}, which no stay has.")
-            else:
-                observed.append((part, _by_moment(part.observe(evidence))))
+        observed = [(part, _by_moment(part.observe(evidence))) for part in self.parts]
         moments = np.unique(np.concatenate([_moments(seen.stay, seen.time) for _, seen in observed]))
         stay = moments.real.astype(np.int64)
         time = moments.imag
@@ -227,8 +264,6 @@ class Condition:
     def _lasting(self, seen: Observations) -> Observations:
         """Met only where an unbroken run of observations has been for `sustained` hours."""
         stay, time, met = _by_moment(seen)
-        if np.isinf(time).any():
-            raise InputError(f"{self.where}: {self.subject} has no time, so it cannot last. Remove sustained.")
         continues = (np.diff(stay, prepend=-1) == 0) & (np.diff(time, prepend=0) <= self.holds) & np.roll(met, 1)
         start = np.maximum.accumulate(np.where(continues, 0, np.arange(len(stay))))
         return Observations(stay, time, met & (time - time[start] >= self.sustained - 1e-9))
@@ -253,6 +288,10 @@ def _moments(stay: np.ndarray, time: Any) -> np.ndarray:
     moments = stay.astype(np.complex128)
     moments.imag = time
     return moments
+
+
+def _plain_code(code: str) -> str:
+    return code.lower().replace(".", "")
 
 
 def _several(names: Any) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """One rule of a task file: a condition and a window, and the label that follows for each example."""
 
+import json
 import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
@@ -30,6 +31,7 @@ class RuleResult(NamedTuple):
     onset: np.ndarray  # NaN where it is not positive, or has no time
     unknown: dict[str, np.ndarray]  # the examples that get no label, by reason
     recognition: bool  # see `Outcome.recognition`
+    rule: str  # see `Outcome.rule`
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Rule:
     earlier: Literal["exclude", "ignore", "count"]
     ended_early: Literal["negative", "unknown"]
     unmeasured: Literal["negative", "unknown", "positive"]
+    definition: str  # its condition, as JSON
     family: str = ""  # the rule of which --within made this one horizon
 
     @classmethod
@@ -58,6 +61,7 @@ class Rule:
             earlier=table.get("earlier", "exclude"),
             ended_early=table.get("ended_early", "negative"),
             unmeasured=table.get("unmeasured", "negative" if is_event else "unknown"),
+            definition=json.dumps({key: table[key] for key in table if key in CONDITION_KEYS}),
         )
 
     @property
@@ -67,13 +71,14 @@ class Rule:
     def observe(self, evidence: Evidence) -> Observations:
         if absent := self.condition.absent(evidence):
             if self.condition.findings:
-                known = f"findings are: {listing(evidence.findings['finding'].unique().sort()) or 'none'}"
+                known = f"findings are: {listing(sorted(evidence.findings)) or 'none'}"
             else:
                 known = f"variables are: {listing(item.name for item in evidence.cohort.variables) or 'none'}"
             raise InputError(
                 f"{self.where}: no stay has any {listing(dict.fromkeys(absent))}. The data's {known}. "
                 "Correct the rule, or choose the other outcomes with --outcome."
             )
+        self.condition.check(evidence)
         return self.condition.observe(evidence)
 
     def label(self, seen: Observations, cohort: Cohort) -> RuleResult:
@@ -98,7 +103,8 @@ class Rule:
             positive |= unmeasured
 
         unknown = {}
-        if self.earlier == "exclude" and has_times:
+        ends_risk = self.earlier == "exclude" and has_times
+        if ends_risk:
             unknown[f"had happened by {moment(cohort.hours)}"] = ~np.isnan(met.first(stay, -np.inf, time))
         if condition.needs and self.within < math.inf:
             unknown[f"the records stop at hour {cohort.horizon:g}"] = closes > cohort.horizon
@@ -111,7 +117,8 @@ class Rule:
             recognition = not condition.findings or not SETTLED_AT_THE_END.issuperset(condition.findings)
         else:
             recognition = self.earlier == "count"
-        return RuleResult(positive, onset, unknown, recognition)
+        carried = self.definition if ends_risk and condition.needs else ""
+        return RuleResult(positive, onset, unknown, recognition, carried)
 
 
 def moment(hours: float | None, later: float = 0) -> str:

@@ -12,7 +12,7 @@ from icucast import limits
 from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.cohort import Cohort, Outcome
 from icucast.errors import InputError, listing
-from icucast.ingest.conditions import CONDITION_KEYS, Evidence, Observations
+from icucast.ingest.conditions import CONDITION_KEYS, Entries, Evidence, Observations
 from icucast.ingest.horizons import check_count, horizon, keep_labels
 from icucast.ingest.rules import OUTCOME_KEYS, Rule, moment
 from icucast.settings import Number, check_keys, read_toml
@@ -116,7 +116,7 @@ def apply_tasks(
     the requirements. A stay without one outcome's label stays in the cohort, so each outcome has a table.
     """
     findings = findings.with_columns(stay=stay_rows[findings["stay"].to_numpy()]).filter(pl.col("stay") >= 0)
-    evidence = Evidence(cohort, findings, catalogue)
+    evidence = Evidence(cohort, _by_name(findings), catalogue)
     for rule in tasks.requirements:
         seen = rule.observe(evidence)
         since = np.full(len(cohort.stays.id), np.inf)
@@ -140,11 +140,21 @@ def apply_tasks(
         labels[known, column] = found.positive[known]
         onsets[known, column] = found.onset[known]
         within = rule.within if rule.family else None
-        outcomes.append(Outcome(rule.name, recognition=found.recognition, family=rule.family, within=within))
+        outcomes.append(
+            Outcome(rule.name, recognition=found.recognition, family=rule.family, within=within, rule=found.rule)
+        )
         cohort.audit.notes.extend(_assumptions(rule, cohort.hours))
     cohort.audit.notes[:] = dict.fromkeys(cohort.audit.notes)
     examples = replace(cohort.examples, labels=labels, onset=onsets)
     return replace(cohort, outcomes=tuple(outcomes), examples=examples)
+
+
+def _by_name(findings: pl.DataFrame) -> dict[str, Entries]:
+    findings = findings.with_columns(pl.col("time").fill_null(-np.inf))
+    return {
+        str(name): Entries(*(own[column].to_numpy() for column in Entries._fields))
+        for (name,), own in findings.group_by("finding")
+    }
 
 
 def _assumptions(rule: Rule, hours: float | None) -> list[str]:

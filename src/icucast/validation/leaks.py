@@ -99,8 +99,7 @@ def refuse_stopped_records(cohort: Cohort, allow: Collection[str] = ()) -> None:
     """
     if _is_allowed(SILENCE, allow):
         return
-    examples = cohort.examples
-    cohort = cohort.subset(np.isnan(cohort.stays.end[examples.stay]) & ~known_present(cohort) & examples.labelled)
+    cohort = cohort.subset(~known_present(cohort) & cohort.examples.labelled)
     if not len(cohort.examples):
         return
     silence = silences(cohort).clip(max=cohort.examples.time)
@@ -117,8 +116,8 @@ def refuse_stopped_records(cohort: Cohort, allow: Collection[str] = ()) -> None:
         if strength - expected > max(MARGIN, STANDARD_ERRORS * error):
             raise InputError(
                 f"The hours since a stay's last measurement alone predict {outcome.name} (AUROC {strength:.2f}), so "
-                "records may stop at the outcome. Give each stay's `end` with --stays, or earlier --hours. If every "
-                f"stay did last until its prediction time, pass --allow {SILENCE}."
+                "records may stop at the outcome. Give each stay's true `end` with --stays, or earlier --hours. If "
+                f"every stay did last until its prediction time, pass --allow {SILENCE}."
             )
 
 
