@@ -70,6 +70,8 @@ def test_a_rare_or_unknown_class_is_named_and_remarks_are_no_outcome():
         icucast.train(events, labels=labels, outcome="place", hours=HOURS)
     with pytest.raises(InputError, match=r"hospice.*which the model lacks"):
         icucast.evaluate(run(), events, labels=labels)
+    with pytest.raises(InputError, match=r"hospice.*which the model lacks"):
+        icucast.evaluate(run(), icucast.prepare(events, labels=labels, outcome="place", hours=HOURS))
     cohort = icucast.prepare(events, labels=labels.drop("code"), hours=HOURS)
     assert [outcome.name for outcome in cohort.outcomes] == ["tomorrow"]
     assert any("too rare to learn" in note and "hospice" in note for note in cohort.audit.notes)

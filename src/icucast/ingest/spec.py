@@ -1,6 +1,6 @@
 """What the options, and the model where there is one, ask of a cohort. Raw and prepared data share it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from icucast.catalogue.cells import key
 from icucast.catalogue.concepts import Catalogue, plain_name
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Outcome, Stays, Variable
+from icucast.cohort.families import families
 from icucast.cohort.labels import Labels
 from icucast.errors import InputError, listing
 from icucast.ingest.coding import Coder
@@ -106,6 +107,7 @@ class CohortSpec:
     def outcomes(self, labels: Labels) -> Labels:
         """The labels of the outcomes that the model knows and --outcome names."""
         if self.like:
+            _refuse_unknown_classes(labels.outcomes, self.like.outcomes)
             labels = labels.only([outcome.name for outcome in self.like.outcomes], required=False)
             learned = {outcome.name: outcome for outcome in self.like.outcomes}
             labels = replace(labels, outcomes=tuple(learned[outcome.name] for outcome in labels.outcomes))
@@ -154,6 +156,19 @@ class CohortSpec:
             return [*coder.naming.other_names(name), *(coder.variables[place].name for place in coder.places(name))]
 
         return self.wanted([*names, *(variable.name for variable in coder.variables)], other_names)
+
+
+def _refuse_unknown_classes(given: Sequence[Outcome], learned: Sequence[Outcome]) -> None:
+    """A model that has all its classes gives no chance to another, whose stays would pass for negatives of each."""
+    for family, members in families(learned).items():
+        names = [learned[index].name for index in members]
+        if len(names) == learned[members[0]].classes:
+            labelled = [outcome.name for outcome in given if outcome.classes and key(outcome.family) == key(family)]
+            if unknown := [name for name in labelled if key(name) not in map(key, names)]:
+                raise InputError(
+                    f"The labels have the class {listing(unknown)}, which the model lacks. It knows "
+                    f"{listing(names, limits.CLASSES)}. Use one of those, or leave such labels empty."
+                )
 
 
 def no_match(option: str, name: str, names: Collection[str]) -> InputError:

@@ -82,7 +82,7 @@ class Checkpointed(Method):
             part = cohort.subset(chosen)
             causal = self.abilities.causal
             hours = step_of((part.latest() if causal else part).examples.time, cohort.step).sum()
-            max_stays = int(len(part.latest().examples) * LABELLED_CELLS / (hours * scaling.width))
+            max_stays = int(part.stay_count * LABELLED_CELLS / (hours * scaling.width))
             return Labelled.of(sampled(part, max(max_stays, 1), seed), scaling, causal)
 
         return LabelSplit(on_device(labelled & ~held), on_device(held), held)

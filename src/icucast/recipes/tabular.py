@@ -27,10 +27,10 @@ class LabelledRows(NamedTuple):
 
     columns: Columns
     labels: np.ndarray
-    weight: np.ndarray  # sampling weights, scaled so that a patient's many hours count as one patient
+    weight: np.ndarray  # sampling and censoring weights, scaled so that a patient's many hours count as one patient
     kind: OutcomeKind
     example: np.ndarray  # index into the cohort's examples
-    sampling: np.ndarray  # the weights before that scaling
+    sampling: np.ndarray  # the sampling weights alone, unscaled
     patient: np.ndarray  # index among the cohort's patients
     fold: np.ndarray  # of the inner folds, or -1 for rows that no inner fold holds out
 
@@ -59,11 +59,12 @@ def labelled_rows(cohort: Cohort, features: Features, seed: int, scorer: Scorer 
         kind = cohort.outcomes[index].kind
         known = ~np.isnan(kept.examples.labels[:, index])
         labels = kept.examples.labels[known, index].astype(np.float64)
-        class_weights = kind.class_weights(cohort.examples.labels[:, index], cohort.examples.weight)
+        class_weights = kind.class_weights(cohort.examples.labels[:, index], cohort.examples.weights(index))
+        weight = kept.examples.weights(index, sampling)[known]
         return LabelledRows(
             columns=columns if known.all() else Columns(*(part[known] for part in columns)),
             labels=labels,
-            weight=independent_weights(labels, sampling[known], patient[known], kind, class_weights),
+            weight=independent_weights(labels, weight, patient[known], kind, class_weights),
             kind=kind,
             example=example[known],
             sampling=sampling[known],

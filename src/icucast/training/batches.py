@@ -87,7 +87,8 @@ class Labelled(NamedTuple):
     @classmethod
     def of(cls, cohort: Cohort, scaling: Scaling, causal: bool = True) -> "Labelled":
         cohort = cohort.subset(cohort.examples.labelled)
-        weights = cohort.examples.weight[:, None] * ~np.isnan(cohort.examples.labels)
+        weights = np.column_stack([cohort.examples.weights(index) for index in range(len(cohort.outcomes))])
+        weights = weights * ~np.isnan(cohort.examples.labels)
         weights = weights / np.maximum(weights.sum(axis=0), 1e-30)
         longest = padded_hours(step_of(cohort.examples.time, cohort.step).max())
         parts: dict[int, list[list[np.ndarray]]] = {}

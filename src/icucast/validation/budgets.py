@@ -111,7 +111,7 @@ def budgeted_fold(
 
 
 def labelled_patients(cohort: Cohort) -> int:
-    return len(set(cohort.patients[cohort.examples.labelled]))
+    return cohort.subset(cohort.examples.labelled).patient_count
 
 
 def _within_budget(cohort: Cohort, budget: str, seed: int) -> Cohort:

@@ -63,7 +63,7 @@ class WarmStart:
         notes = [f"The encoder comes from an earlier run of {self.model.name}; there was no new pretraining."]
         if count and cohort.outcomes:
             fair = ~self._known(cohort)
-            if known := len(set(cohort.patients[~fair & cohort.examples.labelled])):
+            if known := cohort.subset(~fair & cohort.examples.labelled).patient_count:
                 notes.append(
                     f"{known:,} labelled patients were trained on but never held out: the earlier run "
                     "learned from their labels, or from their records after the prediction time."
