@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from icucast.cohort.kinds import OutcomeKind
+from icucast.stats.forest import Forest
 from icucast.stored import stored
 
 
@@ -17,17 +17,17 @@ class Trees:
     text: str
 
     @cached_property
-    def _booster(self) -> Any:
-        import lightgbm
-
-        return lightgbm.Booster(model_str=self.text)
+    def _forest(self) -> Forest:
+        return Forest.parse(self.text)
 
     def score(self, table: np.ndarray) -> np.ndarray:
-        return self._booster.predict(table, raw_score=True, num_threads=1)
+        return self._forest.score(table)
 
     def contributions(self, table: np.ndarray) -> np.ndarray:
         """[example, column + 1]: SHAP values, then the expected score. They add up to `score`."""
-        return self._booster.predict(table, pred_contrib=True, num_threads=1)
+        import lightgbm
+
+        return np.asarray(lightgbm.Booster(model_str=self.text).predict(table, pred_contrib=True, num_threads=1))
 
 
 def fit_trees(
