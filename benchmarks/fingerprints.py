@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import polars as pl
 
 import icucast
 from icucast.cohort.cohort import Events
@@ -23,6 +24,19 @@ def disguised(cohort, kept):
     events = Events(offsets, events.time[kept], events.variable[kept], events.value[kept])
     ids = "other " + cohort.stays.id
     return replace(cohort, stays=replace(cohort.stays, id=ids, patient=ids), events=events)
+
+
+def by_hour(cohort):
+    """The cohort as a grid gives it: each variable's mean in each hour, at the end of that hour."""
+    events = cohort.events
+    stay = np.repeat(np.arange(len(cohort.stays.id)), np.diff(events.offsets))
+    table = pl.DataFrame(
+        {"stay": stay, "time": np.ceil(events.time), "variable": events.variable, "value": events.value}
+    )
+    means = table.group_by("stay", "time", "variable").mean().sort("stay", "time", "variable")
+    stay, time, variable, value = (column.to_numpy() for column in means)
+    offsets = stay.searchsorted(np.arange(len(events.offsets)))
+    return replace(cohort, events=Events(offsets, time, variable, value))
 
 
 def disguises(cohort):
@@ -46,6 +60,9 @@ def main(year_2012, year_2019, *others):
         for name, masks in disguises(cohort):
             share = np.mean([fingerprints.recognise(disguised(cohort, kept)).seen for kept in masks])
             print(f"{cohort.source}, {name}: {share:.1%}")
+        averaged = by_hour(cohort)
+        share = fingerprints.recognise(disguised(averaged, averaged.events.time < np.inf)).seen.mean()
+        print(f"{cohort.source}, averaged by hour: {share:.1%}")
     for data in (icucast.simulate(20_000, hours=24).events, *others):
         found = ~np.isnan(fingerprints.recognise(icucast.prepare(data, hours=24)).until)
         print(f"{data if isinstance(data, str) else 'simulated'}: {found.sum():,} of {len(found):,} stays match")

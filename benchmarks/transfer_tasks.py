@@ -9,8 +9,8 @@ import polars as pl
 from protocol import unpacked
 
 import icucast
+from icucast.rebuild import without_twins
 from icucast.recipes.builtin.inputs import GCS_PARTS
-from icucast.recipes.builtin.public import without_twins
 
 DEATH = ("mortality", "death_within_a_year")
 SEPSIS = ("sepsis", "sepsis_with_2019_trend", "later_sepsis")

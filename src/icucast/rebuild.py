@@ -21,8 +21,9 @@ from icucast.outputs import write_json
 from icucast.recipes.builtin import outcomes
 from icucast.recipes.builtin.inputs import catalogue_variables
 from icucast.recipes.builtin.method import FINGERPRINTS, FOLDER, NAME, Builtin, BuiltinPredictor
-from icucast.recipes.builtin.public import public_blocks, without_twins
+from icucast.recipes.builtin.public import first_two_days, public_blocks
 from icucast.recipes.builtin.training import Recipe, Trained, train_scorer
+from icucast.recipes.builtin.twins import find_twins
 from icucast.recipes.pretraining import Pretrained
 from icucast.validation.fingerprints import Fingerprints
 
@@ -34,6 +35,17 @@ def public_cohorts(sets_2012: list[Path], set_2019: Path, reserved: list[Path]) 
     """The stays to train on. The `reserved` 2012 sets serve only to keep their patients out of the 2019 set."""
     cohort_2019 = without_twins(prepare(set_2019), prepare(reserved).with_outcomes([]))
     return prepare(sets_2012, tasks=TASKS), cohort_2019
+
+
+def without_twins(cohort_2019: Cohort, reserved: Cohort) -> Cohort:
+    """The 2019 cohort less the patients of some 2012 stays, so that those remain evidence for the model."""
+    stays = cohort_2019.latest().examples.stay
+    by_vital_signs = stays[find_twins(first_two_days(reserved), first_two_days(cohort_2019)).second]
+    # Fingerprints hold a stay's first results only, so each set is looked up in the other's.
+    recognised = Fingerprints.of(reserved).matches(cohort_2019)[0]
+    recognising = stays[Fingerprints.of(cohort_2019, compact=True).matches(reserved)[1]]
+    twins = np.concatenate([by_vital_signs, recognised, recognising])
+    return cohort_2019.subset(~np.isin(cohort_2019.examples.stay, twins))
 
 
 def save(trained: Trained, cohort_2012: Cohort, cohort_2019: Cohort, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """`train` with the built-in model, whose own training patients are never evidence."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,8 +10,10 @@ from sklearn.metrics import roc_auc_score
 
 import icucast
 from icucast.cohort import splits
+from icucast.recipes.stack.method import Stack
 from icucast.validation import contamination
 from icucast.validation.fingerprints import Fingerprints
+from icucast.validation.folds import Candidate
 
 QUICK = {"pretraining.encoders": 0, "trees": 0}
 HOURS = 24
@@ -94,6 +97,14 @@ def test_the_public_training_stays_are_recognised(real_data):
     assert not icucast.train(set_a, folds=0, settings=QUICK).model.holds_builtin
     with pytest.raises(icucast.InputError, match="overlap"):
         icucast.evaluate("builtin", set_a)
+
+
+def test_mimic_3_under_other_ids_is_known_by_its_blood_tests(real_data):
+    cohort = icucast.prepare(real_data("mimic3-demo"), hours=HOURS)
+    cohort = replace(cohort, source="table", stays=replace(cohort.stays, id="stay " + cohort.stays.id))
+    cleared = contamination.cleared_for_training(cohort, [Candidate("stack", Stack())])
+    assert not cleared.candidates[0].method.uses_builtin
+    assert contamination.cleared_for_testing(cohort)[1] > 30
 
 
 def test_two_events_train_a_known_outcome_but_claim_no_figure():

@@ -63,6 +63,28 @@ def test_strangers_with_the_same_ids_and_coarse_values_are_not_recognised(compac
     assert fingerprints.recognise(coarse(1)).seen.all()
 
 
+def blood_tests(seed, decimals, delay=0.0):
+    """Two blood counts for each of 1,000 stays. With a `delay`, each result comes at a time of its own."""
+    random = np.random.default_rng(seed)
+    rows = [
+        (f"{seed}/{delay}/{stay}", hour + delay * place, name, round(random.normal(mean, mean / 5), digits))
+        for stay in range(1000)
+        for hour in (2.0, 14.0)
+        for place, (name, mean, digits) in enumerate(
+            [("platelets", 250, decimals - 1), ("wbc", 12, decimals), ("hct", 33, decimals)], 1
+        )
+    ]
+    return icucast.prepare(pl.DataFrame(rows, ["stay_id", "time", "variable", "value"], orient="row"), hours=HOURS)
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_two_blood_counts_are_known_at_other_times_unless_they_are_coarse(compact):
+    prints = Fingerprints.of(blood_tests(0, 1), compact)
+    assert prints.recognise(blood_tests(0, 1, delay=0.4)).seen.all()
+    assert not prints.recognise(blood_tests(1, 1)).seen.any()
+    assert not Fingerprints.of(blood_tests(0, 0), compact).recognise(blood_tests(0, 0, delay=0.4)).seen.any()
+
+
 def test_one_recognised_stay_marks_the_patients_others(ward, trained):
     patient = pl.when(pl.col("stay_id") == "s0-000100").then(pl.lit("p0-000003")).otherwise("patient_id")
     stays = ward.stays.with_columns(patient_id=patient)
@@ -185,7 +207,7 @@ def test_physionet_set_b_holds_no_stay_of_set_a(real_data):
     other_ids = replace(set_a, stays=replace(set_a.stays, id=set_b.stays.id))
     assert fingerprints.recognise(other_ids).seen.mean() > 0.98
     packed = Fingerprints.of(set_a, compact=True).to_bytes()
-    assert len(packed) < 36 * 4000
+    assert len(packed) < 50 * 4000
     assert not Fingerprints.from_bytes(packed).recognise(set_b).seen.any()
     assert Fingerprints.from_bytes(packed).recognise(other_ids).seen.mean() > 0.98
 

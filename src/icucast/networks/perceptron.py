@@ -1,53 +1,47 @@
-"""A residual perceptron on a row of summaries."""
+"""A residual perceptron on a row of summaries.
 
+It uses only what NumPy and JAX arrays share. So JAX trains it, and scoring neither imports nor compiles anything.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
-import equinox as eqx
-import jax
-from jaxtyping import PRNGKeyArray
-
-from icucast.networks.layers import Linear, dropout
 from icucast.stored import stored
 
 DIRECT_GAIN = 0.1  # slows the direct path, which would otherwise overfit before the hidden layers have learned
 
 
+@stored("affine")
+@dataclass(frozen=True)
+class Affine:
+    weight: Any  # [input, output]
+    bias: Any  # [output]
+
+    def __call__(self, inputs: Any) -> Any:
+        return inputs @ self.weight + self.bias
+
+
 @stored("perceptron")
-class Perceptron(eqx.Module):
-    """Two hidden layers, beside a linear path from the inputs to the outputs.
+@dataclass(frozen=True)
+class Perceptron:
+    """Two hidden layers, beside a linear path from the inputs to the outputs."""
 
-    It uses only what NumPy and JAX arrays share, so once it is trained it scores without compiling anything.
-    """
+    first: Affine
+    second: Affine
+    head: Affine
+    direct: Affine
 
-    first: Linear
-    second: Linear
-    head: Linear
-    direct: Linear
-    dropout: float = eqx.field(static=True)
-
-    def __init__(self, inputs: int, width: int, outputs: int, dropout: float, key: PRNGKeyArray) -> None:
-        keys = jax.random.split(key, 4)
-        self.first = Linear(inputs, width, keys[0], gain=1.5)
-        self.second = Linear(width, width, keys[1], gain=1.5)
-        self.head = Linear(width, outputs, keys[2], gain=0.1)
-        self.direct = Linear(inputs, outputs, keys[3], gain=0.0)
-        self.dropout = dropout
-
-    def __call__(self, inputs: Any, key: PRNGKeyArray | None = None) -> Any:
-        """[row, output] from [row, input]. No key means no dropout."""
-        first_key, second_key = (None, None) if key is None else jax.random.split(key)
-        hidden = dropout(_hard_swish(_affine(self.first, inputs)), self.dropout, first_key)
-        hidden = hidden + dropout(_hard_swish(_affine(self.second, hidden)), self.dropout, second_key)
-        return _affine(self.head, hidden) + DIRECT_GAIN * _affine(self.direct, inputs)
+    def __call__(self, inputs: Any, dropout: Callable[[Any, int], Any] = lambda values, layer: values) -> Any:
+        """[row, output] from [row, input]."""
+        hidden = dropout(_hard_swish(self.first(inputs)), 0)
+        hidden = hidden + dropout(_hard_swish(self.second(hidden)), 1)
+        return self.head(hidden) + DIRECT_GAIN * self.direct(inputs)
 
     def with_outputs(self, count: int) -> "Perceptron":
         """The same network with only its first outputs."""
-        layers = jax.tree.map(lambda weights: weights[..., :count], (self.head, self.direct))
-        return eqx.tree_at(lambda network: (network.head, network.direct), self, layers)
-
-
-def _affine(layer: Linear, inputs: Any) -> Any:
-    return inputs @ layer.weight + layer.bias
+        head, direct = (Affine(layer.weight[:, :count], layer.bias[:count]) for layer in (self.head, self.direct))
+        return replace(self, head=head, direct=direct)
 
 
 def _hard_swish(values: Any) -> Any:

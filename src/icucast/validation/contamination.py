@@ -14,16 +14,18 @@ from icucast.recipes.stack.method import Stack
 from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate
 
-# One match is a stray, and so are up to this share of the labelled patients. The share is low, since a copy of the
-# training data whose values were averaged by hour matches in only two or three stays of a hundred.
+# One match is a stray, and so are up to this share of the labelled patients. The share is low, since more matches
+# mean the same hospital, where a training patient's other admissions cannot be told.
 HANDFUL = 0.005
 NEARLY_ALL = 0.8  # where over this share of a set is recognised, the rest is taken for records too thin to match
 MIMIC3_IDS = (200_001, 299_999)  # its stay ids are drawn at random from this range
 MIMIC4_IDS = (30_000_000, 39_999_999)
-MIMIC3 = "this is MIMIC-III, which holds the built-in model's training patients in a form that cannot be recognised"
+MIMIC3 = (
+    "this is MIMIC-III, which holds the built-in model's training patients, with admissions that it cannot tie to them"
+)
 MIMIC4 = (
-    "MIMIC-IV comes from the hospital that the built-in model learned from, and may hold some of the same patients "
-    "unrecognised. These figures may be too good, and are no test at another hospital."
+    "MIMIC-IV comes from the hospital that the built-in model learned from, and may hold other admissions of its "
+    "training patients. These figures may be too good, and are no test at another hospital."
 )
 
 

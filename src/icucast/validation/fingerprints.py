@@ -22,13 +22,16 @@ from icucast.cohort.hourly import ranges
 from icucast.cohort.splits import patient_index
 from icucast.errors import InputError
 from icucast.validation import secret
-from icucast.validation.marks import Runs, bits_per_value, runs_of, variable_hashes
+from icucast.validation.marks import Panels, Runs, bits_per_value, panels_of, runs_of, variable_hashes
 
 FILE = "private-fingerprints.safetensors"
 PROOF = 80  # bits
 SHORT = 4  # a run this long is kept beside the longest, for records that are cut earlier
 MAX_VARIABLES = 12  # marked in one stay
 MAX_OWNERS = 3  # a mark that more training stays share says nothing
+MAX_PANELS = 4  # marked in one stay
+PANEL_BITS = 40  # so any two panels are proof
+MIN_PANEL_BITS = 19  # real ones have over 20; coarser results would agree by chance
 COMPACT_MARKS = 8  # of 32 bits each, for one stay
 # What a compact mark counts for, by the least bits of its run. One short hash can agree by chance, so none is over
 # half of the proof. Each is of another variable, and so counts for more than two runs of one variable would.
@@ -58,7 +61,7 @@ class Fingerprints:
     def of(cls, cohort: Cohort, compact: bool = False) -> Self:
         """The fingerprints of the stays that have examples.
 
-        `compact` ones take 35 bytes for a stay in place of about 200, and need more of its variables to be there.
+        `compact` ones take 50 bytes for a stay in place of about 250, and need more of its variables to be there.
         """
         patient = patient_index(cohort)[1]
         last = np.diff(cohort.examples.stay, append=-1) != 0
@@ -67,6 +70,7 @@ class Fingerprints:
         worth = bits_per_value(cohort)
         chosen = _few_marks if compact else _many_marks
         parts = [chosen(runs, worth) for runs in runs_of(cohort, cohort.examples.stay[last], names)]
+        parts.append(_first_panels(panels_of(cohort, cohort.examples.stay[last]), compact))
         marks, owner, bits = map(np.concatenate, zip(*parts, strict=True))
         _, mark, owners = np.unique(marks, return_inverse=True, return_counts=True)
         rare = owners[mark] <= MAX_OWNERS
@@ -88,24 +92,31 @@ class Fingerprints:
             np.union1d(self.variables, other.variables),
         )
 
+    def matches(self, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of one of the cohort's stays and a training stay that are the same."""
+        stays = np.arange(len(cohort.stays.id))
+        names = variable_hashes(cohort)
+        panels = panels_of(cohort, stays)
+        marked = np.where(np.isin(names, self.variables), names, 0)
+        stay, trained = zip(*(self._matches(runs, panels) for runs in runs_of(cohort, stays, marked)), strict=True)
+        return np.concatenate(stay), np.concatenate(trained)
+
     def recognise(self, cohort: Cohort) -> Seen:
         """Which of the cohort's stays belong to training patients."""
-        count = len(cohort.stays.id)
-        names = variable_hashes(cohort)
-        labelled = np.zeros(count, bool)
-        until = np.full(count, np.nan)
-        for runs in runs_of(cohort, np.arange(count), np.where(np.isin(names, self.variables), names, 0)):
-            stay, trained = self._matches(runs)
-            labelled[stay[self.labelled[trained]]] = True
-            np.fmax.at(until, stay, self.until[trained])
+        stay, trained = self.matches(cohort)
+        labelled = np.zeros(len(cohort.stays.id), bool)
+        labelled[stay[self.labelled[trained]]] = True
+        until = np.full(len(labelled), np.nan)
+        np.fmax.at(until, stay, self.until[trained])
         patient = np.unique(cohort.stays.patient.astype(str), return_inverse=True)[1]
         seen, labelled = (np.bincount(patient, own)[patient] > 0 for own in (~np.isnan(until), labelled))
         return Seen(seen, labelled, until)
 
-    def _matches(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of a stay and a training stay that are the same."""
-        marks = np.append(runs.mark, runs.whole)
-        stay = np.append(runs.stay, runs.stays)
+    def _matches(self, runs: Runs, panels: Panels) -> tuple[np.ndarray, np.ndarray]:
+        """The `matches` of one block of stays."""
+        in_block = np.isin(panels.stay, runs.stays)
+        marks = np.concatenate([runs.mark, runs.whole, panels.mark[in_block]])
+        stay = np.concatenate([runs.stay, runs.stays, panels.stay[in_block]])
         if len(self.marks) and self.marks[0] < 2**32:  # compact marks are among them, and sort first
             marks = np.concatenate([marks, marks % 2**32, runs.whole >> 32])
             stay = np.concatenate([stay, stay, runs.stays])
@@ -208,6 +219,12 @@ def _few_marks(runs: Runs, worth: np.ndarray) -> tuple[np.ndarray, np.ndarray, n
         np.concatenate([runs.stay[best], runs.stays[thin], runs.stays[thin]]),
         np.append(bits[best], np.full(2 * thin.sum(), PROOF // 2)),
     )
+
+
+def _first_panels(panels: Panels, compact: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    kept = (_place_in_stay(panels.stay, panels.time) < MAX_PANELS) & (panels.bits >= MIN_PANEL_BITS)
+    marks = panels.mark[kept] % 2**32 if compact else panels.mark[kept]
+    return marks, panels.stay[kept], np.full(len(marks), PANEL_BITS)
 
 
 def _place_in_stay(stay: np.ndarray, *keys: np.ndarray) -> np.ndarray:

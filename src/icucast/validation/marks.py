@@ -3,6 +3,8 @@
 A mark is a hash of a run: the first few values of one variable in one stay, with the minutes between them. It
 survives other ids, another order of rows, absent variables, another prediction time and another start of the clock.
 A variable counts by its concept and in the catalogue's unit, so other names and units change nothing either.
+A mark may also be a hash of a panel: the results of one blood draw. That survives other times too, as in a copy that
+was averaged by hour, or in another extract of the same database.
 Stored runs hold these hashes, so the way that they are made is part of the format.
 """
 
@@ -18,6 +20,13 @@ from icucast.cohort.splits import shuffle_keys
 LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 16)  # of the runs that are hashed
 FIRST_EVENTS = 400  # of a stay
 BLOCK = 2048  # stays
+# The concepts of each panel, and the decimals to which laboratories give them.
+PANELS = (
+    {"platelets": 0, "wbc": 1, "hematocrit": 1},
+    {"bun": 0, "creatinine": 1, "potassium": 1, "glucose": 0},
+)
+SAME_DRAW = 2.0  # hours between the results of one panel, at most
+_STAYS_APART = 2.0**16  # hours, so that one number can stand for a stay and a time
 
 
 class Runs(NamedTuple):
@@ -31,6 +40,15 @@ class Runs(NamedTuple):
     end: np.ndarray  # the hour of its last value
     stays: np.ndarray  # [stay] those of the block that have events
     whole: np.ndarray  # [stay] a mark of each one's id and record
+
+
+class Panels(NamedTuple):
+    """[panel] arrays. A stay has each mark once."""
+
+    mark: np.ndarray
+    stay: np.ndarray  # its place among the stays asked for
+    time: np.ndarray
+    bits: np.ndarray  # -log2 of the chance that a stranger's is the same
 
 
 def runs_of(cohort: Cohort, stays: np.ndarray, names: np.ndarray) -> Iterator[Runs]:
@@ -72,6 +90,42 @@ def runs_of(cohort: Cohort, stays: np.ndarray, names: np.ndarray) -> Iterator[Ru
             stays=start + filled,
             whole=whole[filled],
         )
+
+
+def panels_of(cohort: Cohort, stays: np.ndarray) -> Panels:
+    """The complete panels of some stays."""
+    places = np.full(len(cohort.stays.id), -1)
+    places[stays] = np.arange(len(stays))
+    parts = [_panels(cohort, places, decimals) for decimals in PANELS]
+    panels = Panels(*map(np.concatenate, zip(*parts, strict=True)))
+    first = np.unique(panels.mark + _mixed(panels.stay.astype(np.uint64)), return_index=True)[1]
+    return Panels(*(column[first] for column in panels))
+
+
+def _panels(cohort: Cohort, places: np.ndarray, decimals: dict[str, int]) -> Panels:
+    """Each result of the panel's first concept, with the nearest result of every other."""
+    events = cohort.events
+    results = []
+    for concept in decimals:
+        own = np.array([one.concept == concept and not one.static for one in cohort.variables])
+        rows = np.flatnonzero(own[events.variable])
+        stay = np.searchsorted(events.offsets, rows, "right") - 1
+        results.append((stay, events.time[rows], events.value[rows]))
+    stay, time, _ = results[0]
+    moment = stay * _STAYS_APART + time
+    complete = places[stay] >= 0
+    mark = np.zeros(len(stay), np.uint64)
+    bits = np.zeros(len(stay))
+    for (own_stay, own_time, value), digits in zip(results, decimals.values(), strict=True):
+        moments = np.concatenate([[-np.inf], own_stay * _STAYS_APART + own_time, [np.inf]])
+        after = moments.searchsorted(moment)
+        nearest = after - (moment - moments[after - 1] <= moments[after] - moment)
+        complete &= np.abs(moments[nearest] - moment) <= SAME_DRAW
+        rounded = np.rint(np.abs(np.pad(value, 1)[nearest]) * 10**digits)
+        mark = _mixed(mark + rounded.astype(np.uint64))
+        shares = np.unique(rounded, return_counts=True)[1] / max(len(rounded), 1)
+        bits -= np.log2(max(float(shares @ shares), 1e-30))
+    return Panels(mark[complete], places[stay[complete]], time[complete], bits[complete])
 
 
 def bits_per_value(cohort: Cohort) -> np.ndarray:

@@ -30,17 +30,10 @@ class Block(NamedTuple):
     repeated: np.ndarray  # [stay] whether it has a twin in 2012, which has the same labels
 
 
-def without_twins(cohort_2019: Cohort, reserved: Cohort) -> Cohort:
-    """The 2019 cohort less the patients of some 2012 stays, so that those remain evidence for the model."""
-    stays = cohort_2019.latest().examples.stay
-    twins = find_twins(_first_two_days(reserved), _first_two_days(cohort_2019))
-    return cohort_2019.subset(~np.isin(cohort_2019.examples.stay, stays[twins.second]))
-
-
 def public_blocks(cohort_2012: Cohort, cohort_2019: Cohort) -> list[Block]:
     """Both challenges' stays. The 2012 cohort has an example for each stay, labelled by `outcomes.toml`."""
-    stays_2012 = _first_two_days(cohort_2012)
-    stays_2019 = _first_two_days(cohort_2019)
+    stays_2012 = first_two_days(cohort_2012)
+    stays_2019 = first_two_days(cohort_2019)
     in_2012 = ~np.isnan(stays_2012.values).all(axis=(0, 1))
     in_2012[AT["respiratory_rate"]] = False
     in_2019 = ~np.isnan(stays_2019.values).all(axis=(0, 1))
@@ -101,7 +94,7 @@ def _pooled_blocks(cohort: Cohort) -> list[tuple[Hourly, np.ndarray]]:
     return [(pooling(hourly), hourly.example[np.argsort(hourly.series)]) for hourly in blocks(cohort.latest())]
 
 
-def _first_two_days(cohort: Cohort) -> Hourly:
+def first_two_days(cohort: Cohort) -> Hourly:
     """One pooled grid of all the stays, in the cohort's order."""
     stays = np.arange(cohort.stay_count)
     values = np.full((HOURS_2012, len(stays), len(INPUTS)), np.nan, np.float32)

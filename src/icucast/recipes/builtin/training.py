@@ -11,7 +11,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from icucast.cohort.kinds import BINARY
 from icucast.cohort.scaling import Scale
-from icucast.networks.perceptron import Perceptron
+from icucast.networks.layers import Linear, dropout
+from icucast.networks.perceptron import Affine, Perceptron
 from icucast.recipes.builtin.augmentation import Rows, drawn_rows
 from icucast.recipes.builtin.inputs import INPUTS, Pooling, catalogue_variables
 from icucast.recipes.builtin.outcomes import EVENTS, LAST_HOUR, LATER_SEPSIS, LEARNED
@@ -43,6 +44,9 @@ SCALE_ROWS = 50_000
 UPDATES = 100  # in one iteration of the training loop
 UNCUT_HOURS = 48  # later hours of PhysioNet 2019 are mostly those of stays that go on to sepsis
 TREND_HOURS = 72  # the sepsis rate is flat after this
+
+jax.tree_util.register_dataclass(Affine)
+jax.tree_util.register_dataclass(Perceptron)
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class _RowStep(TrainStep):
     label_weights: Array
     updates: int = eqx.field(static=True)
     batch: int = eqx.field(static=True)
+    dropout: float = eqx.field(static=True)
 
     def __call__(self, state: TrainState, data: tuple[_Data, Array], key: PRNGKeyArray) -> tuple[TrainState, Record]:
         everything, allowed = data
@@ -95,7 +100,10 @@ class _RowStep(TrainStep):
             draw_key, noise_key = jax.random.split(key)
             drawn = jax.random.choice(draw_key, allowed, (self.batch,))
             rows = _Data(*(part[drawn].astype(jnp.float32) for part in everything))
-            scores, forecasts = jnp.split(network(network_inputs(rows.ranks, jnp), noise_key), [len(LEARNED)], axis=1)
+            layer_keys = jax.random.split(noise_key)
+            inputs = network_inputs(rows.ranks, jnp)
+            outputs = network(inputs, lambda values, layer: dropout(values, self.dropout, layer_keys[layer]))
+            scores, forecasts = jnp.split(outputs, [len(LEARNED)], axis=1)
             label_losses = BINARY.loss(scores + rows.offset, jnp.nan_to_num(rows.labels), jnp) * ~jnp.isnan(rows.labels)
             errors = (forecasts - jnp.nan_to_num(rows.ahead)) ** 2 * ~jnp.isnan(rows.ahead)
             losses = label_losses @ self.label_weights + FORECAST_WEIGHT * errors.sum(axis=1)
@@ -171,17 +179,29 @@ def _networks(
     labelled_share = np.maximum(np.average(~np.isnan(rows.labels), axis=0, weights=rows.weight), 0.01)
     label_weights = jnp.asarray([LOSS_WEIGHTS[name] for name in LEARNED] / labelled_share)
     updates = min(UPDATES, recipe.steps)
-    step = _RowStep(AdamW(recipe.rate, recipe.decay, float(recipe.steps)), label_weights, updates, recipe.batch)
+    optimiser = AdamW(recipe.rate, recipe.decay, float(recipe.steps))
+    step = _RowStep(optimiser, label_weights, updates, recipe.batch, recipe.dropout)
     inputs = network_inputs(rows.table[:1]).shape[1]
 
     def trained(fold: int) -> Perceptron:
         key = jax.random.fold_in(random_key(recipe.seed), fold)
         allowed = _random(recipe, 2, fold).permutation(np.flatnonzero(masks[fold]))[: min(map(np.sum, masks))]
-        state = init_state(Perceptron, inputs, recipe.width, len(LEARNED) + len(INPUTS), recipe.dropout, key)
+        state = init_state(_untrained, inputs, recipe.width, len(LEARNED) + len(INPUTS), key)
         state, _ = train(step, state, (data, jnp.asarray(allowed)), key, recipe.steps // updates, "the networks")
         return jax.device_get(state.network.with_outputs(len(LEARNED)))
 
     return parallel_map(trained, range(len(masks)))
+
+
+def _untrained(inputs: int, width: int, outputs: int, key: PRNGKeyArray) -> Perceptron:
+    keys = jax.random.split(key, 4)
+    layers = (
+        Linear(inputs, width, keys[0], gain=1.5),
+        Linear(width, width, keys[1], gain=1.5),
+        Linear(width, outputs, keys[2], gain=0.1),
+        Linear(inputs, outputs, keys[3], gain=0.0),
+    )
+    return Perceptron(*(Affine(layer.weight, layer.bias) for layer in layers))
 
 
 def _trees(rows: Rows, offset: np.ndarray, mask: np.ndarray, recipe: Recipe) -> dict[str, Trees]:
