@@ -183,10 +183,11 @@ class Model(Displayed):
                 reasons[rows] = np.where(reasons[rows] == "", refusals, reasons[rows])
 
         parts = blocks(cohort if len(chosen) == len(reasons) else cohort.subset(chosen), self.method.abilities.causal)
-        if len(chosen) > 1:
+        if len(cohort.stays.id) > 1 and len(chosen) > 1:
             parallel_map(predict_block, parts)
-        elif len(chosen):  # a live stay, which threads would only slow down
-            predict_block(next(parts))
+        elif len(chosen):  # one stay, which threads would only slow down
+            for part in parts:
+                predict_block(part)
         if (refused := reasons != "").any():
             for figures in predictions:
                 figures[refused] = np.nan

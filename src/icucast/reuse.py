@@ -19,13 +19,17 @@ Column = tuple[Variable, str]  # with one of its levels, or ""
 
 def forecasters_of(model: Model) -> tuple[Forecaster, ...]:
     """The model's forecasters as pretraining left them: after any selection, and before fine-tuning."""
-    forecasters = model.predictor.forecasters(model.pretrained) if model.predictor else model.pretrained.forecasters
-    if not forecasters:
-        raise InputError(
-            f"That run was made by {model.name}, which pretrains no encoder. "
-            "Start from a run of stack, autoselect or pretrain-all."
-        )
-    return forecasters
+    return model.predictor.forecasters(model.pretrained) if model.predictor else model.pretrained.forecasters
+
+
+def forecast_weights_of(model: Model, cohort: Cohort) -> np.ndarray:
+    """[channel] halfway between the model's weights and equal ones: what one outcome ignored, the next may need."""
+    channels = _shared_channels(model, cohort)
+    learned = model.pretrained.weights if model.forecast_weights is None else model.forecast_weights.mean(axis=0)
+    if learned is None:
+        return np.full(len(channels), 1 / len(channels))
+    weights = np.where(channels == NEW, learned.mean(), learned[channels]) + learned.mean()
+    return weights / weights.sum()
 
 
 def carried_over(model: Model, cohort: Cohort, columns: Extent = "basic") -> Pretrained:
@@ -39,14 +43,8 @@ def carried_over(model: Model, cohort: Cohort, columns: Extent = "basic") -> Pre
         )
     old_channels, old_facts = _columns(model.variables)
     new_channels, new_facts = _columns(cohort.variables)
-    channels = _places(new_channels, old_channels)
+    channels = _shared_channels(model, cohort)
     facts = _places(new_facts, old_facts)
-    if (channels == NEW).all():
-        raise InputError(
-            "This data has none of the earlier run's timed variables "
-            f"({listing(variable.name for variable in model.variables if not variable.static)}). "
-            "Use its names, or train without --from."
-        )
     earlier = model.pretrained.scaling
     own = Scaling.fit(cohort, model.method.pretraining.scaling)
     scaling = replace(
@@ -56,16 +54,19 @@ def carried_over(model: Model, cohort: Cohort, columns: Extent = "basic") -> Pre
     )
     forecasters = tuple(rewired(forecaster, channels, facts) for forecaster in forecasters)
     pretrained = Pretrained.of(cohort, scaling, forecasters, columns=columns)
-    return replace(pretrained, weights=_weights(model, channels))
+    return replace(pretrained, weights=forecast_weights_of(model, cohort))
 
 
-def _weights(model: Model, channels: np.ndarray) -> np.ndarray:
-    """Halfway between the run's weights and equal ones: what one outcome ignored, the next may need."""
-    learned = model.pretrained.weights if model.forecast_weights is None else model.forecast_weights.mean(axis=0)
-    if learned is None:
-        return np.full(len(channels), 1 / len(channels))
-    weights = np.where(channels == NEW, learned.mean(), learned[channels]) + learned.mean()
-    return weights / weights.sum()
+def _shared_channels(model: Model, cohort: Cohort) -> np.ndarray:
+    """The place of each of the cohort's channels among the model's."""
+    channels = _places(_columns(cohort.variables)[0], _columns(model.variables)[0])
+    if (channels == NEW).all():
+        raise InputError(
+            "This data has none of the earlier run's timed variables "
+            f"({listing(variable.name for variable in model.variables if not variable.static)}). "
+            "Use its names, or train without --from."
+        )
+    return channels
 
 
 def _columns(variables: tuple[Variable, ...]) -> tuple[list[Column], list[Column]]:

@@ -22,6 +22,7 @@ from icucast.migration import from_version_1, tag_of
 
 VERSION = 2
 CLASSES: dict[str, type] = {}  # by tag
+IMPORTERS: list[Callable[[], object]] = []  # of the modules whose classes are slow to import, and seldom needed
 _TAG = "_stored_tag"  # an attribute of the class, so that it follows the class into a worker process
 T = TypeVar("T", bound=type)
 
@@ -46,6 +47,13 @@ def stored(tag: Any, /) -> Any:
         return cls
 
     return register
+
+
+def class_of(tag: str) -> type:
+    if tag not in CLASSES:
+        for importer in IMPORTERS:
+            importer()
+    return CLASSES[tag]
 
 
 def write(content: Any, outline: Path, arrays: Path, kind: str, **header: Any) -> None:
@@ -165,9 +173,9 @@ def _rebuilt(node: Any, arrays: dict[str, np.ndarray]) -> Any:
                 raise ValueError(f"{path} has another shape")
             return arrays[path]
         case {"enum": tag, "value": value}:
-            return CLASSES[tag](value)
+            return class_of(tag)(value)
         case {"tag": tag, "fields": fields}:
-            instance: Any = object.__new__(CLASSES[tag])
+            instance: Any = object.__new__(class_of(tag))
             for field in dataclasses.fields(instance):
                 value = _rebuilt(fields[field.name], arrays) if field.name in fields else _default(field)
                 object.__setattr__(instance, field.name, value)

@@ -12,6 +12,7 @@ from wards import HOURS, quick, quick_settings, small_tables, small_ward
 import icucast
 from icucast.cohort.hourly import blocks
 from icucast.model import Model
+from icucast.recipes.features.encoded import states as encoder_states
 from icucast.reuse import carried_over
 from icucast.validation.fingerprints import FILE, Fingerprints
 from icucast.validation.warm_start import WarmStart
@@ -31,7 +32,7 @@ def earlier(name="autoselect"):
 
 def states(pretrained, cohort):
     [hourly] = blocks(cohort)
-    return pretrained.features.states(hourly)
+    return encoder_states(pretrained.forecasters, pretrained.scaling, hourly)
 
 
 def test_variables_are_matched_by_name_and_unit():

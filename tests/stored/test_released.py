@@ -31,7 +31,7 @@ def assert_same_predictions(found, expected):
 def test_every_class_and_field_of_version_1_still_has_a_place():
     for name, fields in json.loads((VERSION_1 / "fields.json").read_text()).items():
         migrated = from_version_1({"class": name, "fields": dict.fromkeys(fields, 1)})
-        now = stored.CLASSES[migrated["tag"]]
+        now = stored.class_of(migrated["tag"])
         if issubclass(now, Enum):
             assert set(fields) <= {member.value for member in now}
         else:

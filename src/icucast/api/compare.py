@@ -93,7 +93,7 @@ def compare(
     if not cohort.outcomes:
         raise InputError("There are no labels to compare the methods on. Give --labels or --tasks.")
     cohort, cleared, cautions = cleared_for_training(cohort, list(candidates.values()))
-    candidates = dict(zip(candidates, cleared, strict=True))
+    candidates = {one.name: one._replace(method=one.method.for_cohort(cohort)) for one in cleared}
     require_labels(cohort, folds)
     repeated = f", dealt anew for each of {seeds} seeds" if seeds > 1 else ""
     notes = [f"{folds} folds by patient{repeated}.", *cautions]

@@ -32,7 +32,6 @@ from icucast.validation.fingerprints import Fingerprints
 from icucast.validation.folds import Candidate, Folds
 from icucast.validation.grouping import Grouping
 from icucast.validation.leaks import refuse_leaks
-from icucast.validation.warm_start import WarmStart
 
 if TYPE_CHECKING:
     import polars as pl
@@ -150,14 +149,19 @@ def train(
     check("--predictions", predictions, (str | PathLike | None, "a path"))
     if predictions is not None:
         _check_predictions_file(Path(predictions), [out, start], data, reading)
-    earlier = None if start is None else WarmStart.of(start)
-    if earlier:
+    earlier = None
+    if start is not None:
+        from icucast.validation.warm_start import WarmStart  # only this needs JAX
+
+        earlier = WarmStart.of(start)
         chosen = chosen._replace(method=earlier.starting(method, chosen.method))
     set_aside = tuple(column for column in (against, split_by) if column is not None)
     cohort = prepare_for_training(data, every_hour, set_aside=set_aside, **reading)
     cautions: list[str] = []
     if cohort.outcomes:
         cohort, [chosen], cautions = cleared_for_training(cohort, [chosen])
+        if not (earlier and earlier.has_encoder):
+            chosen = chosen._replace(method=chosen.method.for_cohort(cohort))
     else:
         chosen = chosen._replace(method=chosen.method.unguided())
     chosen.method.check(cohort)

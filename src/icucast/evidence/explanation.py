@@ -1,6 +1,6 @@
 """What stands behind one stay's prediction, as frames. Nothing recorded after the prediction time is here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,6 @@ from icucast.cohort.schedule import trajectory
 from icucast.display import Displayed
 from icucast.evidence.transfer import TransferTables, stay_transfer
 from icucast.model import Model
-from icucast.networks.forecaster import HORIZONS
 from icucast.predictions import as_frame
 from icucast.recipes.features.summaries import summaries
 
@@ -169,11 +168,15 @@ def _measurements(cohort: Cohort) -> pl.DataFrame:
 def _forecasts(model: Model, cohort: Cohort, hourly: Hourly) -> pl.DataFrame:
     predictor = model.require_predictor()
     scaling = model.pretrained.scaling
-    features = replace(model.pretrained.features, forecasters=predictor.forecasters(model.pretrained))
+    forecasters = predictor.forecasters(model.pretrained)
     weights = predictor.forecast_weights(model.pretrained)
     trained = weights > MIN_FORECAST_WEIGHT * weights.mean()
     frames = [pl.DataFrame(schema=FORECASTS)]
-    if not features.forecasters or not (made := features.forecasts(features.states(hourly)[:, 0])).size:
+    if not forecasters:
+        return frames[0]
+    from icucast.recipes.features.encoded import HORIZONS, forecasts, states  # only an encoder needs JAX
+
+    if not (made := forecasts(forecasters, states(forecasters, scaling, hourly)[:, 0])).size:
         return frames[0]
     levels = made.reshape(len(made), 2, len(HORIZONS), -1)[:, 0]
     hour = (np.arange(len(made)) + 1).repeat(len(HORIZONS))

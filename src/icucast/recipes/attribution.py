@@ -1,19 +1,13 @@
 """What a predictor can say about a score: each variable's part in it, and what the outcomes gave each other."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-import jax
 import numpy as np
-from jaxtyping import Array
 
 from icucast.cohort.hourly import Hourly
-from icucast.cohort.scaling import Scaling
-from icucast.networks.forecaster import Inputs, Lengths
 from icucast.recipes.features.columns import POOLED, Features
-from icucast.training.batches import apply, padded_hours
 
-PATH_POINTS = 32  # along the path from an empty stay to this one
 TYPICAL = "a typical stay"
 EMPTY = "a stay with nothing recorded"
 ERROR = "error of integration"
@@ -37,39 +31,18 @@ class Contributions(NamedTuple):
     @classmethod
     def undivided(cls, score: Callable[[Hourly], np.ndarray], hourly: Hourly) -> Self:
         """The change from an empty stay, with none of it put down to any one variable."""
-        baseline = score(_emptied(hourly))[0]
+        baseline = score(emptied(hourly))[0]
         columns = np.zeros((len(baseline), _column_count(hourly)))
         return cls(EMPTY, baseline, columns, {POOLED: score(hourly)[0] - baseline})
-
-    def integrated(self, network: Any, hourly: Hourly, scaling: Scaling) -> Self:
-        """Divide an undivided change among the variables by integrated gradients (Sundararajan et al., 2017)."""
-        hours = len(hourly.values)
-        start = scaling.inputs(_emptied(hourly))
-        change = scaling.inputs(hourly) - start
-        nodes, weights = np.polynomial.legendre.leggauss(PATH_POINTS)
-        path = (start + change * (nodes[:, None] + 1) / 2).astype(np.float32)
-        path = np.pad(path, ((0, padded_hours(hours) - hours), (0, 0), (0, 0)))
-        length = np.full(PATH_POINTS, hours, np.int32)
-        columns = np.empty_like(self.columns)
-        for outcome in range(len(columns)):
-            gradients = apply(_gradients, network, path, length, np.array(outcome))[:hours]
-            by_input = np.einsum("hpi,p,hi->i", gradients, weights / 2, change[:, 0])
-            # A channel has three inputs: its value, whether it was just measured, and how lately.
-            timed, facts = np.split(by_input[:-1], [3 * scaling.channels])
-            columns[outcome] = np.append(timed.reshape(3, -1).sum(axis=0), facts)
-        return self._replace(columns=columns, remainders={ERROR: self.remainders[POOLED] - columns.sum(axis=1)})
 
 
 def _column_count(hourly: Hourly) -> int:
     return hourly.values.shape[-1] + hourly.facts.shape[-1]
 
 
-def _emptied(hourly: Hourly) -> Hourly:
+def emptied(hourly: Hourly) -> Hourly:
+    """The same stays with nothing recorded."""
     return hourly._replace(values=hourly.values * np.nan, facts=hourly.facts * np.nan)
-
-
-def _gradients(network: Any, path: Inputs, length: Lengths, outcome: Array) -> Array:
-    return jax.grad(lambda path: network(path, length, None)[length[0] - 1, :, outcome].sum())(path)
 
 
 class TransferGraph(NamedTuple):

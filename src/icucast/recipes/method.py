@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly
-from icucast.networks.forecaster import Forecaster
 from icucast.recipes.attribution import Borrowed, Contributions, TransferGraph
 from icucast.recipes.features.columns import Features
 from icucast.recipes.pretraining import Pretrained, Pretraining
@@ -17,6 +16,9 @@ from icucast.recipes.settings import Settings
 from icucast.recipes.state_cache import StateCache
 from icucast.stats.readout import Prior
 from icucast.training.curve import TrainingCurve
+
+if TYPE_CHECKING:
+    from icucast.networks.forecaster import Forecaster
 
 TuningRanges = dict[str, tuple[float, ...]]
 _RATES = (0.0005, 0.001, 0.005, 0.01, 0.05)
@@ -88,7 +90,7 @@ class Predictor(ABC):
         """What each outcome took from the built-in model, if the method started from that."""
         return ()
 
-    def forecasters(self, pretrained: Pretrained) -> tuple[Forecaster, ...]:
+    def forecasters(self, pretrained: Pretrained) -> tuple["Forecaster", ...]:
         """The forecasters as pretraining left them: after any selection, and before fine-tuning."""
         return pretrained.forecasters
 
@@ -156,6 +158,10 @@ class Method(Settings, ABC):
     def known_outcomes(self, cohort: Cohort) -> list[bool]:
         """For each outcome, whether the method knows it well enough beforehand to learn from very few events."""
         return [False] * len(cohort.outcomes)
+
+    def for_cohort(self, cohort: Cohort) -> "Method":
+        """This method, with the choices made that depend on the cohort's variables. No label is read."""
+        return self
 
     def warm_started(self) -> "Method":
         """This method, set to start from an earlier run. One that cannot still has no `pretraining.encoders`."""

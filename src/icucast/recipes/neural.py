@@ -16,6 +16,7 @@ from icucast.cohort.splits import holdout, patient_index, sampled
 from icucast.networks.heads import Classifier, OutcomeNetwork
 from icucast.networks.layers import LSTM
 from icucast.recipes.attribution import Contributions
+from icucast.recipes.integrated_gradients import integrated
 from icucast.recipes.method import Estimates, Fit, Method, Predictor
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.settings import setting
@@ -40,7 +41,7 @@ class NetworkPredictor(Predictor):
         return Estimates.certain(scores[hourly.last, hourly.series])
 
     def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
-        return super().contributions(hourly, pretrained).integrated(self.network, hourly, pretrained.scaling)
+        return integrated(super().contributions(hourly, pretrained), self.network, hourly, pretrained.scaling)
 
 
 def _scores(network: OutcomeNetwork, inputs: jax.Array, length: jax.Array) -> jax.Array:

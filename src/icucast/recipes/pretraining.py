@@ -1,26 +1,29 @@
-"""All that is learned without labels: the scaling, and encoders trained to forecast every channel."""
+"""All that is learned without labels: the scaling, and encoders trained to forecast every channel.
+
+JAX is imported only where there are encoders, since most runs of `stack` and all of the classical methods have none.
+"""
 
 from dataclasses import dataclass
 from math import ceil
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import jax
 import numpy as np
 
 from icucast.cohort.cohort import Cohort, Variable
 from icucast.cohort.scaling import ScaleKind, Scaling
 from icucast.errors import InputError
-from icucast.networks.forecaster import DenseForecaster, Forecaster
-from icucast.networks.sequence import SequenceForecaster
 from icucast.recipes.features.columns import Extent, Features
 from icucast.recipes.settings import Settings, setting
 from icucast.stored import stored
-from icucast.training.batches import Windows
-from icucast.training.compilation import random_key
 from icucast.training.curve import TrainingCurve
-from icucast.training.loop import AdamW, init_state, train
-from icucast.training.steps import ForecastStep
 from icucast.workers import parallel_map
+
+if TYPE_CHECKING:
+    import jax
+
+    from icucast.networks.forecaster import Forecaster
+    from icucast.training.batches import Windows
+    from icucast.training.steps import ForecastStep
 
 UPDATES = 50  # in one iteration of the training loop
 
@@ -30,7 +33,7 @@ UPDATES = 50  # in one iteration of the training loop
 class Pretrained:
     variables: tuple[Variable, ...]
     scaling: Scaling
-    forecasters: tuple[Forecaster, ...]
+    forecasters: tuple["Forecaster", ...]
     features: Features
     curves: tuple[TrainingCurve, ...] = ()
     weights: np.ndarray | None = None  # [channel] of the forecasts, where the encoders come from another run
@@ -40,7 +43,7 @@ class Pretrained:
         cls,
         cohort: Cohort,
         scaling: Scaling,
-        forecasters: tuple[Forecaster, ...],
+        forecasters: tuple["Forecaster", ...],
         curves: tuple[TrainingCurve, ...] = (),
         columns: Extent = "basic",
     ) -> Self:
@@ -77,28 +80,45 @@ class Pretraining(Settings):
         scaling = Scaling.fit(cohort, self.scaling)
         if not self.encoders:
             return Pretrained.of(cohort, scaling, (), (), self.columns)
+        import jax
+
+        from icucast.training.batches import Windows
+        from icucast.training.compilation import random_key
+
         windows = Windows.of(cohort, scaling)
         keys = jax.random.split(random_key(seed), self.encoders)
         trained = parallel_map(lambda key: self.trained(scaling, windows, _equal_weights(scaling), key), keys)
         forecasters, curves = zip(*trained, strict=True)
         return Pretrained.of(cohort, scaling, forecasters, curves, self.columns)
 
-    def forecaster(self, inputs: int, channels: int, key: jax.Array) -> Forecaster:
+    def forecaster(self, inputs: int, channels: int, key: "jax.Array") -> "Forecaster":
         """An untrained forecaster."""
+        from icucast.networks.forecaster import DenseForecaster
+        from icucast.networks.sequence import SequenceForecaster
+
         kind = DenseForecaster if self.network == "dense" else SequenceForecaster
         return kind(inputs, channels, self.width, self.hidden, key)
 
     def trained(
-        self, scaling: Scaling, windows: Windows, weights: np.ndarray, key: jax.Array
-    ) -> tuple[Forecaster, TrainingCurve]:
+        self, scaling: Scaling, windows: "Windows", weights: np.ndarray, key: "jax.Array"
+    ) -> tuple["Forecaster", TrainingCurve]:
         """A forecaster trained with fixed weights on the channels."""
+        import jax
+
+        from icucast.training.loop import init_state, train
+
         updates = min(self.steps, UPDATES)
         iterations = ceil(self.steps / UPDATES)
         state = init_state(self.forecaster, scaling.width, scaling.channels, key)
         state, curve = train(self.step(weights, iterations, updates), state, windows, key, iterations, "pretraining")
         return jax.device_get(state.network), curve
 
-    def step(self, weights: np.ndarray, iterations: int, updates: int) -> ForecastStep:
+    def step(self, weights: np.ndarray, iterations: int, updates: int) -> "ForecastStep":
         """A training step on the weighted forecasts, whose learning rate falls to 0 over the iterations."""
+        import jax.numpy as jnp
+
+        from icucast.training.loop import AdamW
+        from icucast.training.steps import ForecastStep
+
         optimiser = AdamW(self.rate, decay=0.01, anneal=float(iterations * updates))
-        return ForecastStep(optimiser, jax.numpy.asarray(weights), updates, self.batch)
+        return ForecastStep(optimiser, jnp.asarray(weights), updates, self.batch)

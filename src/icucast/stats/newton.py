@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, eigh, lapack
+import scipy  # which loads its parts on first use, and scoring uses none
 
 from icucast.cohort.kinds import OutcomeKind
 
@@ -118,15 +118,15 @@ class Hessian:
         rounding = np.finfo(gram.dtype).resolution * gram.diagonal()
         gram = gram.astype(np.float64)
         gram[np.diag_indices_from(gram)] += rounding + np.float64(1)
-        root = cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+        root = scipy.linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
         gradient = gradient * np.sqrt(variances)
         if self._wide:
-            step = gradient - cho_solve((root, True), rows @ gradient, check_finite=False) @ rows
+            step = gradient - scipy.linalg.cho_solve((root, True), rows @ gradient, check_finite=False) @ rows
         else:
-            step = cho_solve((root, True), gradient, check_finite=False)
+            step = scipy.linalg.cho_solve((root, True), gradient, check_finite=False)
         determined = np.zeros(len(step))
         if counting:
-            inverse = lapack.strtri(root, lower=1)[0]
+            inverse = scipy.linalg.lapack.strtri(root, lower=1)[0]
             parts = inverse @ rows if self._wide else inverse
             squares = np.einsum("rc,rc->c", parts, parts)
             determined = squares if self._wide else 1 - squares
@@ -136,7 +136,7 @@ class Hessian:
         """[column, direction]: a matrix N such that the posterior covariance is about diag(variances) - N @ N.T."""
         rows, gram = self._whitened(variances)
         strongest = (max(len(gram) - rank, 0), len(gram) - 1)
-        strength, directions = eigh(gram, subset_by_index=strongest, check_finite=False)
+        strength, directions = scipy.linalg.eigh(gram, subset_by_index=strongest, check_finite=False)
         strength = np.maximum(strength, 0)
         scaled = rows.T @ directions if self._wide else directions * np.sqrt(strength)
         return scaled / np.sqrt(1 + strength) * np.sqrt(variances)[:, None]

@@ -12,7 +12,7 @@ from icucast.errors import InputError
 from icucast.model import Model, load
 from icucast.recipes.method import Method
 from icucast.recipes.pretraining import Pretrained, Pretraining
-from icucast.reuse import carried_over, forecasters_of
+from icucast.reuse import carried_over, forecast_weights_of, forecasters_of
 from icucast.validation import secret
 from icucast.validation.checks import has_enough_labels
 from icucast.validation.fingerprints import FILE, Fingerprints
@@ -21,7 +21,7 @@ from icucast.validation.folds import Folds
 
 @dataclass(frozen=True)
 class WarmStart:
-    """An earlier run, whose encoder a new training starts from."""
+    """An earlier run, whose encoder and forecast weights a new training starts from."""
 
     model: Model
     fingerprints: Fingerprints | None
@@ -37,8 +37,17 @@ class WarmStart:
             earlier = cls(load(run), Fingerprints.load(Path(run)))
         if earlier.model.is_builtin:
             raise InputError("The default method, stack, starts from the built-in model anyway. Leave out --from.")
-        forecasters_of(earlier.model)
+        if not earlier.has_encoder and earlier.model.forecast_weights is None:
+            raise InputError(
+                f"That run was made by {earlier.model.name}, which pretrains no encoder. "
+                "Start from a run of stack, autoselect or pretrain-all."
+            )
         return earlier
+
+    @property
+    def has_encoder(self) -> bool:
+        """A run of `stack` has none where the built-in model stood in for pretraining."""
+        return bool(forecasters_of(self.model))
 
     @property
     def used_labels(self) -> bool:
@@ -61,6 +70,8 @@ class WarmStart:
         """Folds of the patients who can be held out fairly. Their cohort's audit says who cannot."""
         fold = np.full(len(cohort.examples), -1)
         notes = [f"The encoder comes from an earlier run of {self.model.name}; there was no new pretraining."]
+        if not self.has_encoder:
+            notes = [f"The forecast weights come from an earlier run of {self.model.name}, which has no encoder."]
         if count and cohort.outcomes:
             fair = ~self._known(cohort)
             if known := cohort.subset(~fair & cohort.examples.labelled).patient_count:
@@ -108,6 +119,8 @@ class WarmStart:
         return np.isin(patient, patient[known])
 
     def _pretrained(self, pretraining: Pretraining, cohort: Cohort, seed: int) -> Pretrained:
+        if not self.has_encoder:
+            return replace(pretraining.run(cohort, seed), weights=forecast_weights_of(self.model, cohort))
         if not pretraining.encoders:  # a baseline
             return pretraining.run(cohort, seed)
         return carried_over(self.model, cohort, pretraining.columns)

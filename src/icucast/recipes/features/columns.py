@@ -1,24 +1,22 @@
 """The columns that readouts and trees see, standardised without labels."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.hourly import Hourly, blocks
-from icucast.cohort.scaling import Scale, Scaling, running
+from icucast.cohort.scaling import Scale, Scaling
 from icucast.cohort.splits import sampled
-from icucast.networks.forecaster import HORIZONS, DenseForecaster, Forecaster
-from icucast.networks.layers import Carry
 from icucast.recipes.features.severity import Severity
 from icucast.recipes.features.summaries import BASIC, SUMMARIES, table, table_owners
 from icucast.recipes.state_cache import StateCache
 from icucast.stored import stored
-from icucast.training.batches import apply, apply_to_stays
 from icucast.workers import parallel_map
+
+if TYPE_CHECKING:
+    from icucast.networks.forecaster import Forecaster
 
 # Which columns there are besides the encoders': each choice adds to the one before it.
 Extent = Literal["basic", "trends", "severity"]
@@ -42,7 +40,7 @@ class Features:
     """Makes the `Columns` of any example, and knows which variable each column belongs to."""
 
     scaling: Scaling
-    forecasters: tuple[Forecaster, ...]
+    forecasters: tuple["Forecaster", ...]
     kinds: int  # how many of `SUMMARIES` each channel has
     severity: Severity | None
     terms: tuple[str, ...]  # what a score is split into: channels, facts, `TIME`, `SEVERITY` and `POOLED`
@@ -52,7 +50,7 @@ class Features:
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, cohort: Cohort, scaling: Scaling, forecasters: tuple[Forecaster, ...], extent: Extent) -> Self:
+    def fit(cls, cohort: Cohort, scaling: Scaling, forecasters: tuple["Forecaster", ...], extent: Extent) -> Self:
         kinds = len(BASIC if extent == "basic" else SUMMARIES)
         scores = Severity.of(cohort) if extent == "severity" else None
         sample = sampled(cohort, SAMPLE, "features")
@@ -66,11 +64,9 @@ class Features:
             owner += [len(terms)] * (len(ranks.knots) - len(owner))
             terms.append(SEVERITY)
         if forecasters:
-            dense = isinstance(forecasters[0], DenseForecaster)
-            states = [len(terms)] * sum(forecaster.encoder.width for forecaster in forecasters)
-            forecasts = [*range(scaling.channels)] * 2 * len(HORIZONS)
-            owner += forecasts if dense else states  # without dense forecasts, the latest state stands in
-            owner += states
+            from icucast.recipes.features import encoded
+
+            owner += encoded.owners(forecasters, scaling.channels, len(terms))
             terms.append(POOLED)
         ones = np.ones(len(owner), np.float32)
         raw = cls(scaling, forecasters, kinds, scores, tuple(terms), np.array(owner), ranks, 0 * ones, ones)
@@ -83,11 +79,9 @@ class Features:
         summaries = table(hourly, self.scaling.step, self.kinds, self.severity)
         parts = [np.nan_to_num(self.ranks(summaries))]
         if self.forecasters:
-            states = self.states(hourly, memory)
-            now = (hourly.last, hourly.series)
-            forecasts = self.forecasts(states[now])
-            parts.append(forecasts if forecasts.shape[1] else states[now])
-            parts.append(running(np.add, states)[now] / (hourly.last[:, None].astype(np.float32) + 1))
+            from icucast.recipes.features import encoded
+
+            parts += encoded.columns(self.forecasters, self.scaling, hourly, memory)
         return Columns(summaries, (np.concatenate(parts, axis=1) - self.centre) / self.spread, summaries[:, :0])
 
     def of(self, cohort: Cohort) -> Columns:
@@ -103,31 +97,3 @@ class Features:
     @property
     def widths(self) -> tuple[int, int]:
         return len(self.ranks.knots), len(self.owner)
-
-    def states(self, hourly: Hourly, memory: StateCache | None = None) -> np.ndarray:
-        """[hour, series, width]: the encoders' states side by side."""
-        inputs = self.scaling.inputs(hourly)
-        if memory is None:
-            return apply_to_stays(_encode, self.forecasters, inputs, hourly.length)
-        rest = [(np.zeros((1, one.encoder.width), np.float32),) * 2 for one in self.forecasters]
-        hours = memory.states(
-            lambda last, row, _: apply(_advance, self.forecasters, row, last[1]), (None, rest), inputs
-        )
-        return np.stack([state for state, _ in hours])
-
-    def forecasts(self, states: np.ndarray) -> np.ndarray:
-        """[..., forecast]: the dense forecasters' mean output, laid out as (value or chance, horizon, channel)."""
-        dense = [one.readout for one in self.forecasters if isinstance(one, DenseForecaster)]
-        if not dense:
-            return states[..., :0]
-        weight = np.concatenate([readout.weight for readout in dense])
-        return (states @ weight + sum(readout.bias for readout in dense)) / np.float32(len(dense))
-
-
-def _encode(forecasters: tuple[Forecaster, ...], inputs: jax.Array, _: jax.Array) -> jax.Array:
-    return jnp.concatenate([one.encoder(inputs) for one in forecasters], axis=-1)
-
-
-def _advance(forecasters: tuple[Forecaster, ...], row: jax.Array, carries: list[Carry]) -> tuple[jax.Array, list]:
-    runs = [one.encoder.run(row[None], carry) for one, carry in zip(forecasters, carries, strict=True)]
-    return jnp.concatenate([state[0] for state, _ in runs], axis=-1), [(state[0], cell[0]) for state, cell in runs]

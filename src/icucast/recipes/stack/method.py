@@ -1,6 +1,7 @@
 """`stack`, the default: the built-in model's scores, pretrained forecasts, a readout that selects, and trees."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,6 +36,7 @@ START_ERROR = 0.3
 MAX_RANKING_ROWS = 10_000  # at most, for ranking the variables
 TREE_SHARES = np.linspace(0, 1, 11)
 SUITABILITY_STAYS = 200  # that are looked at to see whether the built-in model can speak for a cohort
+MANY_UNCATALOGUED = 1 / 3  # of the timed variables; the built-in model knows nothing of them, so pretraining may pay
 
 
 @stored("stack")
@@ -45,6 +47,7 @@ class Stack(Method):
     freedom: float = setting(1.2, 0, 10)  # how far the variables' weights may differ, in natural logs
     transfer: bool = setting(True)  # an outcome with few labels may borrow from those with many
     builtin: bool = setting(True)  # start from the built-in model's scores
+    pretrain: str = setting("auto", choices=("auto", "always"))  # "auto" skips it where the built-in model suffices
 
     @property
     def abilities(self) -> Abilities:
@@ -57,6 +60,19 @@ class Stack(Method):
     @property
     def uses_builtin(self) -> bool:
         return self.builtin
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """Whoever sets how to pretrain wants it done."""
+        if any(name.startswith("pretraining.") for name in changes):
+            changes = {"pretrain": "always"} | changes
+        return super().changed(changes)
+
+    def for_cohort(self, cohort: Cohort) -> "Stack":
+        concepts = [variable.concept for variable in cohort.variables if not variable.static]
+        many_uncatalogued = sum(not concept for concept in concepts) >= MANY_UNCATALOGUED * len(concepts)
+        if self.pretrain == "always" or many_uncatalogued or self.scorer(cohort) is None:
+            return self
+        return replace(self, pretraining=replace(self.pretraining, encoders=0))
 
     def prior(self, features: Features) -> Prior:
         variance = [PRIORS.get(term, VARIABLES_PRIOR / len(features.terms)) for term in features.terms]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.kinds import OutcomeKind
@@ -117,7 +117,7 @@ def fit_start(
     flat = float(kind.score(np.average(labels, weights=weight)))
     unrelated = -kind.total_loss(np.full(len(labels), flat), labels, weight)
     score, prior, _, _, named = np.transpose(hypotheses)
-    *chance, none = softmax(np.append(evidence + np.log(prior), unrelated + np.log(1 - prior.sum())))
+    *chance, none = scipy.special.softmax(np.append(evidence + np.log(prior), unrelated + np.log(1 - prior.sum())))
     return Start(
         weight=np.bincount(score.astype(int), chance * slopes).astype(np.float32),
         intercept=float(chance @ intercepts + none * flat),

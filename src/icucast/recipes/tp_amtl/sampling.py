@@ -20,6 +20,7 @@ from icucast.networks.forecaster import Inputs, Lengths
 from icucast.networks.heads import Scores
 from icucast.networks.noise import Noise, NoiseLevels, NoisyNetwork
 from icucast.recipes.attribution import Contributions
+from icucast.recipes.integrated_gradients import integrated
 from icucast.recipes.method import Estimates, Predictor
 from icucast.recipes.pretraining import Pretrained
 from icucast.recipes.state_cache import StateCache
@@ -89,4 +90,4 @@ class SampledPredictor(Predictor):
         return self.sampler.summary(samples[hourly.last, hourly.series])
 
     def contributions(self, hourly: Hourly, pretrained: Pretrained) -> Contributions:
-        return super().contributions(hourly, pretrained).integrated(self.sampler, hourly, pretrained.scaling)
+        return integrated(super().contributions(hourly, pretrained), self.sampler, hourly, pretrained.scaling)

@@ -1,0 +1,10 @@
+from .autoselect.autosem import AutoSem as AutoSem
+from .autoselect.finetuning import PretrainAll as PretrainAll
+from .autoselect.method import AutoSelect as AutoSelect
+from .autoselect.method import CoTrain as CoTrain
+from .autoselect.method import PretrainSome as PretrainSome
+from .neural import Supervised as Supervised
+from .tp_amtl.baselines import AsymmetricBaseline as AsymmetricBaseline
+from .tp_amtl.baselines import Baseline as Baseline
+from .tp_amtl.baselines import UncertainBaseline as UncertainBaseline
+from .tp_amtl.method import TpAmtl as TpAmtl
