@@ -1,7 +1,7 @@
 """The transfer protocol: the built-in model, and `stack` starting from it, on patients that it never saw.
 
     python benchmarks/transfer.py --no-labels
-    python benchmarks/transfer.py --work folder
+    ICUCAST_BASELINE=../release-0.1.0/src python benchmarks/transfer.py --work folder
 
 Labelled patients are drawn with the cohort's mix of classes, and the others are scored. A draw's budgets are nested.
 Settings were chosen on eICU's even-numbered hospitals, so figures are for the odd ones unless `--hospitals all`.
@@ -9,7 +9,10 @@ Predictions are kept in the `--work` folder, so a second run only adds what is m
 """
 
 import argparse
+import os
 import pickle
+import subprocess
+import sys
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +35,10 @@ BUDGETS = (30, 100, 300, 1000)
 MAX_LABELLED = 0.7  # of a cohort's patients, so that some are left to score
 HOURS_APART = 4  # between the hours of a stay that are scored, where there are many
 RESAMPLES = 200
-STACK, LOCAL, BOOSTING, LEFT_OUT = "stack", "stack, builtin=false", "boosting", "stack, related scores left out"
+R2 = "R²"
+ERROR_SAVED = "error saved"  # the share of the median label's mean absolute error
+STACK, RELEASE, BOOSTING, LEFT_OUT = "stack", "stack of 0.1.0", "boosting", "stack, related scores left out"
+PRETRAINED = "stack, always pretrained"
 
 
 @dataclass(frozen=True)
@@ -80,10 +86,10 @@ class Trial:
         self.scored = examples.labelled & spaced
         self.testing = self.cohort.subset(self.scored)
         self.methods = {
-            STACK: Stack(),
-            LOCAL: Stack(builtin=False),
+            STACK: Stack().for_cohort(self.cohort),
+            PRETRAINED: Stack(pretrain="always"),
             BOOSTING: Boosting(),
-            LEFT_OUT: StackWithout(left_out=self.task.related),
+            LEFT_OUT: StackWithout(left_out=self.task.related).for_cohort(self.cohort),
         }
         self._prepared = {}
 
@@ -94,6 +100,24 @@ class Trial:
     def predictions(self, name, budget, draw):
         """For each scored example; NaN for the patients whose labels were drawn."""
         return kept(self.folder / f"{name} {budget} {draw}", lambda: self._fit(name, budget, draw))
+
+    def run_release(self, counts):
+        """Make the predictions of release 0.1.0 that are missing, given the number of draws of each budget."""
+        draws = [
+            (path, self.training(budget, draw).examples.labels, draw)
+            for budget, count in counts.items()
+            for draw in range(count)
+            if not (path := self.folder / f"{RELEASE} {budget} {draw}").exists()
+        ]
+        if not draws:
+            return
+        cohort = self.cohort
+        job = {part: vars(getattr(cohort, part)) for part in ("stays", "events", "examples")}
+        job["variables"] = list(map(vars, cohort.variables))
+        job |= {"binary": cohort.outcomes[0].binary, "scored": self.scored, "draws": draws}
+        environment = os.environ | {"PYTHONPATH": os.environ["ICUCAST_BASELINE"]}
+        script = Path(__file__).with_name("transfer_release.py")
+        subprocess.run([sys.executable, script], input=pickle.dumps(job), env=environment, check=True)
 
     @cached_property
     def scores(self):
@@ -128,11 +152,11 @@ class Trial:
 
 
 class Judge:
-    """AUROC, or R² for a number, with intervals from resampling the patients and the draws."""
+    """One metric, with intervals from resampling the patients and the draws. Higher is better."""
 
-    def __init__(self, cohort, chosen):
+    def __init__(self, cohort, chosen, metric="AUROC"):
         self.labels = cohort.examples.labels[:, 0].astype(np.float64)
-        self.binary = cohort.outcomes[0].binary
+        self.metric = metric
         self.chosen = chosen
         patients, patient = patient_index(cohort)
         counts = np.random.default_rng(0).poisson(1, (RESAMPLES + 1, len(patients))).astype(np.float32)
@@ -145,9 +169,11 @@ class Judge:
         rows = rows[np.argsort(prediction[rows])]
         labels = self.labels[rows]
         weight = self.weight[:, rows]
-        if not self.binary:
+        if self.metric == R2:
             spread = weight @ labels**2 - (weight @ labels) ** 2 / weight.sum(axis=1)
             return 1 - weight @ (labels - prediction[rows]) ** 2 / spread
+        if self.metric == ERROR_SAVED:
+            return 1 - weight @ np.abs(labels - prediction[rows]) / (weight @ np.abs(labels - np.median(labels)))
         firsts = np.flatnonzero(np.diff(prediction[rows], prepend=-1))
         positive, negative = (np.add.reduceat(weight * own, firsts, axis=1) for own in (labels == 1, labels == 0))
         below = negative.cumsum(axis=1)
@@ -182,8 +208,23 @@ def in_hospitals(cohort, name, hospitals):
 
 def with_labels(name, options):
     trial = Trial(name, options.work)
-    judge = Judge(trial.testing, in_hospitals(trial.testing, name, options.hospitals))
     counts = dict(zip(BUDGETS, options.hourly_draws if trial.hourly else options.draws, strict=True))
+    chosen = in_hospitals(trial.testing, name, options.hospitals)
+    show = show_pretraining if options.pretraining else show_budgets
+    for metric in ["AUROC"] if trial.cohort.outcomes[0].binary else [ERROR_SAVED, R2]:
+        show(f"{name} ({metric})", trial, Judge(trial.testing, chosen, metric), counts)
+
+
+def show_pretraining(name, trial, judge, counts):
+    def gain(budget):
+        pair = ([trial.predictions(one, budget, draw) for draw in range(counts[budget])] for one in (PRETRAINED, STACK))
+        return judge.gain(*pair)
+
+    row(name, *(gain(budget) if counts[budget] else "" for budget in BUDGETS))
+
+
+def show_budgets(name, trial, judge, counts):
+    trial.run_release(counts)
 
     def draws(method, budget):
         return [trial.predictions(method, budget, draw) for draw in range(counts[budget])]
@@ -194,15 +235,15 @@ def with_labels(name, options):
     alone = [builtin_risks(trial.testing, trial.task.outcome)] * max(counts.values()) if trial.task.outcome else None
     for budget in filter(counts.get, BUDGETS):
         ours = draws(STACK, budget)
-        gains = [judge.gain(ours, draws(other, budget)) for other in (BOOSTING, LOCAL)]
-        levels = [figures(method, budget) for method in (BOOSTING, LOCAL, STACK)]
+        gains = [judge.gain(ours, draws(other, budget)) for other in (BOOSTING, RELEASE)]
+        levels = [figures(method, budget) for method in (BOOSTING, RELEASE, STACK)]
         row(name, budget, counts[budget], *levels, *gains, judge.gain(ours, alone) if alone else "")
     if counts[100] and counts[1000]:
         most = draws(BOOSTING, 1000)
         print(f"  100 labels against boosting's most: {judge.gain(draws(STACK, 100), most)}")
         print(
             f"  100 labels, related scores left out: {figures(LEFT_OUT, 100)};",
-            f"over local {judge.gain(draws(LEFT_OUT, 100), draws(LOCAL, 100))};",
+            f"over 0.1.0 {judge.gain(draws(LEFT_OUT, 100), draws(RELEASE, 100))};",
             f"against boosting's most {judge.gain(draws(LEFT_OUT, 100), most)}",
         )
 
@@ -274,6 +315,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--no-labels", action="store_true")
+    parser.add_argument("--pretraining", action="store_true", help="only what local pretraining adds to `stack`")
     parser.add_argument("--work", type=Path, default=Path("transfer-work"))
     parser.add_argument("--hospitals", choices=("odd", "even", "all"), default="odd")
     parser.add_argument("--draws", type=int, nargs=4, default=[10] * 4, help=f"for each of {BUDGETS}")
@@ -281,7 +323,8 @@ def main():
     options = parser.parse_args()
     if options.no_labels:
         return no_labels(options)
-    row("Task", "Labels", "Draws", BOOSTING, LOCAL, STACK, "Over boosting", "Over local", "Over no labels")
+    columns = ("Labels", "Draws", BOOSTING, RELEASE, STACK, "Over boosting", "Over 0.1.0", "Over no labels")
+    row("Task", *(BUDGETS if options.pretraining else columns))
     for name in options.tasks:
         with_labels(name, options)
 
