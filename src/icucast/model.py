@@ -89,8 +89,13 @@ class Model(Displayed):
     recalibrated: bool = False
 
     @classmethod
-    def fit(cls, name: str, method: Method, cohort: Cohort, pretrained: Pretrained, seed: int) -> Self:
-        """Fit the method on the cohort's labels, and calibrate it on the scores that it held out."""
+    def fit(
+        cls, name: str, method: Method, cohort: Cohort, pretrained: Pretrained, seed: int, kept: bool = True
+    ) -> Self:
+        """Fit the method on the cohort's labels, and calibrate it on the scores that it held out.
+
+        A model that is not `kept`, such as a fold's, serves only `score`. It need not learn whom `predict` refuses.
+        """
         examples = cohort.examples
         if not cohort.outcomes:
             return cls(name, method, cohort.source, (), PredictionTimes.of(examples.time, cohort.step), pretrained)
@@ -105,7 +110,7 @@ class Model(Displayed):
             PredictionTimes.of(examples.time[known], cohort.step) if known.any() else times
             for known in ~np.isnan(targets.T)
         ]
-        return cls(
+        model = cls(
             name=name,
             method=method,
             source=cohort.source,
@@ -117,9 +122,8 @@ class Model(Displayed):
             curves=pretrained.curves + fit.curves,
             forecast_weights=fit.forecast_weights,
             outcome_times=tuple(outcome_times),
-            max_silence=max_silence(cohort),
-            min_variables=min_variables(cohort),
         )
+        return replace(model, max_silence=max_silence(cohort), min_variables=min_variables(cohort)) if kept else model
 
     @property
     def summary(self) -> str:

@@ -33,8 +33,11 @@ class Candidate(NamedTuple):
 def run_fold(
     candidate: Candidate, training: Cohort, testing: Cohort, pretrained: Pretrained, seed: int
 ) -> tuple[Model, Predictions]:
-    """Fit the candidate on `training`, and score `testing`, whose labels the model never sees."""
-    model = Model.fit(candidate.name, candidate.method, training, pretrained, seed)
+    """Fit the candidate on `training`, and score `testing`, whose labels the model never sees.
+
+    With nobody to test, it is the final model.
+    """
+    model = Model.fit(candidate.name, candidate.method, training, pretrained, seed, kept=not len(testing.examples))
     return model, model.score(testing.with_outcomes([]))
 
 

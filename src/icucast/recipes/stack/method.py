@@ -35,6 +35,7 @@ START_PRIOR = 0.1  # of the factor by which the readout scales the start
 START_ERROR = 0.3
 MAX_RANKING_ROWS = 10_000  # at most, for ranking the variables
 TREE_SHARES = np.linspace(0, 1, 11)
+MIN_TREE_SHARE = 0.2  # trees that the start leaves less than this are not grown, as they would change next to nothing
 SUITABILITY_STAYS = 200  # that are looked at to see whether the built-in model can speak for a cohort
 MANY_UNCATALOGUED = 1 / 3  # of the timed variables; the built-in model knows nothing of them, so pretraining may pay
 
@@ -43,7 +44,7 @@ MANY_UNCATALOGUED = 1 / 3  # of the timed variables; the built-in model knows no
 @dataclass(frozen=True)
 class Stack(Method):
     pretraining: Pretraining = Pretraining()
-    trees: int = setting(200, 0, 100_000)  # twice as many with over 2,000 labels; 0 leaves the readout alone
+    trees: int = setting(200, 0, 100_000)  # up to twice as many with over 2,000 labels; 0 leaves the readout alone
     freedom: float = setting(1.2, 0, 10)  # how far the variables' weights may differ, in natural logs
     transfer: bool = setting(True)  # an outcome with few labels may borrow from those with many
     builtin: bool = setting(True)  # start from the built-in model's scores
@@ -123,12 +124,15 @@ class Stack(Method):
         seed: int,
     ) -> tuple[Head, np.ndarray]:
         """One outcome's head and its held-out scores. It uses `sources` only if that lowers the held-out loss."""
-        count = self.trees * (2 if len(rows.labels) > 2000 else 1)
+
+        def start_of(part: LabelledRows) -> Start | None:
+            return scorer and fit_start(part.columns.builtin, part.labels, part.weight, part.kind, name, scorer)
+
+        final_start = start_of(rows)
+        count = self._tree_count(len(rows.labels), final_start)
 
         def learn(part: LabelledRows, final: bool) -> list[Head]:
-            start = None
-            if scorer is not None:
-                start = fit_start(part.columns.builtin, part.labels, part.weight, part.kind, name, scorer)
+            start = final_start if final else start_of(part)
             trees = _fit_trees(part, start, count, seed) if count else None
             choices = [{}, sources] if sources else [{}]
             return [replace(fit_linear(part, prior, choice, start, final), trees=trees) for choice in choices]
@@ -141,6 +145,12 @@ class Stack(Method):
             return head, linear
         share = _tree_share(linear, boosted, rows, most=1 if head.start is None else head.start.local)
         return replace(head, share=share), linear + share * (boosted - linear)
+
+    def _tree_count(self, labels: int, start: Start | None) -> int:
+        if start is not None and start.local < MIN_TREE_SHARE:
+            return 0
+        only_correcting = start is not None and start.named > 0.5
+        return self.trees * (2 if labels > 2000 and not only_correcting else 1)
 
 
 def fit_linear(
