@@ -126,7 +126,9 @@ class Stack(Method):
         """One outcome's head and its held-out scores. It uses `sources` only if that lowers the held-out loss."""
 
         def start_of(part: LabelledRows) -> Start | None:
-            return scorer and fit_start(part.columns.builtin, part.labels, part.weight, part.kind, name, scorer)
+            if scorer is None:
+                return None
+            return fit_start(part.columns.builtin, part.labels, part.weight, part.kind, name, scorer)
 
         final_start = start_of(rows)
         count = self._tree_count(len(rows.labels), final_start)
