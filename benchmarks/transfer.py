@@ -125,7 +125,7 @@ class Trial:
 
     def _columns(self, pretraining):
         if pretraining not in self._prepared:
-            path = self.folder / f"pretraining {pretraining.encoders}"
+            path = self.folder / f"pretraining {pretraining.encoders} {pretraining.columns}"
             pretrained = kept(path, lambda: pretraining.run(self.cohort, 0))
             self._prepared[pretraining] = pretrained, pretrained.features.of(self.testing)
         return self._prepared[pretraining]
