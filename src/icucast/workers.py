@@ -14,12 +14,19 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+MAX_THREADS = 16  # more would only wait for the interpreter, each with its own arrays
+MAX_EVENTS = 400_000_000  # in the cohorts of all the trainings that run side by side, which then take about 7 GiB
 _one_core: ContextVar[bool] = ContextVar("one_core", default=False)
 
 
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def trainings_at_once(events: int) -> int:
+    """How many trainings on a cohort of so many events may run side by side, each with its own sample of it."""
+    return min(cores(), max(MAX_EVENTS // max(events, 1), 2))
 
 
 def become_worker(lifeline: Connection, number: int, count: int) -> None:
@@ -50,7 +57,7 @@ def one_core() -> Iterator[None]:
         _one_core.reset(token)
 
 
-def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def parallel_map(work: Callable[[Item], Result], items: Iterable[Item], most: int = MAX_THREADS) -> list[Result]:
     """`work` on every item, in order, taking items only as threads come free. Nested calls add no threads."""
     if _one_core.get():
         return [work(item) for item in items]
@@ -59,7 +66,8 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
         with one_core():
             return work(item)
 
-    pool = ThreadPoolExecutor(cores())
+    threads = min(cores(), most, MAX_THREADS)
+    pool = ThreadPoolExecutor(threads)
     futures: list[Future[Result]] = []
     try:
         with _blas().limit(limits=1):
@@ -67,7 +75,7 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
             for item in items:
                 futures.append(pool.submit(alone, item))
                 pending.add(futures[-1])
-                if len(pending) > cores():
+                if len(pending) > threads:
                     done, pending = wait(pending, return_when=FIRST_COMPLETED)
                     for future in done:
                         future.result()  # a failure stops the rest at once

@@ -13,8 +13,8 @@ import pytest
 from wards import small_ward
 
 import icucast
-from icucast.studies import executors
 from icucast.studies.executors import Local, Task
+from icucast.training import together
 from icucast.workers import cores
 
 pytestmark = pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
@@ -151,8 +151,8 @@ def test_a_scripts_method_runs_in_workers_resumes_and_is_rerun_once_edited(tmp_p
     assert f"{ran} {printed}" == f"2 {rows}2 {edited}"
 
 
-def test_the_gpus_batches_in_processes_give_the_same(undisturbed, tmp_path, monkeypatch):
-    monkeypatch.setattr(executors, "device_memory", lambda: 1e9)
+def test_batches_of_jobs_in_processes_give_the_same(undisturbed, tmp_path, monkeypatch):
+    monkeypatch.setattr(together, "device_memory", lambda: 1e9)
     icucast.compare(small_ward(), tmp_path, workers=2, **STUDY)
     assert (tmp_path / "results.csv").read_text() == undisturbed
 

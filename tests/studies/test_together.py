@@ -1,5 +1,7 @@
 """Training under `vmap` gives what training one by one gives."""
 
+import threading
+import time
 from functools import partial
 
 import equinox as eqx
@@ -7,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from wards import quick, small_ward
+from wards import quick_settings, small_ward
 
+import icucast
+from icucast import workers
 from icucast.errors import InputError
-from icucast.model import Model
 from icucast.training import together as module
 from icucast.training.loop import TrainStep, train
 from icucast.training.together import together
@@ -98,12 +101,32 @@ def test_a_group_that_runs_out_of_memory_starts_again_in_halves(monkeypatch):
     assert_as_alone(JOBS, together(JOBS))
 
 
-def test_whole_fits_of_a_network_equal_separate_ones():
-    ward, method = small_ward(), quick("supervised")
-    pretrained = method.pretraining.run(ward, 0)
+def held_out_risks():
+    run = icucast.train(small_ward(), method="supervised", folds=2, settings=quick_settings("supervised"))
+    return run.predictions.filter(outcome="shock")["prediction"]
 
-    def risks(seed):
-        return Model.fit("supervised", method, ward, pretrained, seed).score(ward).prediction
 
-    for seed, found in enumerate(together([partial(risks, seed) for seed in range(2)])):
-        np.testing.assert_allclose(found, risks(seed), atol=2e-3)
+def brier_scores():
+    study = icucast.compare(
+        small_ward(), methods="supervised", folds=2, settings=quick_settings("supervised"), workers=1
+    )
+    return [row["brier"] for row in study.rows if row["outcome"] == "shock"]
+
+
+@pytest.mark.parametrize("figures", [held_out_risks, brier_scores])
+def test_on_a_gpu_the_folds_train_under_vmap_and_give_the_same(figures, monkeypatch):
+    one_by_one = figures()
+    sizes, run_stacked = [], module._Scheduler._run_stacked
+    monkeypatch.setattr(module, "device_memory", lambda: 1e9)
+    monkeypatch.setattr(
+        module._Scheduler, "_run_stacked", lambda self, group: (sizes.append(len(group)), run_stacked(self, group))
+    )
+    np.testing.assert_allclose(figures(), one_by_one, atol=2e-3)
+    assert sizes == [2]
+
+
+def test_memory_does_not_grow_with_the_cores(monkeypatch):
+    monkeypatch.setattr(workers, "cores", lambda: 256)
+    assert [workers.trainings_at_once(events) for events in (10**6, 10**8, 10**9)] == [256, 4, 2]
+    threads = workers.parallel_map(lambda _: (time.sleep(0.01), threading.get_ident())[1], range(64), most=3)
+    assert len(set(threads)) <= 3

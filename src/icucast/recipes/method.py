@@ -141,6 +141,11 @@ class Method(Settings, ABC):
         return Abilities()
 
     @property
+    def trains_networks(self) -> bool:
+        """Whether `fit` trains one, so that a GPU gains from fitting several folds at once."""
+        return False
+
+    @property
     def labels_guide_encoder(self) -> bool:
         """Whether labels shape the encoders or the forecast weights that a later run would start from."""
         return self.abilities.forecast_weights

@@ -69,6 +69,10 @@ class Checkpointed(Method):
     dropout: float = setting(0.3, 0, 0.95)
     validation: float = setting(0.2, 0.02, 0.5)  # the share of labelled patients
 
+    @property
+    def trains_networks(self) -> bool:
+        return True
+
     def split(self, cohort: Cohort, scaling: Scaling, seed: int) -> LabelSplit:
         """Patients whose stays carry the source's own split "validation" are those held out, if there are any."""
         labelled = cohort.examples.labelled

@@ -13,12 +13,10 @@ import loky
 import numpy as np
 
 from icucast.cohort.cohort import Cohort
-from icucast.cohort.hourly import step_of
 from icucast.errors import InputError
 from icucast.studies.user_code import pickled
-from icucast.training.batches import padded_hours
-from icucast.training.together import LARGEST_GROUP, device_memory, together
-from icucast.workers import become_worker, cores
+from icucast.training.together import LARGEST_GROUP, capacity, together
+from icucast.workers import become_worker, cores, trainings_at_once
 
 MIN_GROUP = 32  # a GPU is shared by no more processes than can each train this many models at once
 
@@ -74,10 +72,10 @@ class Local(Executor):
     def __init__(self, cohort: Cohort, workers: int | None = None) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self.cohort = cohort
-        self.capacity = device_memory() / _job_bytes(cohort)  # the jobs that the accelerator holds, if there is one
+        self.capacity = capacity(cohort)
         self.on_cpu = np.isinf(self.capacity)
         default = cores() if self.on_cpu else int(max(min(self.capacity / MIN_GROUP, cores() / 2), 1))
-        self.workers = workers or default
+        self.workers = workers or min(default, trainings_at_once(len(cohort.events.time)))
         self._pools: dict[int, loky.ProcessPoolExecutor] = {}  # by the worker's number
         self._lifeline = loky.backend.get_context().Pipe(duplex=False)
 
@@ -143,13 +141,6 @@ class Local(Executor):
             kinds[task.kind].append(index)
         parts = [part for indices in kinds.values() for part in np.array_split(indices, -(-len(indices) // size))]
         return [{index: tasks[index].work for index in part.tolist()} for part in parts]
-
-
-def _job_bytes(cohort: Cohort) -> int:
-    """A job's memory on the device: the inputs once for forecasts and once for labels, and a stacked copy of each."""
-    latest = cohort.latest().examples
-    hours = padded_hours(int(step_of(latest.time.mean(), cohort.step)))
-    return 4 * 4 * len(latest) * hours * (3 * len(cohort.channels) + len(cohort.facts) + 1)
 
 
 def _run_batch(batch: Batch, cohort: Cohort, finished: Finished) -> None:

@@ -16,6 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from icucast.cohort.cohort import Cohort
+from icucast.cohort.hourly import step_of
+from icucast.training.batches import padded_hours
 from icucast.training.compilation import compiled
 from icucast.training.loop import Training, run_step, runner
 from icucast.workers import cores, one_core, parallel_map
@@ -50,9 +53,30 @@ def together(jobs: Sequence[Callable[[], Result]]) -> list[Result | Exception]:
     return results
 
 
+def in_batches(jobs: Sequence[Callable[[], Result]], size: int) -> list[Result]:
+    """Run the jobs `together`, so many at a time. An error in one ends it all."""
+    results = []
+    for first in range(0, len(jobs), size):
+        for result in together(jobs[first : first + size]):
+            if isinstance(result, Exception):
+                raise result
+            results.append(result)
+    return results
+
+
 def device_memory() -> float:
     """The bytes that JAX may use on the accelerator; infinite on a CPU."""
     return (jax.devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
+
+
+def capacity(cohort: Cohort) -> float:
+    """How many jobs on this cohort the accelerator holds; infinite on a CPU.
+
+    A job has the inputs once for forecasts and once for labels, and a stacked copy of each.
+    """
+    latest = cohort.latest().examples
+    hours = padded_hours(int(step_of(latest.time.mean(), cohort.step)))
+    return device_memory() / (4 * 4 * len(latest) * hours * (3 * len(cohort.channels) + len(cohort.facts) + 1))
 
 
 class _Request(NamedTuple):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from threading import Lock
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from icucast.model import Model
 from icucast.progress import progress
 from icucast.recipes.method import Method, Predictions
 from icucast.recipes.pretraining import Pretrained, Pretraining
-from icucast.workers import parallel_map
+from icucast.workers import parallel_map, trainings_at_once
 
 MAX_LEFT_OUT = 1 / 3  # of any variable's values, from a pretraining that serves all folds
 MIN_VALUES = 100  # of a variable; fewer can fall to one side by chance
 _ALL_FOLDS = -2  # in place of a fold's number
+Result = TypeVar("Result")
 
 
 class Candidate(NamedTuple):
@@ -111,10 +113,7 @@ class Folds:
         return Fold.holding_out(self.cohort, self.fold == number)
 
     def pretrained(self, pretraining: Pretraining, fold: int | None) -> Pretrained:
-        if self.shares_pretraining:
-            fold = None
-        elif fold is not None and not self.pretrains_each_fold:
-            fold = _ALL_FOLDS
+        fold = self._pretraining_of(fold)
         with self._locks.setdefault((pretraining, fold), Lock()):
             if (pretraining, fold) not in self._pretrained:
                 held_out = self._tested if fold == _ALL_FOLDS else self.fold == fold
@@ -124,16 +123,17 @@ class Folds:
 
     def run(self, candidates: Sequence[Candidate], final: bool = False) -> tuple[list[Validated], Model | None]:
         """Cross-validate each candidate and, if `final`, fit the first on all labels as well."""
-        if self.shares_pretraining:
-            for candidate in candidates:  # here a pretraining has every core
-                self.pretrained(candidate.method.pretraining, None)
         predictions = [Predictions.empty(len(self.fold), len(self.cohort.outcomes)) for _ in candidates]
+        methods = [candidate.method for candidate in candidates]
         jobs: list[tuple[int, int | None]] = [(0, None)] if final else []
         jobs += [(index, fold) for index in range(len(candidates)) for fold in range(self.count)]
+        for pretraining in dict.fromkeys(method.pretraining for method in methods):
+            numbers = (self._pretraining_of(fold) for index, fold in jobs if methods[index].pretraining == pretraining)
+            needed = [partial(self.pretrained, pretraining, number) for number in dict.fromkeys(numbers)]
+            self._side_by_side(needed, networks=pretraining.encoders > 0)
 
-        def fit(job: tuple[int, int | None]) -> Model:
-            index, number = job
-            pretrained = self.pretrained(candidates[index].method.pretraining, number)
+        def fit(index: int, number: int | None) -> Model:
+            pretrained = self.pretrained(methods[index].pretraining, number)
             fold = self.holding_out(number)
             model, scored = fold.run(candidates[index], pretrained, self.seed)
             predictions[index].put(fold.tested, scored)
@@ -141,9 +141,28 @@ class Folds:
             return model
 
         with progress("fitting", len(jobs)) as advance:
-            models = dict(zip(jobs, parallel_map(fit, jobs) if len(jobs) > 1 else map(fit, jobs), strict=True))
+            networks = any(method.trains_networks for method in methods)
+            fitted = self._side_by_side([partial(fit, *job) for job in jobs], networks)
+        models = dict(zip(jobs, fitted, strict=True))
         by_fold = [tuple(models[index, fold] for fold in range(self.count)) for index in range(len(candidates))]
         return list(map(Validated, predictions, by_fold)), models.get((0, None))
+
+    def _pretraining_of(self, fold: int | None) -> int | None:
+        """The fold whose pretraining this one uses."""
+        if self.shares_pretraining:
+            return None
+        return fold if fold is None or self.pretrains_each_fold else _ALL_FOLDS
+
+    def _side_by_side(self, jobs: Sequence[Callable[[], Result]], networks: bool) -> list[Result]:
+        """Run the jobs on the cores or, if they train `networks` and there is a GPU, in batches on that."""
+        if len(jobs) <= 1:  # it has every core
+            return [job() for job in jobs]
+        if networks:
+            from icucast.training.together import capacity, in_batches  # only networks need JAX
+
+            if np.isfinite(size := capacity(self.cohort)):
+                return in_batches(jobs, max(int(size), 1))
+        return parallel_map(lambda job: job(), jobs, trainings_at_once(len(self.cohort.events.time)))
 
     def held_out(self, predictions: Predictions, more: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The columns of a table with a row for each label that was held out. `more` are by example."""
