@@ -106,6 +106,12 @@ def test_older_patients_are_another_case_mix(run):
     assert "case mix (age)" in result.summary
 
 
+def test_a_value_that_moves_with_the_tests_given_points_to_case_mix_and_a_broken_feed_does_not(run):
+    fewer_labs = ~(NAME.is_in(["lactate", "platelets"]) & in_months(1, 2))
+    assert "case mix" not in icucast.evaluate(run, EVENTS.filter(fewer_labs)).summary
+    assert "points to another case mix" in icucast.evaluate(run, scaled("mean_bp", 1.1).filter(fewer_labs)).summary
+
+
 def test_sicker_patients_are_found_in_months_that_are_each_too_small(run):
     """The last three months keep 40 stays each. Alone, no month shows the higher risk, and nor does the whole."""
     sicker = WARD.truth.filter(pl.col("shock") > pl.col("shock").quantile(0.4))

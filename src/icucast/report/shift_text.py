@@ -56,7 +56,7 @@ _WORDINGS = {
     "measured": _Wording(
         "What is measured",
         "whether stays have {}",
-        "Look for a new name in the export, a broken feed or a new protocol.",
+        "Look for a new name in the export, a broken feed or a new protocol. Sicker patients also get more tests.",
     ),
     "frequency": _Wording(
         "How often it is measured",
@@ -92,11 +92,18 @@ def verdict(metrics: Metrics) -> str:
         when = ", overall or in any period" if metrics["periods"] else ""
         return f"No change: nothing differs clearly from {reference}{when}."
     sentences = [f"Changed: these stays differ from {reference} in {'; in '.join(clauses)}."]
-    if "case mix" not in by_kind and len(by_kind.get("values", ())) > 1:
-        sentences.append("That several values moved points to another case mix.")
+    if "case mix" not in by_kind and _like_other_patients(by_kind):
+        sentences.append("That several variables moved together points to another case mix.")
     if metrics["prediction_shift"] and "prediction" not in by_kind:
         sentences.append("The mean prediction has not clearly moved.")
     return " ".join(sentences)
+
+
+def _like_other_patients(by_kind: dict[str, list[Metrics]]) -> bool:
+    """Other patients move several values, or one along with the tests that they get. A fault moves one or the other."""
+    values = {change["variable"] for change in by_kind.get("values", ())}
+    tests = {change["variable"] for kind in ("measured", "frequency") for change in by_kind.get(kind, ())}
+    return len(values) > 1 or (bool(values) and len(tests - values) > 1)
 
 
 def groups(metrics: Metrics) -> list[Group]:
