@@ -101,6 +101,8 @@ def test_points_among_the_stays_are_only_ranked_and_a_backward_score_is_named(tm
         (pl.lit(3), {}, "is 3 in every"),
         (pl.col("stay_id"), {}, "not a score"),
         (pl.col(SCORE).fill_null(-1), {}, "missing score"),
+        (pl.int_range(pl.len()) + 7000, {}, "looks like an id"),
+        (WARD.labels["shock"], {}, "copy of the labels"),
     ],
 )
 def test_a_column_that_is_no_existing_score_is_refused(cells, options, message):
@@ -133,6 +135,14 @@ def test_sites_are_held_out_whole_and_a_small_one_is_not_shown(tmp_path):
     assert "Cottage" not in page + (tmp_path / "run/metrics.json").read_text()
 
 
+def test_a_static_fact_splits_too_and_years_as_groups_are_no_test_of_the_future():
+    years = STAYS.select("stay_id", time=None, variable=pl.lit("year"), value=2020 + PLACE // 80)
+    run = trained(events=pl.concat([WARD.events, years], how="vertical_relaxed"), split_by="year", folds=3)
+    rows = run.predictions.join(years, "stay_id")
+    assert rows["value", "fold"].n_unique() == rows["fold"].n_unique() == 3
+    assert "train on later ones too" in run.summary
+
+
 def test_the_future_is_tested_without_the_patients_of_the_past(tmp_path):
     run = trained(tmp_path / "run", stays=STAYS, split_by="start", folds=4)
     assert run.predictions["stay_id"].to_list() == STAYS["stay_id"][180:239].to_list()
@@ -159,7 +169,10 @@ def test_pretraining_reads_nothing_of_what_is_held_out(column, monkeypatch):
 @pytest.mark.parametrize(
     ("cells", "column", "message"),
     [
-        (pl.col("site"), "ward", "no column"),
+        (pl.col("site"), "ward", "no column.*--split-by start"),
+        (pl.col("start"), "site", "holds dates.*--split-by start"),
+        (pl.col("site"), "stay_id", "who or when"),
+        (PLACE, "site", "another value for most patients"),
         (pl.lit("North"), "site", "the same in every"),
         (pl.when(PLACE > 2).then("site"), "site", "empty in 3 of"),
         (PLACE / 7, "site", "holds measurements"),

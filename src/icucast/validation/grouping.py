@@ -1,5 +1,6 @@
 """Folds that ask whether a model holds elsewhere: at other sites, or at a later time."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ from icucast.validation.checks import require_labels
 from icucast.validation.columns import column_of
 
 START = "start"
+_IN_TIME = "To train on the past and test on the future, give each stay a `start` date, and --split-by start."
+_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?\b|\d{4}-\d\d-\d\dT|\d\d?([-/.])\d\d?\2\d{4}\b")
 _FUTURE = np.datetime64("2100", "us").astype(np.int64)
 
 
@@ -34,7 +37,10 @@ class Grouping:
             group = _groups(cohort, column)
             fold = _dealt(cohort, group, folds, seed)
             kept = fold == _at_first_stay(cohort, fold, labelled_first=True)
-            grouping = cls(column, _only(cohort, kept, f"in the same fold of {column}"), fold[kept], group[kept])
+            rest = _only(cohort, kept, f"in the same fold of {column}")
+            if "year" in column.casefold():
+                rest = _noted(rest, f"The folds keep each {column} whole, but train on later ones too. {_IN_TIME}")
+            grouping = cls(column, rest, fold[kept], group[kept])
         grouping._require_labels(int(fold.max()) + 1)
         return grouping
 
@@ -85,13 +91,15 @@ def _latest(cohort: Cohort, folds: int) -> np.ndarray:
 
 def _groups(cohort: Cohort, column: str) -> np.ndarray:
     """[example]: the name of its group."""
-    cells = column_of(cohort, column, "--split-by")
+    cells = column_of(cohort, column, "--split-by", _IN_TIME)
     missing = cells == "" if cells.dtype == object else np.isnan(cells)
     if missing.any():
         raise InputError(
             f"--split-by {column} is empty in {cohort.subset(missing).stay_count:,} of the stays, which could belong "
             "to any held-out group. Fill it in, or remove those stays."
         )
+    if cells.dtype == object and all(map(_DATE.match, cells)):
+        raise InputError(f"--split-by {column} holds dates, which would be dealt into folds at random. {_IN_TIME}")
     if cells.dtype != object:
         if not (np.isfinite(cells) & (cells == np.round(cells))).all():
             raise InputError(f"--split-by {column} holds measurements. Name a column of groups, such as the site.")
@@ -99,6 +107,11 @@ def _groups(cohort: Cohort, column: str) -> np.ndarray:
         cells = np.array([f"{code:.0f}" for code in codes], object)[place]
     if len(set(cells[cohort.examples.labelled])) < 2:
         raise InputError(f"--split-by {column} is the same in every labelled stay. Name a column that varies.")
+    if 2 * len(set(cells)) > cohort.patient_count:
+        raise InputError(
+            f"--split-by {column} has another value for most patients, so it holds nothing out that plain folds do "
+            "not. Name a column of groups, such as the site, or leave it out."
+        )
     return cells
 
 
@@ -134,5 +147,9 @@ def _only(cohort: Cohort, kept: np.ndarray, where: str) -> Cohort:
     if kept.all():
         return cohort
     rest = cohort.subset(kept).after(f"{where} as the patient's first stay")
-    note = f"Left out {cohort.stay_count - rest.stay_count:,} of the stays, so that no patient crosses a split."
-    return replace(rest, audit=replace(rest.audit, notes=[*rest.audit.notes, note]))
+    left_out = cohort.stay_count - rest.stay_count
+    return _noted(rest, f"Left out {left_out:,} of the stays, so that no patient crosses a split.")
+
+
+def _noted(cohort: Cohort, note: str) -> Cohort:
+    return replace(cohort, audit=replace(cohort.audit, notes=[*cohort.audit.notes, note]))

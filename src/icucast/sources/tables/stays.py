@@ -79,7 +79,8 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
     audit.count("stays", KEPT, (~repeats).sum())
     used = {table.column(role) for role in ("stay_id", "patient_id", "start", "end")} | set(facts)
     used |= {name for name in table.columns if header_key(name) in PATIENT_NAMES}
-    if options.facts is None and (unused := [name for name in table.columns if name not in used]):
+    unused = [name for name in table.columns if name not in used and name not in options.set_aside]
+    if options.facts is None and unused:
         audit.notes.append(
             f"The stays' other columns are not inputs, as --static does not name them: {listing(unused)}."
         )
