@@ -18,6 +18,11 @@ def code(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
 
 
+def commands(page):
+    lines = "".join(code(page, "(?:sh|bash|shell)")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("icucast ")]
+
+
 def anchors(path):
     headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
@@ -32,12 +37,21 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
         exec(compile(block, page, "exec"), names)
 
 
+def test_the_tutorial_runs_from_top_to_bottom(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(code("tutorial.md", "python")), {})
+    for words in commands("tutorial.md"):
+        if words[0] != "serve":
+            app(words, standalone_mode=False)
+            assert Path(words[words.index("--out") + 1]).exists()
+    assert "hospital 2" in Path("by-site/report.html").read_text()
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_and_their_options_exist(page):
-    commands = typer.main.get_command(app).commands
-    lines = "".join(code(page, "(?:sh|bash|shell)")).replace("\\\n", " ").splitlines()
-    for _, verb, *words in (shlex.split(line, comments=True) for line in lines if line.startswith("icucast ")):
-        known = {flag for option in commands[verb].params for flag in option.opts} | {"--help"}
+    verbs = typer.main.get_command(app).commands
+    for verb, *words in commands(page):
+        known = {flag for option in verbs[verb].params for flag in option.opts} | {"--help"}
         assert {word.split("=")[0] for word in words if word.startswith("--")} <= known
 
 
