@@ -22,7 +22,7 @@ def main(method, *folders):
     for folder in folders:
         cohort = icucast.prepare(folder)
         fold = splits.folds(cohort, 5, 0)
-        [validated], _ = Folds(cohort, fold, 0).run([Candidate(method, configured(method))])
+        [validated], _ = Folds(cohort, fold, 0).run([Candidate(method, configured(method).for_cohort(cohort))])
         scored = Scored.of_outcome(cohort, 0, validated.predictions.prediction, fold)
         baseline = evidence_for(NUMERIC).baselines(cohort, 0, fold)[LAST_VALUE]
         last = scored.instead(baseline.prediction)

@@ -1,6 +1,6 @@
 """The alternatives of `speed.py`, run in an environment of their own: speed_peers.py JOB FOLDER.
 
-FOLDER holds `both/` and `b/`, laid out as PyPOTS's loader wants them.
+FOLDER holds `ab/`, `a/` and `c/`, laid out as PyPOTS's loader wants them.
 """
 
 import sys
@@ -31,7 +31,7 @@ def gru_d(variables):
 
 
 def read(folder):
-    hourly(folder / "both", "ab")
+    hourly(folder / "ab", "ab")
 
 
 def train(folder):
@@ -47,31 +47,11 @@ def train(folder):
 def predict(folder):
     from sklearn.metrics import roc_auc_score
 
-    grid, labels = hourly(folder / "b", "b")["b"]
+    grid, labels = hourly(folder / "c", "c")["c"]
     model, scale = gru_d(grid.shape[-1]), np.load(folder / "scale.npy")
     model.load(str(folder / "grud.pypots"))
     print(roc_auc_score(labels, model.predict({"X": (grid - scale[0]) / scale[1]})["classification_proba"][:, 1]))
 
 
-def pretrain(folder):
-    """The AutoSelect paper's pretraining alone: 5,000 steps of an LSTM encoder and decoder of width 70, in
-    batches of 32, forecasting the last 10 of 48 hours. Its inputs are ready in memory."""
-    import torch
-
-    torch.set_flush_denormal(True)
-    grid = torch.tensor(np.load(folder / "inputs.npy"))
-    variables = grid.shape[-1] // 2
-    encoder, decoder = torch.nn.LSTM(2 * variables, 70), torch.nn.LSTM(1, 70)
-    layers = torch.nn.ModuleList([encoder, decoder, readout := torch.nn.Linear(70, variables)])
-    optimiser = torch.optim.Adam(layers.parameters(), 5e-3, fused=True)
-    for _ in range(5000):
-        batch = grid[torch.randint(len(grid), (32,))].transpose(0, 1)
-        forecast = readout(decoder(torch.zeros(10, 32, 1), encoder(batch[:38])[1])[0])
-        values, measured = batch[38:].chunk(2, dim=-1)
-        optimiser.zero_grad()
-        ((forecast - values) ** 2 * measured).mean().backward()
-        optimiser.step()
-
-
 if __name__ == "__main__":
-    {"read": read, "train": train, "predict": predict, "pretrain": pretrain}[sys.argv[1]](Path(sys.argv[2]))
+    {"read": read, "train": train, "predict": predict}[sys.argv[1]](Path(sys.argv[2]))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute
 
 from icucast.cohort.audit import KEPT, Audit
 from icucast.sources.hospital import exclude, hours_since_start, read_ahead, with_schema
@@ -167,6 +166,8 @@ def _catalogued(
     batches: Iterator[pa.RecordBatch], items: pl.Series, table: str, audit: Audit
 ) -> Iterator[pl.DataFrame]:
     """The rows of the catalogue's `items`, which are a minority, gathered into frames large enough to work on."""
+    import pyarrow.compute  # slow to import, and every folder is tried as MIMIC
+
     wanted = items.cast(pl.Float64).to_arrow()
     rows = 0
     held: list[pa.RecordBatch] = []
