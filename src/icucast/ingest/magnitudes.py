@@ -118,6 +118,7 @@ class Expectations:
         odd["time"] = time[rows]
         odd["value"] = coded.value[rows]
         odd["kept"] = coded.status[rows] == 0
+        # An uncatalogued variable has no range to drop a wild value, so one that is ten times further off is enough.
         odd["far"] |= beyond(self._credible, 10) & ~self._catalogued[own]
         return odd[(odd["units"] > 0) | beyond(self._credible)]
 
