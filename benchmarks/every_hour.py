@@ -1,6 +1,6 @@
 """Calibration by hour of an every-hour `stack`, with the line that moves with the hour and with a fixed one.
 
-    python benchmarks/every_hour.py physionet2012/set-a [LABELS] [SEED]
+    python benchmarks/every_hour.py physionet2012/set-a LABELS SEED [SEED ...]
 
 It trains with the labels of some patients, and scores all the others. The built-in model is left out, as it has
 seen these patients. A slope's 95% interval allows for the scored patients, and not for the labelled ones.
@@ -20,16 +20,16 @@ from icucast.model import Model
 from icucast.recipes.stack.method import Stack
 from icucast.stats.scored import Scored
 
-STAYS = 10_000
+STAYS = 8_000  # that are scored, at most
 BANDS = ((1, 2), (3, 6), (7, 12), (13, 24), (25, 36), (37, 48), (49, 336))
 
 
-def main(data, labels="1000", seed="0"):
-    cohort = for_training(sampled(icucast.prepare(data), STAYS, int(seed)))
-    training = with_budget(cohort, int(labels), int(seed))
+def one_draw(everyone, labels, seed):
+    cohort = for_training(sampled(everyone, STAYS + labels, seed))
+    training = with_budget(cohort, labels, seed)
     testing = cohort.subset(cohort.examples.labelled & ~training.examples.labelled)
     training, method = training.subset(training.examples.labelled), Stack(builtin=False)
-    model = Model.fit("stack", method, training, method.pretraining.run(training, int(seed)), int(seed))
+    model = Model.fit("stack", method, training, method.pretraining.run(training, seed), seed)
     risk = model.score(testing).prediction[:, 0]
 
     [line], time, truth = model.calibrations, testing.examples.time, testing.examples.labels[:, 0]
@@ -48,4 +48,6 @@ def main(data, labels="1000", seed="0"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    data = icucast.prepare(sys.argv[1])
+    for seed in sys.argv[3:]:
+        one_draw(data, int(sys.argv[2]), int(seed))
