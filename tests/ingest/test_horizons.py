@@ -117,6 +117,13 @@ def test_the_shipped_rules_roll_as_in_a_plain_loop(name, onset):
     assert labels_by_hour(icucast.prepare(EVENTS, **options, within=6)) == rolled(onsets, 6)
 
 
+def test_urine_is_not_judged_by_a_weight_that_comes_later():
+    rows = [(stay, float(hour), "urine", 5.0) for stay in (0, 1) for hour in range(1, 30)]
+    events = table([*rows, (0, 0.0, "weight", 70.0), (1, 20.0, "weight", 70.0)])
+    cohort = icucast.prepare(events, tasks="deterioration", outcome="kidney_injury", hours=2)
+    assert cohort.examples.onset[:, 0].tolist() == [7, 20]
+
+
 def test_a_model_gives_no_risk_from_the_hour_at_which_its_rule_is_met(tmp_path):
     onsets = {"kidney_injury": kidney_onset, "circulatory_failure": circulatory_onset}
     cohort = icucast.prepare(EVENTS, stays=ENDS, tasks="deterioration", outcome=list(onsets), every_hour=True)

@@ -201,8 +201,10 @@ class Condition:
             divisors = evidence.entries((self.per,))
             divisors = divisors.where(divisors.value > 0)
             stays, first = np.unique(divisors.stay, return_index=True)
-            divisor = np.full(len(evidence.cohort.stays.id), np.nan)
+            divisor, since = np.full((2, len(evidence.cohort.stays.id)), np.nan)
             divisor[stays] = divisors.value[first]
+            since[stays] = divisors.time[first]
+            entries = entries.where(entries.time >= since[entries.stay])
             entries = entries._replace(value=entries.value / divisor[entries.stay])
         if self.measure or self.per:
             entries = entries._replace(value=entries.value.round(DECIMALS)).where(np.isfinite(entries.value))
