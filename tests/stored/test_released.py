@@ -5,6 +5,9 @@ Commit 4875a39 wrote `version-1/methods`: a tiny run of each family of methods, 
 
 import dataclasses
 import json
+import re
+import subprocess
+import sys
 from enum import Enum
 from pathlib import Path
 
@@ -37,6 +40,14 @@ def test_every_class_and_field_of_version_1_still_has_a_place():
         else:
             required = {field.name for field in dataclasses.fields(now) if field.default is dataclasses.MISSING}
             assert required <= set(migrated["fields"]) <= {field.name for field in dataclasses.fields(now)}, name
+
+
+def test_a_new_process_finds_every_class_that_a_run_may_hold():
+    sources = [path for path in Path(icucast.__file__).parent.rglob("*.py") if path.parent.name != "studies"]
+    tags = [tag for path in sources for tag in re.findall(r'(?m)^@\S*stored\("(.+)"\)', path.read_text("utf-8"))]
+    assert "sequence-forecaster" in tags
+    script = "import sys, icucast.model, icucast.stored; [*map(icucast.stored.class_of, sys.argv[1:])]"
+    subprocess.run([sys.executable, "-c", script, *tags], check=True)
 
 
 def test_a_released_run_scores_a_released_cohort_as_it_did():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from icucast import recipes, stored
@@ -59,6 +60,7 @@ METHODS: dict[str, Entry] = {
     ),
 }
 stored.IMPORTERS.append(lambda: [entry.method for entry in METHODS.values()])
+stored.IMPORTERS.append(lambda: import_module("icucast.networks.sequence"))  # only a setting chooses it
 
 
 def configured(name: str, preset: str | None = None, settings: dict[str, Any] | None = None) -> Method:
