@@ -129,3 +129,31 @@ def test_every_item_is_in_mimics_dictionaries(real_data):
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
             known |= {int(row["itemid"]) for row in csv.DictReader(file)}
     assert set(CATALOGUE.items) - known == set()
+
+
+def test_names_as_laboratories_and_monitors_write_them():
+    meanings = {
+        "Sodium, Serum": "sodium",
+        "Plasma creatinine": "creatinine",
+        "Glucose (whole blood)": "glucose",
+        "Lactic acid level": "lactate",
+        "Systolic ABP": "systolic_bp",
+        "Temperature (tympanic)": "temperature",
+        "Alanine Aminotransferase (ALT)": "alt",
+        "Protein, urine": "urine_protein",
+        "Ca++": "calcium_ionised",
+        "Ca2+": "calcium_ionised",
+        "Ca": "calcium",
+        "Mg++": "magnesium",
+    }
+    assert {name: CATALOGUE.find(name).name for name in meanings} == meanings
+    others = [
+        "Creatinine, urine",
+        "Plasma hemoglobin",
+        "Heparin level",
+        "Magnesium (mg)",
+        "Sodium (K)",
+        "Plasma",
+        "CO2/total",
+    ]
+    assert [name for name in others if CATALOGUE.find(name)] == []

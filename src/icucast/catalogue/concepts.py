@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from icucast.catalogue.cells import key
-from icucast.catalogue.units import SAME, Conversion, chain, convert, inverse
+from icucast.catalogue.units import SAME, Conversion, chain, convert, inverse, is_unit
 from icucast.cohort.cohort import Variable
 from icucast.errors import InputError
 from icucast.settings import Number, check_keys, read_toml
@@ -18,6 +18,7 @@ from icucast.settings import Number, check_keys, read_toml
 BUILT_IN = Path(__file__).with_name("variables.toml")
 _VALUES = Path(__file__).with_name("values.toml")
 _NAME_AND_UNIT = re.compile(r"(.+?) ?[(\[]([^()\[\]]+)[)\]]")
+_LEVEL = re.compile(r"(.+)[ _](?:level|lvl)", re.IGNORECASE)
 
 _FILE_KEYS = {
     "variables": (dict[str, dict], "a table for each variable, such as [variables.lactate]"),
@@ -89,13 +90,31 @@ class Catalogue:
         return aliases | {plain_name(entry.name): entry for entry in self.entries}
 
     @cached_property
+    def _by_words(self) -> dict[tuple[str, ...], Concept]:
+        names = {_words(name): entry for entry in self.entries for name in (*entry.aliases, entry.name)}
+        return {words: entry for words, entry in names.items() if len(words) > 1}
+
+    @cached_property
     def loinc(self) -> dict[str, Concept]:
         """The variable of each LOINC code."""
         return {code: entry for entry in self.entries for code in entry.loinc}
 
     def find(self, name: str) -> Concept | None:
-        """The entry with this LOINC code, or with this name or alias ignoring case, spaces and punctuation."""
-        return self.loinc.get(_as_code(name)) or self._names.get(plain_name(name))
+        """The entry with this LOINC code, name or alias, whatever its case, punctuation and order of words."""
+        return self.loinc.get(_as_code(name)) or self._named(name) or self._with_remark(name)
+
+    def _named(self, name: str) -> Concept | None:
+        return self._names.get(plain_name(name)) or self._by_words.get(_words(name))
+
+    def _with_remark(self, name: str) -> Concept | None:
+        """The entry of a name such as "Sodium level" or "Haemoglobin (Hb)"."""
+        if parts := _LEVEL.fullmatch(name):
+            entry = self._named(parts[1])
+            return entry if entry and entry.laboratory else None  # a drug's level is not its dose
+        if (parts := _NAME_AND_UNIT.fullmatch(name)) and (entry := self._named(parts[1])) is self._named(parts[2]):
+            # "Magnesium (mg)" may be a dose.
+            return None if is_unit(parts[2]) else entry
+        return None
 
     def expand(self, names: tuple[str, ...] | list[str]) -> tuple[str, ...]:
         """The names, with each name of a list replaced by its members."""
@@ -143,8 +162,14 @@ def load_catalogue(extra: Path | Catalogue | None = None, carried: Iterable[Vari
 
 @lru_cache(maxsize=1 << 14)
 def plain_name(name: str) -> str:
-    # "%" and "#" tell a share from a count, as in "Neut %" and "Neut #".
-    return re.sub(r"[^\w%#]|_", "", key(name)) or name
+    # "%" and "#" tell a share from a count, as in "Neut %" and "Neut #". Ca++ is not total calcium.
+    return re.sub(r"[^\w%#]|_", "", key(name).replace("++", "2")) or name
+
+
+@lru_cache(maxsize=1 << 14)
+def _words(name: str) -> tuple[str, ...]:
+    """A name's words in any order, other than a ratio's. What is measured in serum may be in plasma or whole blood."""
+    return tuple(sorted(re.findall(r"[%#]|(?:[^\W_]|[/:])+", re.sub("plasma|whole blood", "serum", key(name)))))
 
 
 @lru_cache(maxsize=1 << 14)
