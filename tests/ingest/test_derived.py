@@ -66,3 +66,25 @@ def test_a_live_stay_gets_the_same_equivalent_from_a_drug_that_training_lacked(t
     for row in events.filter(stay_id="high").drop("stay_id").to_dicts():
         follower.add(row)
     assert follower.risks(time=24)["death"].prediction == pytest.approx(risks["high"], abs=1e-5)
+
+
+def test_a_model_of_urea_nitrogen_reads_urea(caplog):
+    bedside = [(23, "GCS", 9.0, None), (23, "temperature", 38.0, None)]
+
+    def risk(data):
+        return icucast.predict("builtin", data, hours=24, outcome="mortality")["prediction"].item()
+
+    expected = risk(table(a=[*bedside, (2, "BUN", 84.03, "mg/dL")]))
+    without = risk(table(a=bedside))
+    assert expected > 1.3 * without
+    for value, unit in ((30.0, "mmol/L"), (180.18, "mg/dL")):
+        rows = [*bedside, (2, "Urea", value, unit)]
+        events = [dict(zip(("time", "variable", "value", "unit"), row, strict=True)) for row in rows + PULSE]
+        live = icucast.load("builtin").follow().add(events, time=24)["mortality"].prediction
+        prepared = icucast.prepare(table(a=rows), hours=24)
+        assert [risk(table(a=rows)), risk(prepared), live] == pytest.approx([expected] * 3, abs=1e-5)
+    assert (
+        risk(table(a=[*bedside, (2, "Urea", 30.0, None), (2, "Natrium", 150.0, None), (2, "Laktate", 9.0, None)]))
+        == without
+    )
+    assert "Laktate (lactate?), Urea (it needs a --unit), Natrium. If a match" in caplog.text

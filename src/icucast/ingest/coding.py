@@ -17,6 +17,7 @@ from icucast.cohort.audit import KEPT
 from icucast.cohort.cohort import Variable
 from icucast.errors import InputError, listing
 from icucast.ingest import statuses
+from icucast.ingest.derived import unseen_variable
 from icucast.ingest.magnitudes import SENTINELS, Expectations, sentinels_beyond
 from icucast.ingest.naming import PRESSURE_PARTS, Matcher, Naming
 from icucast.ingest.statuses import CHANGES, STATUSES, Coded, UnitError
@@ -184,10 +185,22 @@ class Coder:
         if place is None or left_out:
             return Route(STATUSES.index(statuses.UNKNOWN))
         stated = stated_unit(form.unit)
-        cell = self.readers[place].read(form.text, stated, match.unit, match.exact)
+        if match.factor is None:
+            cell = self.readers[place].read(form.text, stated, match.unit, match.exact)
+        else:
+            cell = self._part_reader(name).read(form.text, stated, match.unit, match.exact)
+            if cell.status == statuses.NO_UNIT:  # then it is not known to be that part
+                return Route(STATUSES.index(statuses.UNKNOWN))
+            scale, offset = cell.conversion
+            cell = cell._replace(conversion=(scale * match.factor, offset * match.factor))
         assumed = not (stated or cell.unit != match.unit or self.naming.given_unit(name))
         status = STATUSES.index(cell.status)
         return Route(status, place, cell.value, *cell.conversion, CHANGES.index(cell.change), assumed, cell.unit)
+
+    def _part_reader(self, name: str) -> ValueReader:
+        entry = self.naming.entry(name)
+        assert entry is not None
+        return ValueReader(unseen_variable(entry), self.catalogue)
 
     def _drop_sentinels(self, coded: Coded) -> None:
         rows = np.flatnonzero((coded.number <= -1) | (coded.number >= 999))

@@ -37,10 +37,10 @@ def with_derived_variables(
             continue
         parts = [name for name in entry.sum_of if catalogue.identity(name) not in present and wanted(name)]
         added += [entry, *filter(None, map(catalogue.find, parts))]
-    return (*variables, *map(_unseen, added))
+    return (*variables, *map(unseen_variable, added))
 
 
-def _unseen(entry: Concept) -> Variable:
+def unseen_variable(entry: Concept) -> Variable:
     """The variable of a concept that the data itself does not have."""
     return Variable(
         entry.name,

@@ -1,13 +1,15 @@
 """Blocks of raw events into `Events`, with an account of every row. Memory follows the events kept."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from icucast import limits
 from icucast.catalogue.cells import spelling
+from icucast.catalogue.matches import close_matches
 from icucast.catalogue.units import Conversion
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.cohort import Doubt, Events
@@ -142,7 +144,24 @@ class Gatherer:
                 f"{statuses.RESCUED}."
             )
         if self.unknown:
-            self.audit.notes.append(f"Ignored, as the model never saw them: {listing(sorted(self.unknown), 50)}.")
+            self.audit.notes.append(self._ignored(accounted))
+
+    def _ignored(self, found: Collection[int]) -> str:
+        """The note on unknown names. It points out those that may be variables which the data otherwise lacks."""
+        coder = self.coder
+        names = sorted(self.unknown)
+        hints = {}
+        for name, match in close_matches(names[: limits.VARIABLES], coder.catalogue).items():
+            if set(coder.places(match)).difference(found):
+                if coder.matcher.match(name).factor is not None:
+                    hints[name] = f"{name} (it needs a --unit)"
+                elif coder.naming.entry(name) is None:
+                    hints[name] = f"{name} ({match}?)"
+        shown = [*hints.values(), *(name for name in names if name not in hints)]
+        note = f"Ignored, as the model never saw them: {listing(shown, 50)}."
+        if any(hint.endswith("?)") for hint in hints.values()):
+            note += " If a match in brackets is right, apply it with --rename NAME=VARIABLE."
+        return note
 
     def _sorted(
         self, first: int, stays: int, stay: np.ndarray, time: np.ndarray, variable: np.ndarray, value: np.ndarray

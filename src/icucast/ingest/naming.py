@@ -89,10 +89,11 @@ class Match(NamedTuple):
     static: int | None = None
     unit: str | None = None  # of its numbers that state none
     exact: bool = False  # training knew it under this name
+    factor: float | None = None  # where the name is the only thing that the variable is derived from, as urea is
 
 
 class Matcher:
-    """Finds fixed variables: under their names in training, else by concept, else by the broader concept."""
+    """Finds fixed variables: under their names in training, else by concept, else by a broader or derived one."""
 
     def __init__(self, variables: Sequence[Variable], naming: Naming) -> None:
         self.naming = naming
@@ -100,6 +101,7 @@ class Matcher:
         self._exact: dict[tuple[str, bool], int] = {}
         self._by_identity: dict[tuple[str, bool], int] = {}
         self._broader: dict[str, int] = {}
+        self._derived: dict[str, tuple[int, float]] = {}  # by its only part, a variable and that part's factor
         self._units = {key(name): unit for item in variables for name, unit in item.spellings}
         self._left_out = {(key(name), static) for item in variables for name, static in item.left_out}
         as_trained = Naming(naming.catalogue)
@@ -111,6 +113,8 @@ class Matcher:
             pools = item.definition or item.optional  # a run of format 1 learned from no pooled values
             if item.concept and pools and not item.static:
                 self._broader[item.concept] = place
+                if (entry := naming.catalogue.find(item.concept)) and len(entry.sum_of) == 1:
+                    self._derived |= {part: (place, factor) for part, factor in entry.sum_of.items()}
 
     def is_left_out(self, name: str, static: bool) -> bool:
         """Whether training had such rows too, and did not use them."""
@@ -125,11 +129,14 @@ class Matcher:
         static = self._exact.get((own, True), self._by_identity.get((identity, True)))
         if timed is None and static is None and entry and entry.counts_as:
             timed = self._broader.get(entry.counts_as)
+        factor = None
+        if timed is None and static is None and entry and entry.name in self._derived:
+            timed, factor = self._derived[entry.name]
         if timed is None and static is None:
             return Match()
         exact = (own, False) in self._exact or (own, True) in self._exact
         implied = self._units.get(key(name)) if exact else naming.meaning(name)[1]
-        return Match(timed, static, naming.given_unit(name) or implied, exact)
+        return Match(timed, static, naming.given_unit(name) or implied, exact, factor)
 
 
 def with_left_out(

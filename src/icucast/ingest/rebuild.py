@@ -70,7 +70,14 @@ def rebuild_cohort(cohort: Cohort, spec: CohortSpec, labels: Labels | None) -> C
     _uncount(cohort, before, audit)
     gatherer = Gatherer(coder, until, cohort.horizon, audit, spec.facts_by(), result.step)
     source = _as_categories(cohort, coder)
-    events = gatherer.gather(_blocks(source, places, wanted if like else None), len(cohort.events.time))
+    held = {place for name in names if coder.matcher.match(name).factor is None for place in coder.places(name)}
+
+    def is_read(name: str) -> bool:
+        """The cohort holds what it derived from urea, so the urea itself would count twice."""
+        match = coder.matcher.match(name)
+        return wanted(name) and (match.factor is None or match.timed not in held)
+
+    events = gatherer.gather(_blocks(source, places, is_read if like else None), len(cohort.events.time))
     if like:
         gatherer.check_for_model(events, wanted)
     earlier = _doubts_of(cohort, places, lambda name: wanted(name) and bool(coder.places(name)))
