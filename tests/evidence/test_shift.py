@@ -169,6 +169,13 @@ def test_without_a_reference_the_earliest_months_are_one(run):
     assert re.search(r"The average .*pressure.* rose from \d+.* mmHg to", result.summary)
 
 
+def test_a_recalibrated_copy_is_compared_with_the_stays_of_its_recalibration(run, tmp_path):
+    events = scaled("mean_bp", 1.15)
+    icucast.evaluate(run, events.filter(in_months(1, 2)), labels=WARD.labels.head(300), recalibrate=tmp_path / "copy")
+    metrics = icucast.evaluate(tmp_path / "copy", events.filter(~in_months(1, 2))).metrics
+    assert (metrics["verdict"], metrics["reference"]["kind"]) == ("unchanged", "recalibration")
+
+
 def test_a_released_run_compares_what_it_kept(tmp_path):
     released = Path(__file__).parents[1] / "stored/version-1/methods/logistic"
     ward = icucast.simulate(200, variables=5, useful=3, hours=6, seed=3)
