@@ -71,6 +71,8 @@ class Model(Displayed):
         The fewest timed variables that a stay needs from hours 0, 6, 12, 24 and 48 on. They are learned too.
     recalibrated : bool
         Whether it is a copy that `evaluate` calibrated again, on other stays.
+    cross_validated : bool or None
+        Whether `train` tested its method on held-out patients. None where that was not recorded.
     """
 
     name: str
@@ -87,6 +89,7 @@ class Model(Displayed):
     max_silence: float = 24.0  # for runs that did not learn one: even daily labs are no further apart
     min_variables: tuple[int, ...] = ()
     recalibrated: bool = False
+    cross_validated: bool | None = None
 
     @classmethod
     def fit(

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import polars as pl
 import pytest
-from browser import open_page  # noqa: F401
+from browser import PHONE, open_page  # noqa: F401
 from live_stays import arriving_late, assert_agree, every_hour, one_stay, one_time, some_events
 from scipy.special import logit
 from typer.testing import CliRunner
@@ -15,7 +15,7 @@ import icucast
 from icucast.cli import app
 from icucast.cohort.cohort import Outcome
 from icucast.cohort.kinds import BINARY, NUMERIC
-from icucast.recipes.attribution import ERROR
+from icucast.recipes.attribution import ERROR, Contributions
 from icucast.recipes.autoselect.finetuning import FineTuned
 from icucast.recipes.method import Estimates, Predictor
 from icucast.recipes.neural import NetworkPredictor
@@ -114,6 +114,37 @@ def test_severity_points_are_traced_to_their_variables():
     assert found.severity.rows() == [("creatinine", 2 * (4 + 4))]  # APACHE II and SOFA, each taken twice
 
 
+@pytest.mark.parametrize(
+    ("summary", "expected"),
+    [
+        (np.nanmax, [("highest", 2.0, 9.0)]),
+        (np.nanmin, [("lowest", 4.0, 0.3)]),
+        (lambda values: values[np.isfinite(values)][-1], [("last", 6.0, 4.0)]),
+        (lambda values: np.isfinite(values).sum(), []),
+    ],
+)
+def test_the_value_that_mattered_is_the_one_that_the_model_reads(summary, expected):
+    model = one_time()
+    channel = [one.name for one in model.variables if not one.static].index("lactate")
+    usual = model.pretrained.scaling.values.inverse(0, channel)
+
+    class Reading(Predictor):
+        def estimates(self, hourly, pretrained, memory=None):
+            read = [summary(hourly.values[:, series, channel]) - usual for series in hourly.series]
+            return Estimates.certain(np.column_stack([read, read]) / 10)
+
+        def contributions(self, hourly, pretrained):
+            columns = np.zeros((2, len(model.variables)))
+            columns[:, channel] = self.estimates(hourly, pretrained)[0][0]
+            return Contributions("nothing", np.zeros(2), columns, {})
+
+    others = some_events(1).filter(pl.col("variable") != "lactate")
+    course = {"time": pl.Series([2.0, 4.0, 6.0]), "value": pl.Series([9.0, 0.3, 4.0])}
+    events = pl.concat([others, others.head(3).with_columns(variable=pl.lit("lactate"), **course)])
+    found = explained(replace(model, predictor=Reading()), events).key_values
+    assert found.filter(outcome="shock").select("which", "time", "value").rows() == expected
+
+
 def test_a_stay_that_is_absent_is_refused():
     with pytest.raises(icucast.InputError, match="no stay 'nobody'"):
         icucast.explain(one_time(), some_events(), "nobody")
@@ -122,7 +153,8 @@ def test_a_stay_that_is_absent_is_refused():
 @pytest.mark.parametrize("name", ["stack", "tp-amtl"])
 def test_the_page_works_offline_and_markup_stays_text(name, open_page, tmp_path):  # noqa: F811
     model, renamed = every_hour() if name == "stack" else untrained(name), {"lactate": f"{MARKUP}lactate"}
-    variables = tuple(replace(one, name=renamed.get(one.name, one.name)) for one in model.variables)
+    own = {"name": renamed["lactate"], "concept": None}  # outside the catalogue, so that the page shows this name
+    variables = tuple(replace(one, **own) if one.name == "lactate" else one for one in model.variables)
     outcomes = (Outcome(f"{MARKUP}shock"), model.outcomes[1])
     replace(model, outcomes=outcomes, pretrained=replace(model.pretrained, variables=variables)).save(tmp_path)
     events = some_events(1).with_columns(pl.col("variable").replace(renamed), stay_id=pl.lit(MARKUP))
@@ -139,7 +171,7 @@ def test_the_page_works_offline_and_markup_stays_text(name, open_page, tmp_path)
     assert CliRunner().invoke(app, list(map(str, given)), catch_exceptions=False).exit_code == 0
 
     risk = icucast.predict(tmp_path, events)["prediction"][0]
-    for width in (1280, 390):
+    for width in (1280, PHONE):
         page = open_page(tmp_path / "stay.html", width)
         text = page.inner_text("body")
         assert page.locator("img, script").count() == 0

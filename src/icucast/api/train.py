@@ -1,7 +1,7 @@
 """`train`: from data to a run folder."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -182,6 +182,7 @@ def train(
     candidates = [chosen, *_baselines(chosen, runner.fold)]
     validated, model = runner.run(candidates, final=True)
     assert model is not None
+    model = replace(model, cross_validated=bool(runner.count))
     evidence = gather.of_training(
         model, runner, list(zip(candidates, validated, strict=True)), strongest, score, grouping
     )

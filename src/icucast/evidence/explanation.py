@@ -10,6 +10,7 @@ from icucast.cohort.families import joined
 from icucast.cohort.hourly import Hourly, blocks
 from icucast.cohort.schedule import trajectory
 from icucast.display import Displayed
+from icucast.evidence.key_values import KEY_VALUES, key_values
 from icucast.evidence.transfer import TransferTables, stay_transfer
 from icucast.model import Model
 from icucast.predictions import as_frame
@@ -36,6 +37,9 @@ class Explanation(Displayed):
         `outcome`, `term`, `kind` and `contribution`. An outcome's contributions add up to its logit, or its value.
     measurements : polars.DataFrame
         `time`, `variable`, `value`, `text` and `unit`, up to the prediction time. A static fact has no time.
+    key_values : polars.DataFrame
+        `outcome`, `variable`, `which`, `time` and `value`: the "highest", "lowest" or "last" measurement, for those
+        of the largest contributions that one stands for.
     forecasts : polars.DataFrame
         `variable`, `made_at`, `start`, `end` and `value`: the variable's forecast level over (start, end].
     severity : polars.DataFrame
@@ -51,6 +55,7 @@ class Explanation(Displayed):
     predictions: pl.DataFrame
     contributions: pl.DataFrame
     measurements: pl.DataFrame
+    key_values: pl.DataFrame
     forecasts: pl.DataFrame
     severity: pl.DataFrame
     trajectory: pl.DataFrame | None
@@ -78,12 +83,14 @@ def explanation(model: Model, cohort: Cohort) -> Explanation:
         earlier = trajectory(cohort, model.times)
         earlier = earlier.subset(earlier.examples.time < cohort.examples.time[0] - 1e-9)
         so_far = pl.concat([as_frame(model, earlier, *model.predict(earlier)), predictions])
+    measurements = _measurements(cohort)
     scored = predictions.drop_nulls("prediction")["outcome"].to_list()
     if not scored:
         return Explanation(
             predictions=predictions,
             contributions=pl.DataFrame(schema=CONTRIBUTIONS),
-            measurements=_measurements(cohort),
+            measurements=measurements,
+            key_values=pl.DataFrame(schema=KEY_VALUES),
             forecasts=pl.DataFrame(schema=FORECASTS),
             severity=pl.DataFrame(schema=POINTS),
             trajectory=so_far,
@@ -91,10 +98,12 @@ def explanation(model: Model, cohort: Cohort) -> Explanation:
         )
     [hourly] = blocks(cohort)
     [stay] = cohort.stays.id[cohort.examples.stay]
+    contributions = _contributions(model, hourly).filter(pl.col("outcome").is_in(scored))
     return Explanation(
         predictions=predictions,
-        contributions=_contributions(model, hourly).filter(pl.col("outcome").is_in(scored)),
-        measurements=_measurements(cohort),
+        contributions=contributions,
+        measurements=measurements,
+        key_values=key_values(model, hourly, contributions, measurements),
         forecasts=_forecasts(model, cohort, hourly),
         severity=_severity(model, hourly),
         trajectory=so_far,

@@ -1,37 +1,37 @@
 """One stay's page: the prediction, what moved it, and the measurements behind it."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import polars as pl
 from markupsafe import Markup
 
+from icucast.catalogue.words import outcome_in_words, words_for
 from icucast.cohort.cohort import Outcome
 from icucast.evidence.explanation import Explanation
+from icucast.evidence.key_values import LEADING
 from icucast.evidence.transfer import TransferTables
 from icucast.model import Model
 from icucast.recipes.attribution import ERROR
-from icucast.recipes.features.columns import SEVERITY
+from icucast.recipes.builtin.method import NAME as BUILTIN
+from icucast.recipes.builtin.outcomes import MEANINGS
+from icucast.recipes.features.columns import POOLED, SEVERITY
 from icucast.report.axes import Axis
 from icucast.report.charts import GREY, INK, Line, Row, bars, lines
 from icucast.report.kinds import VIEWS
 from icucast.report.page import render
-from icucast.report.wording import counted, number, signed
+from icucast.report.stay_record import MIN_FOR_GUESSES, Panel, Record, hours_axis
+from icucast.report.wording import counted, heading, signed
 
-BARS = 10  # variables that get a bar of their own; a table holds them all
 CHARTS = 60  # variables that are drawn
+REASONS = 3  # in the headline, on each side
 RAISES, LOWERS = 1, 0  # colours
 HOURS = "Hours since admission"
-
-
-class Panel(NamedTuple):
-    title: str
-    chart: Markup
+NOTES = {SEVERITY: "points for age and abnormal values", POOLED: "their joint course"}
 
 
 def stay_page(model: Model, explanation: Explanation) -> str:
     stay, time = explanation.predictions.select("stay_id", "time").row(0)
-    latest = _latest(explanation.measurements)
+    record = Record(explanation, words_for(model.variables, model.source))
     timed = explanation.measurements.drop_nulls("time")
     refused = dict(explanation.predictions.drop_nulls("reason").select("outcome", "reason").iter_rows())
     strength = (
@@ -41,9 +41,9 @@ def stay_page(model: Model, explanation: Explanation) -> str:
         .max()
         .sort("share", descending=True, maintain_order=True)
     )
-    ranked = strength["term"].to_list() or sorted(latest)
-    charted = [name for name in ranked if name in set(timed.drop_nulls("value")["variable"])]
-    uncharted = set(timed["variable"]) - set(charted[:CHARTS])
+    ranked = strength["term"].to_list() or sorted(set(timed["variable"]))
+    charted = [name for name in ranked if name in set(timed.drop_nulls("value")["variable"])][:CHARTS]
+    uncharted = set(timed["variable"]) - set(charted)
     return render(
         "stay.html",
         stay=stay,
@@ -51,68 +51,62 @@ def stay_page(model: Model, explanation: Explanation) -> str:
         model=model,
         events=timed.height,
         last_event=timed["time"].max(),
-        outcomes=[_outcome(outcome, explanation, latest) for outcome in model.outcomes if outcome.name not in refused],
-        refused=refused,
-        facts=_latest(explanation.measurements.filter(pl.col("time").is_null())),
-        panels=[_measured(name, explanation, time) for name in charted[:CHARTS]],
-        undrawn={name: latest[name] for name in ranked if name in uncharted},
-        missing=[name for name in sorted(ranked) if name not in latest],
-        scoring=explanation.severity["variable"].head(4).to_list(),
+        outcomes=[_outcome(outcome, explanation, record) for outcome in model.outcomes if outcome.name not in refused],
+        refused={outcome_in_words(one): refused[one.name] for one in model.outcomes if one.name in refused},
+        facts=record.facts(),
+        panels=[record.panel(name, time) for name in charted],
+        undrawn={heading(record.name(name)): record.last(name) for name in ranked if name in uncharted},
+        missing=sorted((record.name(name) for name in ranked if name not in record), key=str.casefold),
+        scoring=[(record.name(name), record.last(name)) for name in explanation.severity["variable"].head(REASONS)],
+        meanings=MEANINGS if model.name == BUILTIN else {},
         forecasts=explanation.forecasts.height > 0,
+        min_for_guesses=MIN_FOR_GUESSES,
         transfer=_transfer(explanation.transfer) if explanation.transfer else [],
     )
 
 
-def _latest(measurements: pl.DataFrame) -> dict[str, str]:
-    """Each variable's last value, such as "2.1 mmol/L at 46.5 h"."""
-    latest = {}
-    for time, name, value, text, unit in measurements.iter_rows():
-        parts = (
-            text or number(value),
-            unit != name and unit,
-            None if time is None else f"at {number(round(time, 1))}\xa0h",
-        )
-        latest[name] = " ".join(filter(None, parts))
-    return latest
-
-
-def _outcome(outcome: Outcome, explanation: Explanation, latest: dict[str, str]) -> dict[str, Any]:
+def _outcome(outcome: Outcome, explanation: Explanation, record: Record) -> dict[str, Any]:
     view = VIEWS[outcome.kind]
+    title = outcome_in_words(outcome)
     parts = explanation.contributions.filter(outcome=outcome.name).sort(
         pl.col("contribution").abs(), descending=True, maintain_order=True
     )
     own, shared = (parts.filter(kind=kind).select("term", "contribution").rows() for kind in ("variable", "remainder"))
     start, baseline = parts.filter(kind="baseline").select("term", "contribution").row(0)
-
-    axis, digits = view.contribution_scale(outcome.name, largest=max(abs(own[0][1]), 1e-6))
+    axis, digits = view.contribution_scale(title, largest=max(abs(own[0][1]), 1e-6))
 
     def amount(part: float) -> str:
         return signed(part, digits)
 
-    def row(name: str, part: float, recorded: str = "") -> Row:
-        return Row(name, part, texts=(amount(part), recorded), colour=RAISES if part > 0 else LOWERS)
+    def row(name: str, part: float, note: str = "") -> Row:
+        return Row(heading(name), part, texts=(amount(part), note), colour=RAISES if part > 0 else LOWERS)
 
-    rows = [row(name, part, latest.get(name, "not recorded")) for name, part in own[:BARS]]
-    if rest := own[BARS:]:
+    leading = [(record.name(name), part, record.mattered(name, outcome.name)) for name, part in own[:LEADING]]
+    others = [(name, part, NOTES.get(name, "")) for name, part in shared if round(part, digits)]
+    rows = [row(*one) for one in leading]
+    if rest := own[LEADING:]:
         rows.append(row(counted(len(rest), "other variable"), sum(part for _, part in rest)))
-    rows += [row(name, part)._replace(colour=GREY) for name, part in shared]
-    named = parts.filter((pl.col("kind") == "variable") | (pl.col("term") == SEVERITY))
-    notable = named.select("term", "contribution").head(BARS // 2).rows()
-    total = parts["contribution"].sum()
+    rows += [row(*one)._replace(colour=GREY) for one in others]
+    severity = [one for one in others if one[0] == SEVERITY]
+    notable = sorted(leading + severity, key=lambda one: -abs(one[1]))[: LEADING // 2]
+    everything = [(heading(record.name(name)), amount(part), record.last(name)) for name, part in own]
     return {
-        "name": outcome.name,
+        "key": outcome.name,
+        "name": title,
         "view": view,
         "recognition": outcome.recognition,
-        "form": view.prediction_axis(outcome.name).form,
+        "form": view.prediction_axis(title).form,
         "amount": amount,
         "integrated": ERROR in dict(shared),
+        "shared": bool(others),
+        "severity": bool(severity),
         "start": start,
         "baseline": outcome.kind.prediction(baseline),
-        "moved": total - baseline,
-        "raising": [name for name, part in notable if part > 0][:3],
-        "lowering": [name for name, part in notable if part < 0][:3],
-        "bars": bars(rows, axis, headings=("", "Effect", "Last value")),
-        "all": [(name, amount(part), latest.get(name, "not recorded")) for name, part in own] if rest else [],
+        "moved": parts["contribution"].sum() - baseline,
+        "raising": [(name, note) for name, part, note in notable if part > 0][:REASONS],
+        "lowering": [(name, note) for name, part, note in notable if part < 0][:REASONS],
+        "bars": bars(rows, axis, headings=("", "Effect", "What mattered")),
+        "all": everything if rest else [],
         "trajectory": None if explanation.trajectory is None else _trajectory(outcome, explanation.trajectory),
         **explanation.predictions.filter(outcome=outcome.name).select("prediction", "low", "high").row(0, named=True),
     }
@@ -124,39 +118,13 @@ def _trajectory(outcome: Outcome, trajectory: pl.DataFrame) -> Markup:
     )
     line = Line(time, middle, "", low, high, "marked" if len(time) < 13 else "line")
     heights = VIEWS[outcome.kind].prediction_axis(outcome.name)
-    return lines([line], _hours(time[-1], HOURS), heights, height=190)
-
-
-def _hours(last: float, label: str = "") -> Axis:
-    """Ticks at whole shifts and days."""
-    gap = next(gap for gap in (1, 2, 3, 6, *(12 << power for power in range(20))) if last <= 6 * gap)
-    last = max(np.ceil(last), 1)
-    return Axis(label, 0, last, ticks=np.arange(0, last + 1, gap).tolist())
-
-
-def _measured(name: str, explanation: Explanation, now: float) -> Panel:
-    own = explanation.measurements.filter(variable=name).drop_nulls(["time", "value"])
-    series = [Line(own["time"], own["value"], style="dots", colour=INK)]
-    made = explanation.forecasts.filter(variable=name)
-    if made.height:
-        nearest = made.group_by("made_at", maintain_order=True).first().filter(pl.col("made_at") < now)
-        ahead = made.filter(pl.col("made_at") == pl.col("made_at").max())
-        middle = (pl.col("start") + pl.col("end")) / 2
-        series += [
-            Line(ahead.select("start", "end").to_numpy().ravel(), ahead["value"].to_numpy().repeat(2), colour=0),
-            Line(nearest.select(middle).to_series(), nearest["value"], style="thin", colour=0),
-        ]
-    last = explanation.forecasts["end"].to_numpy().max(initial=now)
-    unit = own["unit"][0]
-    return Panel(
-        f"{name} ({unit})" if unit and unit != name else name, lines(series, _hours(last), height=100, rules=[now])
-    )
+    return lines([line], hours_axis(time[-1], HOURS), heights, height=190)
 
 
 def _transfer(tables: TransferTables) -> list[Panel]:
     """Figures 4 and 5 of the TP-AMTL paper: an outcome's uncertainty beside what it sends and receives."""
     names = tables.uncertainty["outcome"].unique(maintain_order=True).to_list()
-    hours = _hours(tables.uncertainty["hour"][-1], HOURS)
+    hours = hours_axis(tables.uncertainty["hour"][-1], HOURS)
     panels = []
     for name in names:
         own = tables.uncertainty.filter(outcome=name)
