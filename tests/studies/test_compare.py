@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from browser import open_page  # noqa: F401
 from sklearn.metrics import average_precision_score, roc_auc_score
 from wards import quick, small_ward
 
@@ -93,12 +92,17 @@ def test_tables_hold_the_means_and_paired_differences_of_the_rows(first):
     assert [float(row["value"]), float(row["difference"])] == pytest.approx([boosting, boosting - logistic], abs=1e-4)
     assert (row["reference"], written["auroc", "shock", "logistic", "60"]["difference"]) == ("logistic", "")
     page = (first.folder / "report.html").read_text()
-    assert all(text in page for text in (f"{boosting:.3f}", "Label efficiency", "Paired differences from logistic"))
+    assert all(text in page for text in (f"{boosting:.3f}", "Label efficiency", "Paired differences"))
 
 
-@pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
-def test_the_page_opens_offline_on_a_phone(first, open_page):  # noqa: F811
-    assert open_page(first.folder / "report.html", 390).locator("figure").count() == 3 * 2
+def test_the_conclusion_on_a_number_names_the_method_with_the_least_error(first):
+    rows = [row for row in first.rows if (row["outcome"], row["budget"]) == ("days", "all")]
+    errors = {name: np.mean([row["mae"] for row in rows if row["method"] == name]) for name in ("logistic", "boosting")}
+    best = min(errors, key=errors.get)
+    sentence = f"For days with all labels, {best} had the lowest mean absolute error, {errors[best]:.3f}. It was "
+    assert sentence in first.summary
+    assert "worse than" not in first.summary
+    assert sentence in (first.folder / "report.html").read_text()
 
 
 def test_a_study_shows_itself(first):

@@ -50,7 +50,7 @@ def compare(
     out : path, optional
         The study's folder. The same call resumes a study in it. By default nothing is kept.
     methods : str or iterable of str
-        The methods' names, such as "stack,boosting". Paired differences are from the first.
+        The methods' names, such as "stack,boosting". The first is the tables' reference.
     budgets : str, int or iterable of them, default "all"
         Each is a number of labelled patients, a percentage of the training patients such as "10%", or "all".
     folds : int, default 5

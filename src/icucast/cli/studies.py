@@ -34,7 +34,7 @@ _BUDGETS = "Numbers of labelled patients, percentages or all, such as 100,10%,al
 @reads_data
 def compare(
     data: Data,
-    methods: Annotated[str, _option("A,B", "Paired differences are from the first.")],
+    methods: Annotated[str, _option("A,B", "The methods to compare with one another.")],
     out: Out,
     reading: dict[str, Any],
     budgets: Annotated[str, _option("LIST", _BUDGETS)] = "all",

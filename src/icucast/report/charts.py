@@ -15,6 +15,7 @@ from icucast.report.wording import Format, number
 COLOURS = 8
 GREY = -1
 INK = 7  # the darkest colour, for what was observed
+METHOD_COLOURS = {"logistic": 1, "boosting": 2, "builtin": 3, "last_value": 4}  # on every page
 MAX_HEADINGS = 12  # of a heat map's columns; with more, some are skipped and the cells hold no text
 ANY = Axis()
 

@@ -1,49 +1,63 @@
-"""The page of a study: its tables, paired differences and label-efficiency curves."""
+"""The page of a study: its conclusions, tables, paired differences and label-efficiency curves."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
 from icucast.cohort.cohort import Cohort
+from icucast.report import study_text
 from icucast.report.axes import Axis
-from icucast.report.charts import COLOURS, GREY, Line, Row, dots, lines
-from icucast.report.kinds import VIEWS
-from icucast.report.page import render
-from icucast.report.study_text import Cell, by_row, heading, repeated_failures
-from icucast.report.wording import count, signed, span
+from icucast.report.charts import GREY, METHOD_COLOURS, Line, Row, dots, lines
+from icucast.report.page import noted, render, stacked
+from icucast.report.wording import count, heading, signed
 
-_NAMES = {metric: name for view in VIEWS.values() for metric, name in view.study_metrics.items()}
-_HIGHER_IS_BETTER = {metric: view.higher_is_better for view in VIEWS.values() for metric in view.study_metrics}
+ALL_PAIRS = 4  # methods; of more, each is shown against only the best and the reference
+_SPARE_COLOURS = (0, 4, 5, 6, 7, 3)  # the first is the one that a run's report gives its own model
 
 
 def study_page(summary: dict[str, Any], cohort: Cohort) -> str:
-    tables = [
-        table
-        | {
-            "heading": heading(table, summary["tables"]),
-            "rows": by_row(table),
-            "name": _NAMES[table["metric"]],
-            "higher_is_better": _HIGHER_IS_BETTER[table["metric"]],
+    colours = _colours([cell["method"] for table in summary["tables"] for cell in table["cells"]])
+    cautions = study_text.recognition_cautions(cohort.outcomes, summary["tables"])
+    concluded: set[str] = set()
+    tables = []
+    for table in summary["tables"]:
+        view = study_text.view_of_table(table)
+        name = view.study_metrics[table["metric"]]
+        shown = {
+            "heading": study_text.heading(table, summary["tables"]),
+            "rows": study_text.by_row(table),
+            "name": name,
+            "conclusions": study_text.conclusions(table),
+            "leads": not concluded.issuperset(table["outcomes"]),  # it is the first to speak of some outcome
             "repeats": max((cell["repeats"] for cell in table["cells"]), default=0),
-            "curves": _curves(table),
-            "differences": _differences(table),
+            "curves": _curves(table, name, colours),
+            "differences": _differences(table, colours),
+            "all_pairs": len({cell["method"] for cell in table["cells"]}) <= ALL_PAIRS,
         }
-        for table in summary["tables"]
-    ]
+        concluded.update(table["outcomes"])
+        tables.append(table | shown)
     return render(
         "study.html",
         title=summary["title"],
-        notes=summary["notes"],
+        notes=[note for note in summary["notes"] if note not in cautions],
+        cautions=cautions,
         tables=tables,
-        failures=repeated_failures(summary["failures"]),
+        failures=study_text.repeated_failures(summary["failures"]),
         stays=cohort.stay_count,
         patients=cohort.patient_count,
-        flow=cohort.audit.flow,
+        flow=[(heading(rule), count(stays)) for rule, stays in cohort.audit.flow],
     )
 
 
-def _curves(table: dict[str, Any]) -> dict[str, Markup]:
+def _colours(methods: list[str]) -> dict[str, int]:
+    """The baselines and the default method have the colours that they have in a run's report."""
+    others = sorted(dict.fromkeys(one for one in methods if one not in METHOD_COLOURS), key=lambda one: one != "stack")
+    return dict.fromkeys(others, GREY) | dict(zip(others, _SPARE_COLOURS, strict=False)) | METHOD_COLOURS
+
+
+def _curves(table: dict[str, Any], metric: str, colours: dict[str, int]) -> dict[str, Markup]:
     """A label-efficiency chart for each outcome that has several budgets."""
     methods = list(dict.fromkeys(cell["method"] for cell in table["cells"]))
     charts = {}
@@ -58,25 +72,25 @@ def _curves(table: dict[str, Any]) -> dict[str, Markup]:
                     [[cell[key] for key in ("labels", "value", "low", "high")] for cell in own]
                 ).T
                 aside = 1.03 ** ((place - len(methods) / 2) * min(4 / len(methods), 1))  # keeps whiskers apart
-                series.append(Line(x * aside, y, method, low, high, "marked", place if place < COLOURS else GREY))
-        across = Axis("labelled patients", form=count, ticks=tuple(labels.values()), log=True)
-        charts[outcome] = lines(series, across, Axis(_NAMES[table["metric"]]))
+                series.append(Line(x * aside, y, method, low, high, "marked", colours[method]))
+        across = Axis("Labelled patients", form=count, ticks=tuple(labels.values()), log=True)
+        charts[outcome] = lines(series, across, Axis(heading(metric)))
     return charts
 
 
-def _differences(table: dict[str, Any]) -> dict[str, Markup]:
+def _differences(table: dict[str, Any], colours: dict[str, int]) -> dict[str, Markup]:
+    """For each outcome, a row for each pair of methods at each budget, with the better one first."""
     several = len({cell["budget"] for cell in table["cells"]}) > 1
-
-    def row(cell: Cell) -> Row:
-        gap = cell["difference"]
-        name = f"{cell['method']}, {cell['budget']}" if several else cell["method"]
-        clear = gap["low"] > 0 or gap["high"] < 0
-        texts = (signed(gap["value"]), span(gap, signed))
-        return Row(name, gap["value"], gap["low"], gap["high"], texts, 0 if clear else GREY)
-
-    rows = {
-        outcome: [row(cell) for cell in table["cells"] if cell["outcome"] == outcome and cell["difference"]]
-        for outcome in table["outcomes"]
-    }
-    headings = ("method, budget" if several else "method", "difference", "95%")
-    return {outcome: dots(own, headings=headings, reference=0) for outcome, own in rows.items() if own}
+    rows: dict[str, list[Row]] = {}
+    for (outcome, budget), ranked in study_text.rankings(table).items():
+        anchors = {ranked[0]["method"], table["reference"]}
+        for cell, other in combinations(ranked, 2):
+            method, rival = cell["method"], other["method"]
+            if rival in cell["differences"] and (len(ranked) <= ALL_PAIRS or anchors & {method, rival}):
+                gain, effect = study_text.judged(table, cell, rival)
+                name = noted(f"{method} against {rival}", study_text.budget_in_words(budget) if several else "")
+                texts = (stacked(gain, signed), effect.label)
+                row = Row(name, gain["value"], gain["low"], gain["high"], texts, colours[method])
+                rows.setdefault(outcome, []).append(row)
+    axis = Axis("first better \N{RIGHTWARDS ARROW}")
+    return {name: dots(own, axis, headings=("Methods", "Gain", "Verdict"), reference=0) for name, own in rows.items()}

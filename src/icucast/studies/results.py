@@ -10,7 +10,7 @@ import numpy as np
 from icucast.cohort.cohort import Cohort
 from icucast.cohort.splits import patient_index
 from icucast.stats.metrics import ratio
-from icucast.stats.resampling import estimate
+from icucast.stats.resampling import Estimate, estimate
 from icucast.stats.scored import METRICS, Scored
 from icucast.studies.jobs import Job, Tested
 from icucast.studies.plan import AVERAGE, Plan, ResultTable
@@ -80,11 +80,12 @@ class StudyResults:
             for name, row in table.rows.items():
                 for column, among in columns.items():
                     own = draws(name, budget, column)
-                    other = draws(table.reference, budget, column)
                     if not own or column not in row:
                         continue
                     support = min(self._support[accounting, one] for one in among)
-                    gaps = [own[seed] - other[seed] for seed in _common([own, other]) if name != table.reference]
+                    rivals = {one: draws(one, budget, column) for one in table.rows if column in table.rows[one]}
+                    rivals[table.reference] = draws(table.reference, budget, column)
+                    differences = _differences(own, {one: rivals[one] for one in rivals if one != name}, support)
                     cell = {
                         "method": name,
                         "budget": budget,
@@ -92,7 +93,8 @@ class StudyResults:
                         "repeats": len(own),
                         "labels": round(np.mean(self._labels[accounting, name, budget, among[0]])),
                         **METRICS[table.metric].interval(*over_repeats(list(own.values()), support)),
-                        "difference": estimate(*over_repeats(gaps, support)) if gaps else None,
+                        "difference": differences.get(table.reference),
+                        "differences": differences,
                         "paper": row[column][place] if row[column] else None,
                     }
                     cells.append(cell)
@@ -130,6 +132,12 @@ def over_repeats(repeats: list[np.ndarray], patients: int) -> tuple[np.ndarray, 
         denominator = test_variance**2 / max(patients - 1, 1) + training_variance**2 / (count - 1)
         patients = 1 + max(round((test_variance + training_variance) ** 2 / denominator), 1)  # Satterthwaite
     return figures.mean() + np.append(0, mean_deviation), patients
+
+
+def _differences(own: Draws, rivals: dict[str, Draws], patients: int) -> dict[str, Estimate]:
+    """From each rival, over the repeats that both finished."""
+    gaps = {name: [own[seed] - other[seed] for seed in _common([own, other])] for name, other in rivals.items()}
+    return {name: estimate(*over_repeats(repeats, patients)) for name, repeats in gaps.items() if repeats}
 
 
 def _common(parts: list[Draws]) -> list[int]:

@@ -15,7 +15,7 @@ from icucast.display import Displayed
 from icucast.errors import InputError
 from icucast.outputs import write_csv, write_json
 from icucast.report.study import study_page
-from icucast.report.study_text import heading, repeated_failures, table_lines
+from icucast.report.study_text import conclusions, heading, recognition_cautions, repeated_failures, table_lines
 from icucast.studies.executors import Executor, Failure, Local
 from icucast.studies.jobs import Job, Tested
 from icucast.studies.plan import Plan
@@ -38,7 +38,8 @@ class Study(Displayed):
         Sentences on the design, and on every way in which it departs from a paper's.
     tables : list of dict
         A table for each metric, as in summary.json. Each of its `cells` has a method, budget and outcome, the
-        mean `value`, its 95% interval from `low` to `high`, and the paired `difference` from the reference.
+        mean `value`, its 95% interval from `low` to `high`, the paired `difference` from the reference, and under
+        `differences` that from each other method.
     rows : list of dict
         The metrics of each method, budget, fold, seed and outcome, as in results.csv.
     failures : list of dict
@@ -64,7 +65,7 @@ class Study(Displayed):
         """The title, tables, notes and failures, in plain text."""
         lines = [self.title, ""]
         for table in self.tables:
-            lines += [heading(table, self.tables), *table_lines(table), ""]
+            lines += [heading(table, self.tables), *table_lines(table), *conclusions(table), ""]
         failures = [f"Failed: {failure}" for failure in repeated_failures(self.failures)]
         return "\n".join([*lines, *self.notes, *failures])
 
@@ -103,8 +104,8 @@ def run_study(
         chosen = {job: " ".join(f"{name}={value}" for name, value in settings[job].items()) for job in tested}
         measured = StudyResults(plan, cohort, tested, chosen)
         failures = [_failure(job, result, cohort) for job, result in by_job.items() if isinstance(result, Failure)]
-        notes = plan.described()
         tables = measured.tables()
+        notes = [*plan.described(), *recognition_cautions(cohort.outcomes, tables)]
         summary = {"title": plan.title, "notes": notes, "tables": tables, "failures": failures}
         with store.results() as draft:
             write_csv(draft / "results.csv", COLUMNS, ([row[name] for name in COLUMNS] for row in measured.rows))
