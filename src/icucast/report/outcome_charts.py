@@ -8,14 +8,13 @@ from markupsafe import Markup
 
 from icucast.evidence.curves import ERROR_SHARES, GRID
 from icucast.report.axes import Axis
-from icucast.report.charts import GREY, INK, Line, Row, bars, dots, lines
+from icucast.report.charts import GREY, INK, METHOD_COLOURS, Line, Row, bars, dots, lines
 from icucast.report.kinds import Metrics, view_of
 from icucast.report.page import noted, stacked
 from icucast.report.verdicts import Comparison, ablations, comparisons, lags, site_name, subgroup_name
 from icucast.report.wording import count, fine_percent, heading, percent
 
 SHARE = Axis(low=0, high=1, form=percent, ticks=(0, 0.25, 0.5, 0.75, 1))
-COLOURS = {"logistic": 1, "boosting": 2, "builtin": 3, "last_value": 4}  # of the methods, on every page
 EXISTING = 4  # the colour of an existing score, which never stands beside the last value
 DOUBT = 1  # the colour of a group that fares worse
 
@@ -27,7 +26,7 @@ def gains(outcome: Metrics) -> Markup:
     for one in comparisons(outcome):
         among = f"on the {scores[one.key]['patients']:,} patients who have it" if one.existing else ""
         name = noted(one.name if one.existing else heading(one.name), among)
-        rows.append(_gain_row(outcome, one, name, EXISTING if one.existing else COLOURS[one.key]))
+        rows.append(_gain_row(outcome, one, name, EXISTING if one.existing else METHOD_COLOURS[one.key]))
     axis = Axis("this model better \N{RIGHTWARDS ARROW}")
     return dots(rows, axis, headings=("Compared with", "This model", "The other", "Gain", "Verdict"), reference=0)
 
@@ -73,7 +72,7 @@ def calibration(outcome: Metrics) -> Markup:
     return lines([drawn, ideal], replace(axis, label="Predicted"), replace(axis, label="Observed"))
 
 
-def decision(outcome: Metrics, score: str | None = None) -> Markup:
+def decision(outcome: Metrics, unit: str, score: str | None = None) -> Markup:
     own = outcome if score is None else outcome["baselines"][score]["model"]
     curves = own["curves"]
     most = 100 * own["observed"]["value"]
@@ -85,7 +84,7 @@ def decision(outcome: Metrics, score: str | None = None) -> Markup:
         curves["thresholds"], 100 * curves["net_benefit_of_all"], "Alert on all", style="dashed", colour=GREY
     )
     across = Axis("Risk threshold", 0, curves["thresholds"][-1], fine_percent)
-    return lines([*models, everyone], across, Axis("Net true alerts per 100", low=0, high=most * 1.05))
+    return lines([*models, everyone], across, Axis(f"Net true alerts per 100 {unit}s", low=0, high=most * 1.05))
 
 
 def errors(outcome: Metrics) -> Markup:
@@ -205,7 +204,7 @@ def _models(outcome: Metrics, curve: str, across: np.ndarray, score: str | None 
             one["curves"][curve],
             heading(view_of(outcome).baseline_name(key)),
             style="thin",
-            colour=COLOURS[key],
+            colour=METHOD_COLOURS[key],
         )
         for key, one in view_of(outcome).fitted_baselines.items()
     ]

@@ -110,10 +110,16 @@ def between_sites(outcome: Metrics) -> str:
     """Say how far the held-out groups of --split-by differ."""
     view = view_of(outcome)
     spread = outcome["by_site"]["spread"]
-    if spread is None:
+    rows = outcome["by_site"]["rows"]
+    if spread is None and len(rows) > 1:
+        figures = [row[view.key]["value"] for row in rows]
         return (
-            "Fewer than two of the held-out groups are large enough for a figure of their own, so no spread is given."
+            f"Most of the {sum(row['sites'] for row in rows):,} held-out groups are too small to judge alone, and are "
+            f"pooled. Over the {len(rows)} results, {view.definite_noun} ran from {view.form(min(figures))} to "
+            f"{view.form(max(figures))}. Single groups may differ more."
         )
+    if spread is None:
+        return "The held-out groups are too small for figures of their own, so no spread is given."
     return (
         f"In the {spread['sites']:,} held-out groups that are large enough to judge, {view.definite_noun} ran from "
         f"{view.form(spread['least'])} to {view.form(spread['most'])}, with a median of {view.form(spread['median'])}."
