@@ -10,7 +10,7 @@ from icucast.catalogue.units import convert
 EQUAL = {
     "10^9/L": "x1000/uL|1000/uL|K/uL|K/CMM|K/mcL|k/mm cu|k/MM3|TH/cmm|th/cumm|THOU/UL|THS/uL|10(3)/mcL|10(3)mcL|"
     "10*3/uL|10*9/l|10^3/µL\t|10E3/mcL|X 10 3|x10 (3)|x10 3/uL|x10(3)/mcL|thousand per microliter|10³/µL|/nL|"
-    "x10^3 cells/uL|billion per liter|10*3/mm3",
+    "x10^3 cells/uL|billion per liter|10*3/mm3|Gpt/l|Tsd/µl",
     "10^12/L": "M/uL|m/uL|M/CMM|m/mm cu|M/mm3|mi/cumm|MIL/CMM|mil/mcL|MILL/UL|10(6)/mcL|10*6/uL|10*12/l|10E6/mcL|"
     "X 10 6|x10 (6)|x10 6/uL|million per microliter",
     "/uL": "#/uL|/cu mm|/cumm|/mic l|/UL|{cells}/uL|cells per cubic millimeter|10*6/L",
@@ -27,9 +27,9 @@ EQUAL = {
     "mg/dL": "MG/DL|milligram per deciliter|mg%|mg.dL-1",
     "ng/mL": "ug/L|mcg/L|nanogram per milliliter|µg/l|ng{FEU}/mL",
     "mmol/L": "MMOL/L|MM/L|mM|millimole per liter|mmol.L-1|mmol_per_L",
-    "umol/L": "mcmol/L|UMOL/L|µmol/L|micromole per liter",
+    "umol/L": "mcmol/L|UMOL/L|µmol/L|?mol/L|micromole per liter",
     "mEq/L": "MEQ/L|meq/L|milliequivalent per liter|mval/l",
-    "U/L": "IU/L|u/l|unit/L|Units/L|[IU]/L|[iU]/L|international unit per liter",
+    "U/L": "IU/L|UI/L|u/l|unit/L|Units/L|[IU]/L|[iU]/L|international unit per liter",
     "mIU/L": "uIU/mL|mcIU/mL|mcU/ml|mcUnits/mL|MICRO IU/ML|uU/ML|m[IU]/L|u[IU]/mL",
     "mOsm/kg": "MOSM/K|MOSM/KG|mOsm/kg H2O|mosm/kg",
     "mL": "cc|mls|MLS|ml/B|mL/beat|milliliter",

@@ -35,9 +35,11 @@ _LAST_FLAG = re.compile(rf"(?<=\S) (?:{_FLAG_WORDS})$", re.IGNORECASE)
 _ONLY_FLAG = re.compile(rf" ?(?!a$)(?:{_FLAG_WORDS}|t)| c", re.IGNORECASE)
 _ALSO_UNITS = ("l", "L", "h", "a", "c", "C", "cl", "cL")
 _GRADE = re.compile(r"(\d\d?)(?:\.0)? ?[-=:(]? ?[^\W\d]")
-_COMA_PARTS = re.compile(r"E ?([1-4])[ ,/+]*V ?([1-5])[ ,/+]*M ?([1-6])", re.IGNORECASE)
+_COMA_PARTS = re.compile(r"E ?([1-4])[ ,/+]*V ?([1-5T])[ ,/+]*M ?([1-6])", re.IGNORECASE)
 _PRESSURES = re.compile(r"(\d{1,3}(?:\.\d)?) ?/ ?(\d{1,3}(?:\.\d)?)(?: ?[(/] ?(\d{1,3}(?:\.\d)?) ?\)?)?([^\d/]*)")
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=(?:\d{1,2}|\d{4,})(?!\d))")  # 1,250 could also be thousands
+_REFERENCE_RANGE = re.compile(r"(?<=\S) [(\[] ?\d[\d.,]* ?- ?\d[\d.,]* ?[)\]]$")  # as in "1.2 (0.6-1.1)"
+_MINUS = str.maketrans("\u2212\u2013", "--")
 _FINAL_STOP = re.compile(r"(?<=[a-z])\.$")
 _INVISIBLE = dict.fromkeys(map(ord, "\x00\u200b\u200e\u200f\ufeff"))
 
@@ -81,7 +83,8 @@ def stated_unit(text: str | None) -> str | None:
 @lru_cache(maxsize=1 << 14)
 def read_number(text: str) -> Number | None:
     """The number in a cell, which may have a bound's sign before it, and a unit or a laboratory's flag after it."""
-    tidy = spelling(unicodedata.normalize("NFKC", text)).replace("\u2212", "-").removeprefix("'")  # as Excel marks text
+    tidy = spelling(unicodedata.normalize("NFKC", text)).translate(_MINUS).removeprefix("'")  # as Excel marks text
+    tidy = _REFERENCE_RANGE.sub("", tidy)
     unmarked = spelling(_MARKS.sub(" ", tidy))
     found = _NUMBER.fullmatch(_DECIMAL_COMMA.sub(".", unmarked, count=1))
     if not found:
@@ -110,7 +113,7 @@ def read_grade(text: str, highest: float) -> float | None:
     """A score with its meaning, as "4 Spontaneously", out of its `highest`, as "14/15", or in parts, as "E4V5M6"."""
     text = spelling(text)
     if highest == 15 and (parts := _COMA_PARTS.fullmatch(text)):
-        return sum(map(float, parts.groups()))
+        return sum(float(part) if part.isdigit() else 1 for part in parts.groups())  # T, for a tube, is 1 as in 3T
     found = _GRADE.match(text) or re.fullmatch(rf"(\d\d?) ?/ ?{highest:g}", text)
     return float(found[1]) if found else None
 

@@ -27,7 +27,7 @@ _METRIC: dict[str, dict[str, float]] = {
     "amount": {"mol mole moles": 1},
     "charge": {"eq val equivalent equivalents": 1},
     "osmoles": {"osm osmol osmole osmoles": 1},
-    "activity": {"u iu unit units internationalunit internationalunits": 1, "kat katal": 6e7},
+    "activity": {"u iu ui ie unit units internationalunit internationalunits": 1, "kat katal": 6e7},
     "volume": {"l ls liter liters litre litres": 1},
     "length": {"m meter meters metre metres": 1},
     "time": {"s sec secs second seconds": 1},
@@ -51,7 +51,8 @@ _OTHERS: dict[str, dict[str, float]] = {
     "field": {"hpf highpowerfield": 1},
     "count": {
         "1 # number cell cells count counts beat beats breath breaths br insp resp": 1,
-        "k th ths thou thous thousand thousands": 1e3, "mi mil mill mio million millions": 1e6, "billion": 1e9,
+        "k th ths thou thous thousand thousands tsd": 1e3, "lakh lakhs": 1e5, "mi mil mill mio million millions": 1e6,
+        "billion gpt": 1e9, "tpt": 1e12,
     },
 }  # fmt: skip
 _PARTS = {
@@ -82,7 +83,7 @@ def convert(unit: str, target: str) -> Conversion | None:
     if unit in _TO_CELSIUS and target in _TO_CELSIUS:
         return chain(_TO_CELSIUS[unit], inverse(_TO_CELSIUS[target]))
     if "/" in unit + target:  # a concentration is no length, so this is the millimolar mM
-        unit, target = ("mmol/l" if text == "mm" else text for text in (unit, target))
+        unit, target = ({"mm": "mmol/l", "um": "umol/l"}.get(text, text) for text in (unit, target))
     given_kinds, given_size = _measure(unit)
     target_kinds, target_size = _measure(target)
     if given_kinds != target_kinds:
@@ -109,6 +110,7 @@ def inverse(conversion: Conversion) -> Conversion:
 def _plain(unit: str) -> str:
     text = unicodedata.normalize("NFKC", html.unescape(unit).replace("º", "°")).casefold().strip()
     text = text.translate(str.maketrans("μ\u00d7\u2212", "ux-"))
+    text = re.sub(r"[?\ufffd]+(?=(mol|g|l|kat|iu)\b)", "u", text)  # a micro sign that an export has lost
     if not re.fullmatch(r"\{[^}]*\}", text):  # UCUM's remarks in braces mean nothing, but for a size such as 1.73 m2
         text = re.sub(r"\{(?!\d)[^}]*\}", "", text)
     text = re.sub(r"(?:^|[\s_])per[\s_](?!cent\b)", "/", text)
