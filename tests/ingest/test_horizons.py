@@ -204,6 +204,35 @@ def test_a_time_that_cannot_be_meant_is_named(options, message):
         icucast.prepare(EVENTS, stays=ENDS, **{"within": 24} | options)
 
 
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (LABELS.select("stay_id", pl.col("shock_onset").fill_null(-1) - 2), "Leave it empty where shock did not"),
+        (LABELS.filter("shock").head(15), "Add a row for each stay that did not have it"),
+        (LABELS.select("stay_id", death_onset=pl.col("shock_onset") / 24), "death_onset, so it may be in days"),
+    ],
+)
+def test_onsets_that_would_give_wrong_risks_are_refused(labels, message):
+    with pytest.raises(InputError, match=message):
+        icucast.prepare(EVENTS, stays=ENDS, labels=labels, within=24, hours=1)
+
+
+def test_an_onset_may_be_spelled_with_a_space():
+    labels = LABELS.rename({"shock_onset": "Shock Onset"})
+    assert labels_by_hour(icucast.prepare(EVENTS, stays=ENDS, labels=labels, within=6, every_hour=True)) == rolled(
+        ONSET, 6
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"status": pl.col("stay_id") % 4}, "2 for any competing one"), ({"futime": -1}, "futime is .?-1")],
+)
+def test_a_survival_table_in_other_codes_is_told_which_to_use(change, message):
+    with pytest.raises(InputError, match=message):
+        icucast.prepare(EVENTS, labels=TIMED.with_columns(**change), columns=SURVIVAL, within=24, hours=1)
+
+
 def test_a_survivor_is_censored_only_where_the_stay_goes_on():
     labels = TIMED.with_columns(status=0, futime=pl.when(pl.col("stay_id") < 20).then("futime").otherwise(3.0))
     cohort = icucast.prepare(EVENTS, stays=ENDS, labels=labels, columns=SURVIVAL, hours=2, within=100)

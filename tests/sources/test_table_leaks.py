@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 import pytest
-from cohort_views import variable_names
+from cohort_views import recorded, variable_names
 
-from icucast import InputError, prepare
+from icucast import InputError, prepare, train
 
 STAYS = 60
 RANDOM = np.random.default_rng(0)
@@ -17,7 +17,7 @@ FOUR = pl.DataFrame({"stay_id": ["a", "b", "c", "d"], "time": 1, "HR": 80})
 
 
 @pytest.mark.parametrize("table", ["events", "stays", "labels"])
-@pytest.mark.parametrize("name", ["mrn", "Person ID", "uniquepid", "PAT_ID", "hadm_id"])
+@pytest.mark.parametrize("name", ["mrn", "Person ID", "uniquepid", "PAT_ID", "hadm_id", "MRN#", "anon_patient_uid"])
 def test_patients_are_tied_in_any_table(table, name):
     tables = {"events": FOUR, "stays": FOUR[["stay_id"]], "labels": FOUR.select("stay_id", died=1)}
     tables[table] = tables[table].with_columns(pl.Series(name, [7, 7, 8, None]))
@@ -50,6 +50,9 @@ CLERICAL = {
     "discharge_location": STAY % 3,
     "hospital_expire_flag": STAY % 2,
     "unitDischargeOffset": 4000,
+    "Length of stay (days)": STAY % 7,
+    "los_icu": STAY % 7,
+    "Discharge Date/Time": 4000,
 }
 MEASURED = {
     "shock_index": RANDOM.uniform(0.5, 1.5, len(STAY)),
@@ -66,6 +69,24 @@ def test_serial_numbers_and_discharge_codes_are_no_inputs(long):
     events = events.unpivot(index=["stay_id", "time"]) if long else events
     assert variable_names(prepare(events)) == {"HR", *MEASURED}
     assert variable_names(prepare(events, variables=["HR", "nr"])) == {"HR", "nr"}
+
+
+@pytest.mark.parametrize("name", ["died", "mort_28d", "daysToDeath", "Hospital mortality"])
+def test_a_patients_fate_is_no_input_for_another_outcome(name):
+    events = WIDE.with_columns(pl.Series(name, STAY % 2), predicted_mortality=STAY % 5, dead_space=STAY % 7)
+    options = {"labels": pl.DataFrame({"stay_id": range(STAYS), "aki": DIED}), "hours": 3, "method": "logistic"}
+    with pytest.raises(InputError, match=f"known only after the prediction time.*--drop '{name}'"):
+        train(events, folds=0, **options)
+    if name == "died":
+        assert len(train(events, folds=0, allow=name, **options).model.variables) == 4
+
+
+def test_a_numeric_label_that_codes_for_missing_is_unknown():
+    days = np.arange(STAYS) + 1.0
+    given = {"los": np.where(DIED, -1, days), "cost": np.where(DIED, 9999, days), "change": days - 30}
+    cohort = prepare(WIDE, labels=pl.DataFrame({"stay_id": range(STAYS), **given}), hours=3)
+    assert np.isnan(cohort.examples.labels).sum(axis=0).tolist() == [0, 20, 20]
+    assert "20 of the labels of los are -1, which is taken for unknown." in cohort.audit.notes
 
 
 def labels(time, name="died"):
@@ -95,3 +116,10 @@ def test_times_of_prediction_and_of_onset_are_read():
         assert sorted(prepare(WIDE, **options).examples.time) == sorted(TIMES)
     onsets = labels(TIMES, "event").rename({"time": "event_onset"})
     assert set(prepare(WIDE, labels=onsets, hours=24).examples.time) == {24}
+
+
+def test_an_age_among_the_stays_is_pointed_out_and_found_under_any_spelling():
+    stays = FOUR.select("stay_id", pl.lit(780).alias("Age (months)"))
+    assert "Add --static 'Age (months)'," in prepare(FOUR, stays=stays).audit.notes[0]
+    cohort = prepare(FOUR, stays=stays, static="age")
+    assert recorded(cohort, "a", cohort.facts[0])[0][1] == 65

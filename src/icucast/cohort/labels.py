@@ -1,5 +1,6 @@
 """Labels as they were given, before each stay has its examples."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,6 +10,7 @@ import numpy as np
 from icucast.cohort.cohort import DEFAULT_HOURS, Examples, Outcome
 from icucast.errors import InputError, listing
 
+DEATH = re.compile(r"death|dead|died|deceased|expire|mortality|surviv")  # in an outcome's name
 COMPETING = 2  # in a survival table, until its labels become horizons: something else ended the risk
 
 

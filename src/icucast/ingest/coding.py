@@ -12,13 +12,14 @@ import numpy as np
 
 from icucast.catalogue.cells import LARGEST, key, read_pressures, stated_unit
 from icucast.catalogue.concepts import load_catalogue
+from icucast.catalogue.sentinels import SENTINELS, sentinels_beyond
 from icucast.catalogue.units import SAME, convert
 from icucast.cohort.audit import KEPT
 from icucast.cohort.cohort import Variable
 from icucast.errors import InputError, listing
 from icucast.ingest import statuses
 from icucast.ingest.derived import unseen_variable
-from icucast.ingest.magnitudes import SENTINELS, Expectations, sentinels_beyond
+from icucast.ingest.magnitudes import Expectations
 from icucast.ingest.naming import PRESSURE_PARTS, Matcher, Naming
 from icucast.ingest.statuses import CHANGES, STATUSES, Coded, UnitError
 from icucast.ingest.values import ValueReader

@@ -9,13 +9,14 @@ from icucast import limits
 from icucast.cohort.audit import KEPT, Audit
 from icucast.cohort.censoring import FollowUpCurve
 from icucast.cohort.cohort import Examples, Outcome, Stays
-from icucast.cohort.labels import COMPETING, Labels
+from icucast.cohort.labels import COMPETING, DEATH, Labels
 from icucast.errors import InputError
 from icucast.ingest.examples import Schedule, every_step, make_examples
 from icucast.ingest.spec import CohortSpec
 
 LABELS_OF = "labels of "  # the audit has such a table for each outcome that a rule or a horizon made
 SAME_TIME = 1.0  # hours by which two clerks' records of one moment may differ
+MIN_CASES = 10  # with fewer, a table of onsets is not judged as a whole
 MIN_FOLLOWED = 0.05  # where fewer are followed through a window, they cannot stand for the rest
 
 
@@ -158,6 +159,7 @@ class FollowUp:
             _refuse(late, stays, f"has a {name}_onset after its end", remedy)
             remedy = "Leave it empty, or give the hour at which follow-up was lost."
             _refuse(self.lost & (self.time <= 0), stays, f"has a {name}_onset of 0 or less, and no {name}", remedy)
+            self._check_onsets(name, last)
         if spec.options.duration and (self.time < last / 4).sum() > 0.8 * self.labelled.sum():
             raise InputError(
                 f"Most records go on for over four times their {spec.options.duration}, so it may be in days. Give "
@@ -170,6 +172,27 @@ class FollowUp:
             f"Of the stays without {name}, {(others & ~self.lost).sum():,} ended without it and count as negative "
             f"from then on, and {self.lost.sum():,} were lost to follow-up and are censored."
         )
+
+    def _check_onsets(self, name: str, last: np.ndarray) -> None:
+        """Refuse a table of cases alone, and deaths in days. Both would give wrong risks that look right."""
+        cases = self.began.sum()
+        if cases < MIN_CASES:
+            return
+        if cases == self.labelled.sum() and 2 * (self.time <= 0).sum() > cases:
+            raise InputError(
+                f"Most stays have a {name}_onset at or before admission, and none is without. Leave it empty where "
+                f"{name} did not happen."
+            )
+        if cases == self.labelled.sum() and cases < len(self.labelled) / 2:
+            raise InputError(
+                f"Every labelled stay has {name}, and a stay without a row counts as unknown. Add a row for each stay "
+                f"that did not have it, with an empty {name}_onset."
+            )
+        if DEATH.search(name.lower()) and (self.began & (self.time < last / 4)).sum() > cases / 2:
+            raise InputError(
+                f"Most records go on for over four times their {name}_onset, so it may be in days. Give a timestamp, "
+                "or the time from admission in the unit of the events' times."
+            )
 
     def labels(self, outcome: Outcome, examples: Examples, audit: Audit, required: bool) -> tuple[np.ndarray, ...]:
         """One horizon's column of the examples' `labels`, `onset`, `censoring`, `exits` and `lost`."""
@@ -187,7 +210,10 @@ class FollowUp:
         }
         known, last_reason = keep_labels(outcome.name, self.labelled[stay], unknown, audit)
         if required and last_reason:
-            raise InputError(f'{outcome.name} keeps no label after "{last_reason}". Check --within and --hours.')
+            raise InputError(
+                f'{outcome.name} keeps no label after "{last_reason}". Check --within and --hours, and that the '
+                "labels' times are in the unit of the events'."
+            )
         positive = self.began[stay] & (time <= closes)
         label = np.where(known, positive, np.nan)
         onset = np.where(known & positive, time, np.nan)

@@ -9,12 +9,13 @@ import numpy as np
 from icucast import limits
 from icucast.catalogue.cells import key, read_sex
 from icucast.catalogue.concepts import Concept
+from icucast.catalogue.sentinels import sentinels_beyond
 from icucast.catalogue.units import SAME, Conversion, is_unit
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Variable
 from icucast.errors import InputError, listing
 from icucast.ingest.losses import COMMON_STAYS
-from icucast.ingest.magnitudes import MANY_STAYS, fitting_units, sentinels_beyond
+from icucast.ingest.magnitudes import MANY_STAYS, fitting_units
 from icucast.ingest.tallies import AS_WRITTEN, Name, Survey, Tally, commonest
 from icucast.ingest.values import ValueReader
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from icucast.catalogue.cells import key, read_number, spelling
+from icucast.catalogue.sentinels import SENTINELS
 from icucast.cohort.audit import KEPT
 from icucast.cohort.cohort import Variable
 from icucast.errors import listing
 from icucast.ingest import statuses
 from icucast.ingest.coding import RowForm
-from icucast.ingest.magnitudes import SENTINELS
 from icucast.ingest.statuses import LOSSES, STATUSES, Coded
 
 NOTABLE_SHARE = 0.03  # of a variable's values

@@ -18,10 +18,6 @@ from icucast.ingest.naming import SOURCE_UNITS
 from icucast.ingest.statuses import IMPLAUSIBLE, STATUSES, Coded, UnitError
 from icucast.ingest.values import ValueReader
 
-SENTINELS = np.array(
-    [-999999, -99999, -32768, -9999, -999.9, -999, -99.9, -99, -9, -1, 999, 999.9, 9999, 9999.9, 32767, 65535, 99999,
-     999999, 9999999], np.float32,
-)  # fmt: skip
 MANY_STAYS = 20  # whose median says something of the unit
 MANY_TIMES = 5.0  # a median this many times that of training is no difference between hospitals
 MANY_TIMES_SUMMED = 30.0  # the same for amounts, which one hospital charts by the hour and another by the day
@@ -32,21 +28,6 @@ ODD = np.dtype(
     [("stay", "i4"), ("variable", "i2"), ("time", "f8"), ("value", "f4"), ("kept", "?"), ("far", "?"), ("units", "u8")]
 )
 _SCORES = np.array([-2.8, -1.28, 0, 1.28, 2.8])  # the standard scores of `Variable.quantiles`
-
-
-def sentinels_beyond(lowest: float, highest: float, possible: float) -> list[float]:
-    """The codes for missing that lie far from a variable's values. `possible` is the lower end of its range."""
-
-    def is_far(code: float) -> bool:
-        if code > 0:
-            return code > 2 * highest > 0
-        if -math.inf < possible <= code:
-            return False
-        if code == -1:
-            return lowest >= 0 and highest > 1
-        return code < 5 * lowest
-
-    return [code for code in SENTINELS.tolist() if is_far(code)]
 
 
 def as_trained(variables: Sequence[Variable], scaling: Scaling, source: str) -> tuple[Variable, ...]:

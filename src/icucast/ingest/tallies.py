@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from icucast.catalogue.cells import ZERO_WORDS, is_missing, key, read_number, spelling, stated_unit
+from icucast.catalogue.sentinels import SENTINELS
 from icucast.ingest.gathering import BLOCK
-from icucast.ingest.magnitudes import SENTINELS
 from icucast.ingest.naming import Naming
 
 AS_WRITTEN = pl.col("text").fill_null(pl.col("value").cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical))

@@ -1,5 +1,6 @@
 """Refusing data that gives the label away: by a variable, by the labels' time, or by a record that stops."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ TIME = "prediction time"  # its name for --allow
 SILENCE = "silence"  # the same
 MARGIN = 0.08  # of AUROC, by which the last silence may tell more than the earlier gaps do
 STANDARD_ERRORS = 4
+# A name's words, less its numbers: "died", "mort_28d" and "days to death", but not "predicted mortality".
+_FILLER = r"(?:in|at|to|is|of|icu|unit|hospital|hosp|inhospital|days?|d|hours?|h|year|y|time|flag|flg|status)"
+_FATE = re.compile(
+    rf"(?:{_FILLER} )*(?:death|died|dead|deceased|expired|mortality|mort|survival|survived|survivor)(?: {_FILLER})*"
+)
 
 
 class Strongest(NamedTuple):
@@ -43,6 +49,7 @@ def refuse_leaks(cohort: Cohort, allow: Collection[str]) -> list[Strongest]:
             f"{variable!r} alone predicts {outcome} almost perfectly ({strength:.3f}), so it may record the "
             f"outcome itself. Leave it out with --drop {variable!r}, or keep it with --allow {variable!r}."
         )
+    _refuse_other_outcomes(cohort, allow)
     return strongest
 
 
@@ -118,6 +125,20 @@ def refuse_stopped_records(cohort: Cohort, allow: Collection[str] = ()) -> None:
                 f"The hours since a stay's last measurement alone predict {outcome.name} (AUROC {strength:.2f}), so "
                 "records may stop at the outcome. Give each stay's true `end` with --stays, or earlier --hours. If "
                 f"every stay did last until its prediction time, pass --allow {SILENCE}."
+            )
+
+
+def _refuse_other_outcomes(cohort: Cohort, allow: Collection[str]) -> None:
+    """Refuse an input that is named as a patient's fate. It flatters any outcome, without predicting one perfectly."""
+    if not cohort.outcomes:
+        return
+    for variable in cohort.variables:
+        name = variable.name
+        words = " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+        if _FATE.fullmatch(words) and not variable.concept and not _is_allowed(name, allow):
+            raise InputError(
+                f"{name!r} is an input, and by its name it is known only after the prediction time. Leave it out "
+                f"with --drop {name!r}, or keep it with --allow {name!r}."
             )
 
 

@@ -13,7 +13,7 @@ from icucast.catalogue.concepts import load_catalogue
 from icucast.cohort.audit import Audit
 from icucast.errors import listing
 from icucast.sources.options import ReadOptions
-from icucast.sources.tables.headers import PATIENT_NAMES, header_key, is_id
+from icucast.sources.tables.headers import header_key, is_id, is_patient_id
 from icucast.sources.tables.patients import LINKS
 
 # These match names without case or punctuation.
@@ -21,9 +21,11 @@ _SERIAL = re.compile(
     r"index|idx|level\d|unnamed:?\d+|csn|[gu]uid|rn|row|(row|line|record|serial|seq|sequence)(id|no|nr|num|number)"
 )
 _DISCHARGE = re.compile(
-    r"(hospital|hosp|icu|unit)?(disch(arged?)?(to|location|destination|disposition|dispo|status|code|category|"
-    r"diagnosis|dx|time|date|datetime|dttm|offset|year|weight|time24)|los|lengthofstay|expireflag|outtime)(days|hours)?"
-    r"|disposition|dod|dateofdeath|death(time|date|datetime|dttm)|icd(9|10)?(cm|pcs)?codes?|(ms|apr)?drg(code)?"
+    r"(total)?(hospital|hosp|icu|unit)?(disch(arged?)?(to|location|loc|destination|dest|disposition|dispo|status|code|"
+    r"category|diagnosis|dx|time|date|datetime|dttm|offset|year|weight|time24|alive|home)|los|lengthofstay|staylength|"
+    r"expireflag|outtime)(hospital|hosp|icu)?(in)?(days?|hours?|hrs?|d|h)?"
+    r"|disposition|dod|dateofdeath|death(time|date|datetime|dttm)|(ms|apr)?drg(code)?"
+    r"|icd(9|10)?(cm|pcs)?codes?|(primary|principal)icd(9|10)?(code)?"
 )
 _NOTES = re.compile(
     r".*(remarks?|comments?|notes?|narrative|freetext|annotations?|bemerkung(en)?|kommentar|commentaires?)\d*"
@@ -36,7 +38,7 @@ def not_inputs(events: pl.DataFrame, names: list[str], options: ReadOptions, aud
     catalogue = load_catalogue(options.catalogue)
     asked = {key(name) for name in (*options.static, *options.variables, *options.category, *options.rename)}
     names = sorted(name for name in names if key(name) not in asked and not catalogue.find(name))
-    discharge = [name for name in names if _DISCHARGE.fullmatch(header_key(name))]
+    discharge = [name for name in names if _DISCHARGE.fullmatch(re.sub(r"[()/]", "", header_key(name)))]
     ids = [name for name in names if is_id(name) or _SERIAL.fullmatch(header_key(name))]
     notes = [name for name in names if _NOTES.fullmatch(header_key(name))]
     ids += _serials(events, sorted(set(names).difference(ids, discharge, notes)))
@@ -50,7 +52,7 @@ def not_inputs(events: pl.DataFrame, names: list[str], options: ReadOptions, aud
 
 def links_among_events(events: pl.DataFrame, names: list[str], stay_ids: pl.Series) -> pl.DataFrame:
     """The patients' ids that a long table holds as variables, as `LINKS`."""
-    kinds = {name: header_key(name) for name in names if header_key(name) in PATIENT_NAMES}
+    kinds = {name: header_key(name) for name in names if is_patient_id(name)}
     if not kinds:
         return pl.DataFrame(schema=LINKS)
     rows = events.filter(pl.col("variable").is_in(list(kinds)))

@@ -22,6 +22,11 @@ PATIENT_NAMES = (
     "patientidentifier", "personkey", "participantid", "memberid", "usubjid", "subjid", "patient", "subject", "person",
     "hadmid", "hospitalizationid", "patienthealthsystemstayid", "visitoccurrenceid",
 )  # fmt: skip
+_OTHER_PATIENT_NAME = re.compile(
+    r"(anon|pseudo|hashed|deid|study)?"
+    r"((patient|pat|pt|subject|person)(id|no|nr|num|number|key|code|uid|guid|uuid|mrn)|mrn|uhid|(chi|nhi)(no|number))"
+    r"(hash|hashed|anon|deid)?"
+)
 
 
 class Header(NamedTuple):
@@ -69,7 +74,12 @@ def check_width(table: str, columns: int) -> None:
 
 
 def is_id(name: str) -> bool:
-    return _ID.fullmatch(name) is not None or header_key(name) in PATIENT_NAMES
+    return _ID.fullmatch(name) is not None or is_patient_id(name)
+
+
+def is_patient_id(name: str) -> bool:
+    plain = re.sub(r"[#()]", "", header_key(name))
+    return plain in PATIENT_NAMES or _OTHER_PATIENT_NAME.fullmatch(plain) is not None
 
 
 @lru_cache(maxsize=1 << 14)

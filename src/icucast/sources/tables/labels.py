@@ -20,7 +20,7 @@ from icucast.sources.tables.outcomes import filled, read_outcomes
 from icucast.sources.tables.patients import OWN_KIND, patient_links, patients_of
 from icucast.sources.tables.rows import Table
 from icucast.sources.tables.stays import columns_set_aside
-from icucast.sources.tables.survival import ONSET, refuse_survival_times, with_onsets
+from icucast.sources.tables.survival import onset_of, refuse_survival_times, with_onsets
 from icucast.sources.tables.times import (
     LONGEST_STAY,
     TimeParser,
@@ -78,8 +78,8 @@ def read_labels(
     set_aside = columns_set_aside(table, rows, {*roles.values(), *chosen}, numbers)
     stays = _with_columns(stays, stay, set_aside, table, rows)
     others = [name for name in others if name not in set_aside]
-    by_key = {key(name): name for name in others}
-    onsets = {name: by_key[key(name) + ONSET] for name in others if key(name) + ONSET in by_key}
+    by_outcome = {table.named(outcome): name for name in others if (outcome := onset_of(name))}
+    onsets = {name: by_outcome[name] for name in others if name in by_outcome}
     candidates = sorted(set(others).difference(onsets.values()), key=key)
     found = read_outcomes(table, rows, candidates, numbers, learned, audit)
     times_suffice = roles["time"] and (learned is not None or not candidates)  # the table says only when to predict

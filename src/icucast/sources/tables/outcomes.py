@@ -7,6 +7,7 @@ import polars as pl
 
 from icucast import limits
 from icucast.catalogue.cells import LARGEST, key, read_number
+from icucast.catalogue.sentinels import SENTINELS, sentinels_beyond
 from icucast.cohort.audit import Audit
 from icucast.cohort.cohort import Outcome
 from icucast.cohort.kinds import BINARY, NUMERIC, OutcomeKind
@@ -15,6 +16,7 @@ from icucast.sources.tables.classes import by_class, class_names, refuse_ambiguo
 from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls, without_zero_decimals
 from icucast.sources.tables.rows import Table
 
+MIN_LABELS = 20  # among fewer, a number that stands apart may be real
 _CLASSES = "--classes"
 _WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _WITH_UNIT = r"^-?\p{Sc} ?-?[\d.,]+$|^[<>-]?[\d.,]+( [\p{L}\p{Sc}]\S*| ?[%\p{Sc}])$"  # such as $12 or 3 days
@@ -54,7 +56,8 @@ def read_outcomes(
             texts.append(name)
         else:
             kind = own[0].kind if own else (NUMERIC if name in stated else None)
-            found |= _numbers(table, rows, name, values, kind)
+            for outcome, labels in _numbers(table, rows, name, values, kind).items():
+                found[outcome] = labels if outcome.binary else _without_codes(name, labels, audit)
     others = bool(found)
     for name in texts:
         found |= _text(table, rows, name, name.casefold() in named, others or len(texts) > 1, audit)
@@ -131,6 +134,22 @@ def _numbers(
         remedy = _ask_for_class(cells) or f"Give 1 or 0, or leave it empty where it is unknown.{as_classes}"
         table.refuse(rows, ~values.is_in([0.0, 1.0]), column, "is {}, in an outcome of two classes", remedy)
     return {Outcome(column, kind or NUMERIC): values.to_numpy()}
+
+
+def _without_codes(column: str, labels: np.ndarray, audit: Audit) -> np.ndarray:
+    """Numeric labels, unknown where they are a code for missing that stands apart, such as a stay of -1 days."""
+    rounded = labels.astype(np.float32)
+    others = labels[~np.isnan(labels) & ~np.isin(rounded, SENTINELS)]
+    if len(others) < MIN_LABELS:
+        return labels
+    lowest, highest = others.min(), others.max()
+    is_short_scale = lowest <= 0 and highest < 10  # on which -1 may be the next step
+    codes = sentinels_beyond(lowest, highest, possible=-1 if is_short_scale else -np.inf)
+    coded = np.isin(rounded, np.array(codes, np.float32))
+    if coded.any():
+        spelled = listing(f"{code:g}" for code in np.unique(rounded[coded]))
+        audit.notes.append(f"{coded.sum():,} of the labels of {column} are {spelled}, which is taken for unknown.")
+    return np.where(coded, np.nan, labels)
 
 
 def _classes(cells: pl.Series) -> pl.Series:

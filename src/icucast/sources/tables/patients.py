@@ -5,16 +5,16 @@ import polars as pl
 
 from icucast.errors import InputError, listing
 from icucast.sources.tables.columns import read_ids
-from icucast.sources.tables.headers import PATIENT_NAMES, header_key
+from icucast.sources.tables.headers import PATIENT_NAMES, header_key, is_patient_id
 from icucast.sources.tables.rows import Table
 
-LINKS = pl.Schema({"stay_id": pl.String(), "kind": pl.String(), "id": pl.String()})  # `kind` is in PATIENT_NAMES
+LINKS = pl.Schema({"stay_id": pl.String(), "kind": pl.String(), "id": pl.String()})  # `kind` is the column's name
 OWN_KIND = PATIENT_NAMES[0]
 
 
 def patient_links(table: Table, rows: pl.DataFrame, stay_ids: pl.Series) -> pl.DataFrame:
     """The ids that these rows give for the patients of their stays, as `LINKS`."""
-    kinds = {name: header_key(name) for name in table.columns if header_key(name) in PATIENT_NAMES}
+    kinds = {name: header_key(name) for name in table.columns if is_patient_id(name)}
     if own := table.column("patient_id"):
         kinds[own] = OWN_KIND
     links = [pl.DataFrame(schema=LINKS)]
@@ -53,7 +53,8 @@ def _joined(links: pl.DataFrame) -> pl.DataFrame:
     from scipy.sparse import coo_array  # slow to import, and most data has one kind of id
     from scipy.sparse.csgraph import connected_components
 
-    links = links.sort(pl.col("kind").cast(pl.Enum(PATIENT_NAMES)), "id")
+    kinds = dict.fromkeys([*PATIENT_NAMES, *links["kind"].unique().sort()])
+    links = links.sort(pl.col("kind").cast(pl.Enum(list(kinds))), "id")
     stay = links["stay_id"].rank("dense").to_numpy()
     person = len(links) + links.select(pl.struct("kind", "id").rle_id()).to_series().to_numpy() + 1
     graph = coo_array((np.ones(len(links), bool), (stay, person)), shape=(2 * len(links) + 1,) * 2)

@@ -19,8 +19,12 @@ ROW = "\0row"  # the column of row numbers, as an editor or spreadsheet shows th
 _TOTALS = ("total", "totals", "grand total", "sum")
 _ALIASES = {
     "patient_id": ("subject_id",),  # missing it would put one patient on both sides of a split
-    "unit": ("units", "uom", "valueuom"),  # missing it would pool values in different units
-}
+    # missing it would pool values in different units
+    "unit": (
+        "units", "uom", "valueuom", "unit_of_measure", "units_of_measure", "unit_of_measurement", "result_unit",
+        "result_units", "value_unit", "value_units", "lab_unit", "reference_unit", "unit_source_value",
+    ),
+}  # fmt: skip
 
 
 @dataclass

@@ -1,11 +1,12 @@
 """The stays table: patients, starts and ends, and the static facts that the user names."""
 
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 
 import polars as pl
 
-from icucast.catalogue.concepts import plain_name
+from icucast.catalogue.concepts import load_catalogue, plain_name
 from icucast.cohort.audit import KEPT, Audit
 from icucast.errors import InputError, listing
 from icucast.sources.hospital import age_at
@@ -13,7 +14,7 @@ from icucast.sources.options import ReadOptions
 from icucast.sources.records import HOUR
 from icucast.sources.tables.columns import NumberParser, missing_as_null, nulls, read_ids
 from icucast.sources.tables.files import open_table
-from icucast.sources.tables.headers import PATIENT_NAMES, header_key, is_id
+from icucast.sources.tables.headers import is_id, is_patient_id
 from icucast.sources.tables.midnights import restore_ends
 from icucast.sources.tables.patients import patient_links
 from icucast.sources.tables.rows import Table
@@ -78,12 +79,14 @@ def read_stays(options: ReadOptions, audit: Audit) -> StaysTable:
     audit.count("stays", "repeated", repeats.sum())
     audit.count("stays", KEPT, (~repeats).sum())
     used = {table.column(role) for role in ("stay_id", "patient_id", "start", "end")} | set(facts)
-    used |= {name for name in table.columns if header_key(name) in PATIENT_NAMES}
+    used |= {name for name in table.columns if is_patient_id(name)}
     unused = [name for name in table.columns if name not in used and name not in options.set_aside]
     if options.facts is None and unused:
-        audit.notes.append(
-            f"The stays' other columns are not inputs, as --static does not name them: {listing(unused)}."
-        )
+        note = f"The stays' other columns are not inputs, as --static does not name them: {listing(unused)}."
+        if age := _column_of(table, "age"):
+            named = "age" if plain_name(age) in _BIRTH else shlex.quote(age)
+            note += f" Add --static {named}, unless the events have the age." if age in unused else ""
+        audit.notes.append(note)
     events = [
         fact.with_columns(stay_id=stays["stay_id"], variable=pl.lit(name, pl.Categorical)).filter(~repeats)
         for name, fact in facts.items()
@@ -171,8 +174,11 @@ def _facts(table: Table, rows: pl.DataFrame, start: pl.Series, numbers: NumberPa
 
 
 def _column_of(table: Table, fact: str) -> str | None:
+    catalogue = load_catalogue(table.options.catalogue)
+    entry = catalogue.find(fact)
+    spellings = [name for name in table.columns if entry and catalogue.find(catalogue.split_unit(name)[0]) is entry]
     births = [name for name in table.columns if plain_name(name) in _BIRTH and plain_name(fact) == "age"]
-    return table.named(fact) or next(iter(births), None)
+    return table.named(fact) or next(iter(spellings + births), None)
 
 
 def _age(table: Table, rows: pl.DataFrame, birth: str, start: pl.Series, numbers: NumberParser) -> pl.Series:

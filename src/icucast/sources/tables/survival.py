@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from icucast.catalogue.cells import key
-from icucast.cohort.labels import COMPETING, Labels
+from icucast.cohort.labels import COMPETING, DEATH, Labels
 from icucast.errors import InputError, listing
+from icucast.sources.tables.classes import class_names
 from icucast.sources.tables.headers import header_key
 from icucast.sources.tables.outcomes import filled
 from icucast.sources.tables.rows import ROW, Table
@@ -19,8 +19,13 @@ from icucast.sources.tables.rows import ROW, Table
 ONSET = "_onset"
 _UNIT = re.compile(r"(?<![a-z])(second|minute|hour|day|week|month|year)s?(?![a-z])")
 _SURVIVAL = re.compile(r"(.*(event|status)|censor.*|cens|delta|observed)(observed|flag|indicator)?")
-_DEATH = re.compile(r"death|dead|died|deceased|expire|mortality|surviv")
 _MIN_TIMES = 5  # with fewer distinct times, they are taken for a schedule of predictions
+
+
+def onset_of(column: str) -> str | None:
+    """The outcome whose onset a column such as sepsis_onset or "Sepsis Onset" holds."""
+    found = re.fullmatch(r"(.+)[_ .-]onset", column, re.IGNORECASE)
+    return found[1] if found else None
 
 
 def with_onsets(table: Table, rows: pl.DataFrame) -> tuple[Table, pl.DataFrame, np.ndarray]:
@@ -33,7 +38,7 @@ def with_onsets(table: Table, rows: pl.DataFrame) -> tuple[Table, pl.DataFrame, 
     if options.duration and options.event:
         rows, competing = _survival_rows(table, rows, options.duration, options.event)
     elif options.within:
-        onsets = {name[: -len(ONSET)]: name for name in table.columns if key(name).endswith(ONSET)}
+        onsets = {outcome: name for name in table.columns if (outcome := onset_of(name))}
         rows = rows.with_columns(
             filled(rows[onset]).cast(pl.Int8).alias(name) for name, onset in onsets.items() if not table.named(name)
         )
@@ -59,8 +64,16 @@ def _survival_rows(table: Table, rows: pl.DataFrame, *names: str) -> tuple[pl.Da
         raise InputError(f"{table.name}: a 1 in {event} may mean censored. Name it after the event, with 1 for that.")
     remedy = "Give the time from admission to the event, or to the end of follow-up."
     table.refuse(rows, filled(rows[event]) & ~filled(rows[duration]), duration, "is empty", remedy)
+    negative = rows[duration].cast(pl.String).str.contains(r"^-[\d.,]+$").fill_null(False)
+    table.refuse(rows, negative & filled(rows[event]), duration, "is {}", remedy)
 
     codes = rows[event].cast(pl.String).cast(pl.Float64, strict=False)
+    kinds = class_names(rows[event]).drop_nulls().unique().sort()
+    if len(kinds) > 2 and not codes.filter(filled(rows[event])).is_in([0.0, 1.0, COMPETING]).fill_null(False).all():
+        raise InputError(
+            f"{table.name}: {event} has {listing(kinds)}. Give 1 for the event, 2 for any competing one such as "
+            "discharge alive, and 0 where follow-up was lost."
+        )
     competing = (codes == COMPETING).fill_null(False) & (not table.options.positive)
     if competing.any() and not (codes == 0).any():
         raise InputError(
@@ -117,7 +130,7 @@ def _sign(name: str, labels: np.ndarray, time: np.ndarray, record_end: np.ndarra
     if len(np.unique(time[others])) == 1:
         return f"the time varies only where {name} is 1"
     at_end = time >= record_end - 1
-    if _DEATH.search(header_key(name)) and at_end[cases].mean() > 0.5:
+    if DEATH.search(header_key(name)) and at_end[cases].mean() > 0.5:
         return f"most records with {name} stop at their time"
     if at_end[others].mean() - at_end[cases].mean() > 0.5 and cases.sum() >= 10:
         return f"the time is the end of the record only where {name} is 0"
