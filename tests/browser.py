@@ -18,6 +18,9 @@ FLAGS = [
 CUT_TABLES = """() => [...document.querySelectorAll("table")]
     .filter(table => table.scrollWidth > table.parentElement.clientWidth + 1)
     .map(table => table.innerText.slice(0, 80))"""
+CLASHING_TICKS = """() => [...document.querySelectorAll(".ticks")]
+    .map(axis => [...axis.querySelectorAll("text")].map(tick => tick.getBoundingClientRect()).filter(box => box.width))
+    .filter(boxes => boxes.slice(1).some((box, place) => box.left < boxes[place].right)).length"""
 TYPE_SIZES = """() => [...document.querySelectorAll("body *")]
     .filter(element => element.checkVisibility())
     .map(element => parseFloat(getComputedStyle(element).fontSize))"""
@@ -53,6 +56,7 @@ def open_page():
             assert requests == [path.as_uri()]
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             assert page.evaluate(CUT_TABLES) == []
+            assert page.evaluate(CLASHING_TICKS) == 0
             assert min(page.evaluate(TYPE_SIZES)) > SMALLEST_TYPE - 0.01
             return page
 

@@ -173,7 +173,7 @@ def test_no_page_shows_a_single_patient(run, study, read):
     groups = page.locator("table", has=page.get_by_role("columnheader", name="Patients", exact=True))
     assert groups.count() == 2  # of sites and of subgroups
     sizes = groups.locator("td:nth-of-type(3)").all_inner_texts()
-    assert min(int(size) for size in sizes if size.isdigit()) >= 5
+    assert min(map(int, sizes)) >= 5
 
 
 def test_an_every_hour_report_says_what_counts_hours_and_what_counts_stays(hourly, read):
@@ -200,7 +200,7 @@ def test_a_study_concludes_and_compares_every_pair(study, read):
     assert sentence in study.summary
     for (first, its_auroc), (second, other_auroc) in combinations(ranked, 2):
         row = page.locator("tr", has_text=f"{first} against {second} 60 labels").first
-        gain = text_of(row.locator("td.figure").first).split()[0]
+        gain = text_of(row.locator("td.figure").nth(2)).split()[0]
         assert float(gain) == pytest.approx(its_auroc - other_auroc, abs=6e-4)
 
 

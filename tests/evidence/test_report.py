@@ -1,6 +1,7 @@
 """What `train` writes about its model: metrics.json, the summary and report.html."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -136,3 +137,4 @@ def test_what_a_scarce_outcome_borrowed_is_drawn(tmp_path):
     [_, to_shock], [to_mortality, _] = run.metrics["transfer"]["weights"]
     assert to_shock == 0 < to_mortality
     assert "Transfer between outcomes" in page_text(run)
+    assert re.search("This run went without [^.]*pretrained forecasts", page_text(run))

@@ -88,14 +88,17 @@ def heat(
 def _rows(kind: str, rows: Sequence[Row], axis: Axis, headings: Sequence[str], reference: float | None) -> Markup:
     axis = axis.around(reference, *(row[1:4] for row in rows), most=4)
     if len(axis.ticks) > 4:  # a narrow column has room for few
-        start = int(np.argmin(np.abs(axis.ticks))) % 2
-        axis = replace(axis, ticks=axis.ticks[start::2])
+        axis = replace(axis, ticks=axis.ticks[_side_of_zero(axis) :: 2])
     placed = [(row, _colour(row.colour), *axis.place(row[1:4]).clip(0, 100).tolist()) for row in rows]
     origin = float(axis.place(reference))
     texts = max((len(row.texts) for row in rows), default=0)
-    return render(
-        "charts/rows.html", placed=placed, kind=kind, axis=axis, origin=origin, headings=headings, texts=texts
-    )
+    scale = {"axis": axis, "origin": origin, "kept": _side_of_zero(axis)}
+    return render("charts/rows.html", placed=placed, kind=kind, headings=headings, texts=texts, **scale)
+
+
+def _side_of_zero(axis: Axis) -> int:
+    """0 if the tick nearest zero is among the even ones, else 1."""
+    return int(np.argmin(np.abs(axis.ticks))) % 2
 
 
 def _drawn(line: Line, place: int, x: Axis, y: Axis) -> dict[str, Any]:

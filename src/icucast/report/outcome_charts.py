@@ -120,7 +120,8 @@ def calibration_by_hour(outcome: Metrics) -> Markup:
 
 
 def subgroups(outcome: Metrics) -> Markup:
-    rows = [_group_row(outcome, group, heading(subgroup_name(group))) for group in outcome["subgroups"]]
+    groups = [group for group in outcome["subgroups"] if group["patients"]]  # a handful are not even counted
+    rows = [_group_row(outcome, group, heading(subgroup_name(group))) for group in groups]
     return _forest(outcome, [_group_row(outcome, outcome, "All"), *rows])
 
 

@@ -11,7 +11,7 @@ from icucast.report import study_text
 from icucast.report.axes import Axis
 from icucast.report.charts import GREY, METHOD_COLOURS, Line, Row, dots, lines
 from icucast.report.page import noted, render, stacked
-from icucast.report.wording import count, heading, signed
+from icucast.report.wording import count, fixed, heading, signed
 
 ALL_PAIRS = 4  # methods; of more, each is shown against only the best and the reference
 _SPARE_COLOURS = (0, 4, 5, 6, 7, 3)  # the first is the one that a run's report gives its own model
@@ -89,8 +89,9 @@ def _differences(table: dict[str, Any], colours: dict[str, int]) -> dict[str, Ma
             if rival in cell["differences"] and (len(ranked) <= ALL_PAIRS or anchors & {method, rival}):
                 gain, effect = study_text.judged(table, cell, rival)
                 name = noted(f"{method} against {rival}", study_text.budget_in_words(budget) if several else "")
-                texts = (stacked(gain, signed), effect.label)
+                texts = (fixed(cell["value"]), fixed(other["value"]), stacked(gain, signed), effect.label)
                 row = Row(name, gain["value"], gain["low"], gain["high"], texts, colours[method])
                 rows.setdefault(outcome, []).append(row)
     axis = Axis("first better \N{RIGHTWARDS ARROW}")
-    return {name: dots(own, axis, headings=("Methods", "Gain", "Verdict"), reference=0) for name, own in rows.items()}
+    headings = ("Methods", "First", "Second", "Gain", "Verdict")
+    return {name: dots(own, axis, headings=headings, reference=0) for name, own in rows.items()}

@@ -132,7 +132,9 @@ def borrowed(outcome: Metrics) -> str | None:
         return None
     if not found["scores"]:
         return "No score of the built-in model fits these labels, so next to nothing was borrowed."
-    scores = "; ".join(f"{one['score']} {signed(one['weight'], 2)} ({one['meaning']})" for one in found["scores"])
+    scores = "; ".join(
+        f"{one['score'].replace('_', ' ')} {signed(one['weight'], 2)} ({one['meaning']})" for one in found["scores"]
+    )
     return f"Borrowed most from the built-in model's scores, for each standard deviation: {scores}."
 
 
