@@ -156,6 +156,13 @@ def test_a_static_fact_splits_too_and_years_as_groups_are_no_test_of_the_future(
     assert "train on later ones too" in run.summary
 
 
+def test_where_every_site_is_small_the_pools_give_the_range():
+    run = trained(stays=WARD.stays.select("stay_id", site=pl.format("ward {}", PLACE % 40)), split_by="site")
+    least, most = sorted(mean_auroc(fold) for fold in run.predictions.partition_by("fold"))
+    assert "40 held-out groups are too small" in run.summary
+    assert f"Over the 2 results, AUROC ran from {least:.3f} to {most:.3f}" in run.summary
+
+
 def test_the_future_is_tested_without_the_patients_of_the_past(tmp_path):
     run = trained(tmp_path / "run", stays=STAYS, split_by="start", folds=4)
     assert run.predictions["stay_id"].to_list() == STAYS["stay_id"][180:239].to_list()
