@@ -2,7 +2,7 @@
 
 python benchmarks/autoselect.py paired       against pretrain-all, on the draws of protocol.py
 python benchmarks/autoselect.py planted      does it find 6 useful variables among 60? (simulated)
-python benchmarks/autoselect.py estimators   each estimator's cosine with the exact hypergradient
+python benchmarks/autoselect.py estimators   each estimator's cosine with itself and with exact, on other batches
 python benchmarks/autoselect.py cost         its time beside that of pretrain-all
 python benchmarks/autoselect.py shock        the stays that each reading of the paper's shock rule keeps
 """
@@ -11,7 +11,6 @@ import argparse
 import resource
 import tempfile
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,11 +28,13 @@ from icucast.recipes.registry import configured
 from icucast.stats.resampling import estimate
 from icucast.stats.scored import Scored
 from icucast.training.hypergradients import Estimator, InnerState, NestedLoop
-from icucast.training.loop import AdamW, TrainState, train
+from icucast.training.loop import TrainState
 from icucast.training.together import together
 from icucast.validation.contamination import without_builtin
 from icucast.validation.folds import Candidate, run_fold
 from icucast.workers import parallel_map
+
+BATCH_SETS = 3
 
 
 def sets(options):
@@ -93,42 +94,52 @@ def paired(options):
             )
 
 
+def planted_cohort(seed):
+    """A simulated cohort, and which of its channels are useful."""
+    ward = icucast.simulate(4000, labelled=1000, variables=60, useful=6, outcomes=("mortality",), seed=seed)
+    cohort = icucast.prepare(ward.events, stays=ward.stays, labels=ward.labels)
+    return cohort, np.isin(cohort.channels, ward.useful)
+
+
 def planted(options):
-    for seed in range(options.draws):
-        ward = icucast.simulate(4000, labelled=1000, variables=60, useful=6, outcomes=("mortality",), seed=seed)
-        cohort = icucast.prepare(ward.events, stays=ward.stays, labels=ward.labels)
+    for seed in range(options.seed, options.seed + options.draws):
+        cohort, useful = planted_cohort(seed)
         for name in options.methods.split(","):
             chosen = method(name, options)
             weights = Model.fit(name, chosen, cohort, chosen.pretraining.run(cohort, 0), 0).forecast_weights[0]
-            top = {cohort.channels[channel] for channel in np.argsort(-weights)[:8]}
-            print(f"cohort {seed}: {name} puts {len(top & set(ward.useful))} of 6 in the top 8", flush=True)
+            found, share = useful[np.argsort(-weights)[:8]].sum(), weights[useful].sum()
+            print(f"cohort {seed}: {name} puts {found} of 6 in the top 8, with {share:.0%} of the weight", flush=True)
 
 
 def estimators(options):
-    """Along one selection with 1,000 labels. All three see the same state and the same batches."""
+    """At successive states of a selection with 1,000 labels, each estimator is taken on several sets of batches.
+
+    Two estimates are compared only where their batches differ, so `exact` against itself is the ceiling.
+    """
     cohort, chosen = protocol.drawn(sets(options)[0], 1000, 0), method("autoselect", options)
     pretrained = chosen.pretraining.run(cohort, 0)
     job = FitInputs(cohort, pretrained.scaling, chosen.split(cohort, pretrained.scaling, 0), 0)
     start, data = chosen.start(pretrained), job.training_data()
-    loop = NestedLoop(chosen.inner_loops(start.weights), AdamW(chosen.weight_rate), Estimator.ALIGNMENT)
-    pair = InnerState(TrainState.of(start.forecaster), TrainState.of(chosen.initial_classifier(start, job)[0]))
-    state, cosines = (pair, TrainState.of(np.log(start.weights, dtype=np.float32))), []
+    weights = start.weights.astype(np.float32)
+    loops = chosen.inner_loops(weights)
+    inner = InnerState(TrainState.of(start.forecaster), TrainState.of(chosen.initial_classifier(start, job)))
+    hypergradient = eqx.filter_jit(NestedLoop.hypergradient)
+    slopes = {kind: [] for kind in Estimator}
     for key in jax.random.split(job.key, options.draws):
-        state, _ = train(loop, state, data, key, 1, "selection")
-        slopes = {
-            kind: eqx.filter_jit(NestedLoop.hypergradient)(
-                replace(loop, estimator=kind),
-                state[1].network,
-                state[0],
-                data,
-                jax.random.fold_in(key, 1),
-            )[0]
-            for kind in Estimator
-        }
-        units = {kind.value: np.asarray(slope) / np.linalg.norm(slope) for kind, slope in slopes.items()}
-        cosines.append([units[name] @ units["exact"] for name in ("alignment", "reciprocal")])
-    for name, found in zip(("alignment", "reciprocal"), np.transpose(cosines), strict=True):
-        print(f"{name}: mean cosine {found.mean():+.2f} ({found.min():+.2f} to {found.max():+.2f})")
+        for kind, found in slopes.items():
+            loop = NestedLoop(loops, 0.0, kind)
+            runs = [hypergradient(loop, weights, inner, data, own) for own in jax.random.split(key, BATCH_SETS)]
+            found.append([slope for slope, _ in runs])
+        inner = loops.carried_over(runs[0][1][0])
+
+    def cosines(first, second):
+        """For each state, the mean over pairs. A slope's mean moves no weight, so it is left out."""
+        first, second = (stats.zscore(np.array(slopes[kind]), axis=-1) for kind in (first, second))
+        found = (first @ second.swapaxes(1, 2) / len(weights))[:, ~np.eye(BATCH_SETS, dtype=bool)].mean(axis=1)
+        return f"{found.mean():+.2f} ({found.min():+.2f} to {found.max():+.2f})"
+
+    for kind in Estimator:
+        print(f"{kind.value}: with itself {cosines(kind, kind)}; with exact {cosines(kind, Estimator.EXACT)}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{chosen.forecast_steps} + {chosen.label_steps} inner steps; the process peaked at {peak:.1f} GiB")
 
@@ -170,7 +181,7 @@ def main():
     measures = {
         "paired": (paired, 10),
         "planted": (planted, 3),
-        "estimators": (estimators, 6),
+        "estimators": (estimators, 4),
         "cost": (cost, 3),
         "shock": (shock, 1),
     }
@@ -179,6 +190,7 @@ def main():
     parser.add_argument("--methods", default="autoselect")
     parser.add_argument("--budgets", default="100,300,1000,4000")
     parser.add_argument("--draws", type=int, help="draws of labels, cohorts, iterations or turns")
+    parser.add_argument("--seed", type=int, default=0, help="of the first simulated cohort")
     parser.add_argument("--preset")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--cohort", type=Path, help="PhysioNet 2012 prepared, in place of the archive")

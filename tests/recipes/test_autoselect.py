@@ -45,6 +45,17 @@ def test_autoselect_finds_the_useful_variables_and_records_its_way():
     assert min(selection["auroc"][-1], model.curves[2].records["auroc"][0]) > 0.7
 
 
+def test_the_weights_alone_find_the_useful_variables():
+    model = fit(quick("autoselect").changed({"ridge": False}), half(0))
+    assert top_two(model.forecast_weights[0]) == set(small_tables().useful)
+    assert roc_auc_score(half(1).examples.labels[:, 0], model.score(half(1)).prediction[:, 0]) > 0.8
+
+
+def test_the_weights_move_no_further_than_their_limit():
+    weights = fit(quick("autoselect").changed({"weight_limit": 0.1}), half(0)).predictor.weights
+    assert 0 < np.log(weights).std() < 0.1001
+
+
 def test_calibration_rests_on_a_head_like_the_saved_one(monkeypatch):
     """Fine-tuning's own head is replaced, so its scores say nothing of how bold the saved one is."""
 

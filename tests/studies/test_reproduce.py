@@ -58,6 +58,16 @@ def test_the_physionet_study_renames_the_papers_outcomes_and_budgets():
     assert table.at(("300", "50")).rows["supervised"]["mortality"] == ["0.853 (0.016)", ""]
 
 
+@pytest.mark.parametrize("as_published", [True, False])
+def test_the_2019_study_has_the_ridge_head_only_where_a_row_says_so(as_published):
+    named = NamedStudy("autoselect-physionet2019")
+    tables = named.tables(())
+    for name in {name for table in tables for name in table.rows} - {"supervised"}:
+        assert named.candidate(name, as_published).method.ridge == name.endswith("with ridge")
+    assert tables[0].columns == ["low_blood_pressure", "kidney_failure", "liver_failure"]
+    assert tables[0].rows["autoselect"]["liver_failure"][0] == "0.822 (0.013)"
+
+
 def test_the_best_recorded_stays_are_kept():
     ward = small_ward()
     events = {

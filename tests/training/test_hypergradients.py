@@ -1,6 +1,7 @@
 """The estimators against finite differences and plain loops, in float64."""
 
 from dataclasses import replace
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -16,10 +17,11 @@ from icucast.networks.sequence import HORIZON, SequenceForecaster
 from icucast.training.batches import Bucket, Labelled, TrainingData, Windows, mean_auroc
 from icucast.training.hypergradients import PROBE_STAYS, Estimator, InnerLoops, InnerState, NestedLoop
 from icucast.training.loop import AdamW, TrainState
+from icucast.training.relevance import VARIANCE_FLOOR, relevance
 from icucast.training.steps import ForecastStep, LabelStep
 
 STAYS, HOURS, CHANNELS, INPUTS = 64, 5, 3, 10
-LOGITS = np.array([0.3, -0.2, 0.1])
+WEIGHTS = np.array([0.5, 0.2, 0.3])
 
 
 def some_inputs(random, hours=HOURS):
@@ -48,58 +50,97 @@ def toy():
         random, key = np.random.default_rng(0), jax.random.key(0)
         windows = Windows(some_inputs(random), np.full(STAYS, HOURS), np.int32(STAYS))
         data = jax.device_put(TrainingData(windows, some_labels(random), some_labels(random)))
-        inner = InnerLoops(ForecastStep(AdamW(0.02), LOGITS, 6, 16), LabelStep(AdamW(0.05), 3, 16), False)
-        yield NestedLoop(inner, AdamW(0.1), Estimator.EXACT), (untrained(key), data, key)
+        inner = InnerLoops(ForecastStep(AdamW(0.02), WEIGHTS, 6, 16), LabelStep(AdamW(0.05), 3, 16), False)
+        yield NestedLoop(inner, 0.1, Estimator.EXACT), (untrained(key), data, key)
 
 
 def test_exact_agrees_with_finite_differences(toy):
     loop, arguments = toy
-    slope, _ = eqx.filter_jit(NestedLoop.hypergradient)(loop, LOGITS, *arguments)
+    slope, _ = eqx.filter_jit(NestedLoop.hypergradient)(loop, WEIGHTS, *arguments)
 
-    def loss(logits):
-        return float(eqx.filter_jit(NestedLoop.outer_loss)(loop, logits, *arguments)[0])
+    def loss(weights):
+        return float(eqx.filter_jit(NestedLoop.outer_loss)(loop, weights, *arguments)[0])
 
-    expected = [(loss(LOGITS + nudge) - loss(LOGITS - nudge)) / 2e-6 for nudge in 1e-6 * np.eye(CHANNELS)]
+    expected = [(loss(WEIGHTS + nudge) - loss(WEIGHTS - nudge)) / 2e-6 for nudge in 1e-6 * np.eye(CHANNELS)]
     assert slope.dtype == np.float64
     np.testing.assert_allclose(slope, expected, rtol=1e-4)
 
 
-@eqx.filter_jit
-def cheap_estimates(loop, pair, data, key):
-    """Alignment and reciprocal, then what they are made of, with each channel's gradient taken on its own."""
-    arguments = (LOGITS, pair, data, key)
-    alignment, (pair, _) = replace(loop, estimator=Estimator.ALIGNMENT).hypergradient(*arguments)
-    reciprocal, _ = replace(loop, estimator=Estimator.RECIPROCAL).hypergradient(*arguments)
-    batch, forecaster = data.windows.draw(jax.random.split(key, 3)[2], PROBE_STAYS), pair.forecaster.network
-    gradients = jax.jacrev(lambda network: network.losses(*batch, None))(forecaster).encoder
-    wanted = jax.grad(lambda network: data.validation.evaluate(network)[0])(pair.classifier.network)
-    flat = [ravel_pytree(one.encoder)[0] for one in (wanted, pair.forecaster.moments[1].nu)]
-    rows = jax.vmap(lambda one: ravel_pytree(one)[0])(gradients)
-    return alignment, reciprocal, rows, *flat, forecaster.losses(*batch, None)
+def test_alignment_is_the_slope_of_relevance_when_steps_are_small(toy):
+    """Finite differences through the plain forecast steps. Adam has a long history, so its scales stand still."""
+    loop, (inner, data, key) = toy
+    loop = eqx.tree_at(lambda it: it.inner.forecast_step.optimiser, loop, AdamW(1e-6))
+    clipping, adam = inner.forecaster.moments
+    scales = jax.tree.map(lambda part: np.random.default_rng(0).uniform(1, 100, part.shape), adam.nu)
+    adam = adam._replace(count=adam.count + 10_000, nu=scales)
+    inner = inner._replace(forecaster=inner.forecaster._replace(moments=(clipping, adam)))
+    # Momentum spreads an update over those that follow, so over 200 of them nearly all is felt.
+    loop = replace(loop, inner=replace(loop.inner, forecast_step=replace(loop.inner.forecast_step, updates=200)))
+    estimate = eqx.filter_jit(NestedLoop.hypergradient)
+    slope, (after, _) = estimate(replace(loop, estimator=Estimator.ALIGNMENT), WEIGHTS, inner, data, key)
+
+    @eqx.filter_jit
+    def plain_steps(weights):
+        forecast_key = jax.random.split(jax.random.split(key, 3)[0])[0]
+        state, _ = loop.inner.weighted(weights).forecast_step(inner.forecaster, data.windows, forecast_key)
+        classifier = eqx.tree_at(lambda it: it.encoder, inner.classifier.network, state.network.encoder)
+        return relevance(classifier, (data.fitting, data.validation), key), ravel_pytree(state.network)[0]
+
+    falls = [plain_steps(WEIGHTS - nudge)[0] - plain_steps(WEIGHTS + nudge)[0] for nudge in 1e-3 * np.eye(CHANNELS)]
+    expected = np.array(falls) / 2e-3 / (200 * 1e-6)
+    assert np.linalg.norm(slope - expected) < 0.1 * np.linalg.norm(expected)
+    np.testing.assert_allclose(ravel_pytree(after.forecaster.network)[0], plain_steps(WEIGHTS)[1], atol=1e-12)
 
 
-def test_alignment_points_as_exact_does_when_steps_are_small(toy):
-    """It is a first-order estimate, so with the toy's own large steps the two often part."""
-    loop, (pair, data, key) = toy
-    loop = eqx.tree_at(
-        lambda it: (it.inner.forecast_step.optimiser, it.inner.label_step.optimiser), loop, (AdamW(1e-3),) * 2
-    )
-    cosines = []
-    for turn in jax.random.split(key, 20):
-        rough = cheap_estimates(loop, pair, data, turn)[0]
-        exact, (pair, _) = eqx.filter_jit(NestedLoop.hypergradient)(loop, LOGITS, pair, data, turn)
-        cosines.append(np.dot(rough, exact) / np.linalg.norm(rough) / np.linalg.norm(exact))
-    assert np.mean(cosines) > 0.5
+def test_reciprocal_is_algorithm_1(toy):
+    @eqx.filter_jit
+    def estimate_and_parts(loop, inner, data, key):
+        slope, (inner, _) = loop.hypergradient(WEIGHTS, inner, data, key)
+        batch, forecaster = data.windows.draw(jax.random.split(key, 3)[2], PROBE_STAYS), inner.forecaster.network
+        forecasts = jax.grad(lambda network: WEIGHTS @ network.losses(*batch, None))(forecaster)
+        labels = jax.grad(lambda network: data.validation.evaluate(network)[0])(inner.classifier.network)
+        return slope, *(ravel_pytree(one.encoder)[0] for one in (forecasts, labels)), forecaster.losses(*batch, None)
+
+    slope, a, c, b = jax.device_get(estimate_and_parts(replace(toy[0], estimator=Estimator.RECIPROCAL), *toy[1]))
+    np.testing.assert_allclose(slope, c @ np.clip(1 / a, -1e3, 1e3) * b, rtol=1e-5)
 
 
-def test_the_cheap_estimators_follow_their_formulas(toy):
-    alignment, reciprocal, gradients, wanted, squares, losses = jax.device_get(cheap_estimates(toy[0], *toy[1]))
-    weights = np.exp(LOGITS) / np.exp(LOGITS).sum()
-    to_logits = np.diag(weights) - np.outer(weights, weights)
-    scaled = wanted / np.sqrt(squares / (1 - 0.999**6) + 1e-12)
-    np.testing.assert_allclose(alignment, to_logits @ (-0.02 * 6 * gradients @ scaled), rtol=1e-5)
-    inverse = np.clip(1 / (weights @ gradients), -1e3, 1e3)
-    np.testing.assert_allclose(reciprocal, to_logits @ (wanted @ inverse * losses), rtol=1e-5)
+class InputsAsStates(eqx.Module):
+    def pooled(self, inputs):
+        return inputs
+
+
+def one_hour_labels(states, labels, rows):
+    """Padded to so many rows."""
+    inputs, padded, weight = np.zeros((rows, 1, states.shape[1])), np.zeros((rows, 1, 1)), np.zeros((rows, 1, 1))
+    inputs[: len(labels), 0], padded[: len(labels), 0, 0], weight[: len(labels)] = states, labels, 1 / len(labels)
+    return Labelled((Bucket(inputs, np.ones(rows, np.int32), padded, weight, np.int32(len(labels))),), np.array([0]))
+
+
+def relevance_by_pairs(states, labels):
+    """The mean over pairs of different stays."""
+    products = (states - states.mean(axis=0)) * (labels - labels.mean())[:, None]
+    pairs = np.einsum("iu,ij,ju->u", products, 1 - np.eye(len(labels)), products, optimize=True) / len(labels) ** 2
+    variance = states.var(axis=0)
+    return np.mean(pairs / (labels.var() * (variance + VARIANCE_FLOOR * variance.mean())))
+
+
+def test_relevance_pools_the_parts_and_pairs_no_stay_with_itself():
+    random = np.random.default_rng(0)
+    labels = 1.0 * (random.random(50) < 0.3)
+    states = random.normal(size=(50, 3)) + np.outer(labels, [1, 0, 0]) + 2
+    parts = (one_hour_labels(states[:40], labels[:40], 64), one_hour_labels(states[40:], labels[40:], 64))
+    found = jax.jit(relevance)(InputsAsStates(), parts, jax.random.key(0))
+    assert found == pytest.approx(relevance_by_pairs(states, labels), rel=1e-3)
+
+
+def test_a_sample_gives_the_relevance_of_all_the_stays_for_a_rare_outcome():
+    """A uniform sample would hold only about 10 of the 30 events."""
+    labels = 1.0 * (np.arange(3000) < 30)
+    states = np.random.default_rng(0).normal(size=(3000, 2)) + labels[:, None]
+    parts = jax.device_put((one_hour_labels(states, labels, 3072),))
+    found = jax.jit(jax.vmap(partial(relevance, InputsAsStates(), parts)))(jax.random.split(jax.random.key(0), 5))
+    np.testing.assert_allclose(found, relevance_by_pairs(states, labels), rtol=0.2)
 
 
 def test_the_sequence_loss_counts_only_values_measured_after_the_cut():

@@ -47,8 +47,8 @@ def reproduce(
     Parameters
     ----------
     study : str
-        "autoselect-mimic", "autoselect-physionet", "tp-amtl-physionet", "tp-amtl-infection" or
-        "tp-amtl-heart-failure".
+        "autoselect-mimic", "autoselect-physionet", "autoselect-physionet2019", "tp-amtl-physionet",
+        "tp-amtl-infection" or "tp-amtl-heart-failure".
     data : path, data frame or Cohort
         The stays' events, in any form that `prepare` reads, or a prepared cohort.
     out : path, optional

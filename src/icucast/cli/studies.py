@@ -100,8 +100,8 @@ def reproduce(
 ) -> None:
     """Run a paper's study, and print our figures beside its own.
 
-    STUDY is autoselect-mimic, autoselect-physionet, tp-amtl-physionet, tp-amtl-infection or
-    tp-amtl-heart-failure.
+    STUDY is autoselect-mimic, autoselect-physionet, autoselect-physionet2019, tp-amtl-physionet,
+    tp-amtl-infection or tp-amtl-heart-failure.
     """
     from icucast.api.reproduce import reproduce
 

@@ -36,7 +36,7 @@ CONDITION_KEYS = {
     "over": _HOURS,
     "per": (str, 'a variable, such as "weight"'),
     "holds": _HOURS,
-    "sustained": _HOURS,
+    "sustained": (lambda hours: matches(hours, float) and 0 <= hours < np.inf, "hours, or 0 for one reading"),
 }
 
 

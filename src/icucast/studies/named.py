@@ -3,7 +3,9 @@
 import re
 import tomllib
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,17 +26,18 @@ def study_names() -> list[str]:
 
 
 class NamedStudy:
-    """One study. A file may start from another with `extends`, under the words that `renames` gives."""
+    """One study.
+
+    A file may start from another with `extends`, under the words that `renames` gives and without the outcomes in
+    `left_out`. Its own tables and candidates are added to the other's. `settings` go to every method that has them.
+    """
 
     def __init__(self, name: str) -> None:
         if name not in study_names():
             raise InputError(f"There is no study {name!r}. Choose from {listing(study_names())}.")
         content = tomllib.loads((FILES / f"{name}.toml").read_text(encoding="utf-8"))
         if "extends" in content:
-            base = (FILES / f"{content['extends']}.toml").read_text(encoding="utf-8")
-            renames = content["renames"]
-            words = rf"(?<!\w)({'|'.join(map(re.escape, renames))})(?!\w)"
-            content = tomllib.loads(re.sub(words, lambda word: renames[word[0]], base)) | content
+            content = _extended(content)
         self.name = name
         self.content = content
 
@@ -49,7 +52,9 @@ class NamedStudy:
         """With the paper's settings, or with icucast's defaults."""
         own = self.content.get("candidates", {}).get(name, {})
         method = own.get("method", name)
-        settings = own.get("settings", {})
+        known = configured(method).settings()
+        settings = {key: value for key, value in self.content.get("settings", {}).items() if key in known}
+        settings |= own.get("settings", {})
         preset = "paper" if as_published and "paper" in configured(method).presets else None
         published = own.get("paper_settings", {}) if as_published else {}
         return Candidate(name, configured(method, preset, published | settings), own.get("guide"), tuple(settings))
@@ -107,6 +112,17 @@ class NamedStudy:
             if in_split.any() and not in_split.all():
                 cohort = cohort.subset(in_split).after(f"in the split {split}")
         return _best_recorded(cohort, self.content.get("best_recorded", len(cohort.examples)))
+
+
+def _extended(content: dict[str, Any]) -> dict[str, Any]:
+    text = (FILES / f"{content['extends']}.toml").read_text(encoding="utf-8")
+    renames = content["renames"]
+    words = rf"(?<!\w)({'|'.join(map(re.escape, renames))})(?!\w)"
+    base = tomllib.loads(re.sub(words, lambda word: renames[word[0]], text))
+    for table, outcome in product(base["tables"].values(), content.get("left_out", ())):
+        for row in table["rows"].values():
+            row.pop(outcome, None)
+    return base | content | {part: base[part] | content.get(part, {}) for part in ("tables", "candidates")}
 
 
 def _best_recorded(cohort: Cohort, most: int) -> Cohort:

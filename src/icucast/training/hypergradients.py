@@ -1,23 +1,24 @@
-"""AutoSelect's nested loop, and three estimates of how its weights move the loss on held-out labels."""
+"""AutoSelect's nested loop, and three estimates of how its weights move the outcome's loss."""
 
-from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from icucast.networks.heads import Classifier
 from icucast.stored import stored
-from icucast.training.batches import Labelled, TrainingData
-from icucast.training.loop import AdamW, Record, TrainState, TrainStep
+from icucast.training.batches import Labelled, TrainingData, Windows
+from icucast.training.loop import Record, TrainState, TrainStep
+from icucast.training.relevance import relevance
 from icucast.training.steps import ForecastStep, LabelStep
 
 Weights = Float[Array, " channel"]
-PROBE_STAYS = 256  # the most stays behind each of the two gradients that an estimator compares
+PROBE_STAYS = 256  # the most stays behind the held-out loss, and behind the forecast losses of Algorithm 1
 _RECIPROCAL_LIMIT = 1e3
 
 
@@ -33,6 +34,9 @@ class InnerState(NamedTuple):
 
     forecaster: TrainState
     classifier: TrainState
+
+
+Estimate = tuple[Weights, tuple[InnerState, Record]]  # a slope in the weights, and what the inner loops left
 
 
 class InnerLoops(TrainStep):
@@ -57,11 +61,17 @@ class InnerLoops(TrainStep):
         """The forecaster after the first loop, and the classifier after the second."""
         forecast_key, label_key = jax.random.split(key)
         forecaster, forecast = self.forecast_step(inner.forecaster, data.windows, forecast_key)
-        classifier = _with_encoder(inner.classifier, forecaster)
-        classifier, labels = self.label_step(classifier, (data.fitting, data.validation), label_key)
+        return self.after_forecasts(inner._replace(forecaster=forecaster), forecast, data, label_key)
+
+    def after_forecasts(
+        self, inner: InnerState, forecast: Record, data: TrainingData, key: PRNGKeyArray
+    ) -> tuple[InnerState, Record]:
+        """The second loop, given the first one's forecaster and record."""
+        classifier = _with_encoder(inner.classifier, inner.forecaster)
+        classifier, labels = self.label_step(classifier, (data.fitting, data.validation), key)
         # Under the name "validation" it would choose a checkpoint, which plain pretraining cannot do.
         held_out = {"outcome loss": labels.pop("validation")}
-        return InnerState(forecaster, classifier), labels | forecast | held_out
+        return inner._replace(classifier=classifier), labels | forecast | held_out
 
     def carried_over(self, inner: InnerState) -> InnerState:
         if not self.keep_label_steps:
@@ -70,10 +80,10 @@ class InnerLoops(TrainStep):
 
 
 class NestedLoop(TrainStep):
-    """The inner loops, then one step on the weights' logits. Its state is the `InnerState` and the logits'."""
+    """The inner loops, then one step on the weights. Its state is the `InnerState` and the weights' logits."""
 
     inner: InnerLoops
-    optimiser: AdamW
+    rate: ArrayLike = eqx.field(converter=jnp.asarray)  # the root mean square of a step on the logits
     estimator: Estimator = eqx.field(static=True)
 
     @property
@@ -81,44 +91,91 @@ class NestedLoop(TrainStep):
         return self.inner.updates
 
     def __call__(
-        self, state: tuple[InnerState, TrainState], data: TrainingData, key: PRNGKeyArray
-    ) -> tuple[tuple[InnerState, TrainState], Record]:
+        self, state: tuple[InnerState, Weights], data: TrainingData, key: PRNGKeyArray
+    ) -> tuple[tuple[InnerState, Weights], Record]:
         inner, logits = state
-        slope, (inner, record) = self.hypergradient(logits.network, inner, data, key)
-        logits, _ = self.optimiser.descend(lambda logits, _: slope @ logits, logits, key, 1)
-        return (self.inner.carried_over(inner), logits), record | {"weights": jax.nn.softmax(logits.network)}
+        slope, (inner, record) = self.hypergradient(jax.nn.softmax(logits), inner, data, key)
+        # Exponentiated gradient, with one scale for all channels. Adam scales each by its own history, so a
+        # channel with a faint chance correlation would rise as fast as one that decides the outcome.
+        logits = logits - self.rate * (slope - slope.mean()) / jnp.maximum(slope.std(), 1e-20)
+        return (self.inner.carried_over(inner), logits), record | {"weights": jax.nn.softmax(logits)}
+
+    def hypergradient(self, weights: Weights, inner: InnerState, data: TrainingData, key: PRNGKeyArray) -> Estimate:
+        """Run the inner loops, and estimate the slope of the outcome's loss in the weights."""
+        match self.estimator:
+            case Estimator.EXACT:
+                return jax.grad(self.outer_loss, has_aux=True)(weights, inner, data, key)
+            case Estimator.ALIGNMENT:
+                return self._alignment(weights, inner, data, key)
+            case Estimator.RECIPROCAL:
+                return self._reciprocal(weights, inner, data, key)
 
     def outer_loss(
-        self, logits: Weights, inner: InnerState, data: TrainingData, key: PRNGKeyArray
+        self, weights: Weights, inner: InnerState, data: TrainingData, key: PRNGKeyArray
     ) -> tuple[Array, tuple[InnerState, Record]]:
         """The loss on held-out labels after the inner loops: the objective of equation 2."""
         inner_key, label_key, _ = jax.random.split(key, 3)
-        inner, record = self.inner.weighted(jax.nn.softmax(logits)).unrolled(inner, data, inner_key)
+        inner, record = self.inner.weighted(weights).unrolled(inner, data, inner_key)
         return _held_out_loss(inner.classifier.network, data.validation, label_key), (inner, record)
 
-    def hypergradient(
-        self, logits: Weights, inner: InnerState, data: TrainingData, key: PRNGKeyArray
-    ) -> tuple[Weights, tuple[InnerState, Record]]:
-        """The slope of `outer_loss` in the logits, by this loop's estimator."""
-        if self.estimator is Estimator.EXACT:
-            return jax.grad(self.outer_loss, has_aux=True)(logits, inner, data, key)
-        _, (inner, record) = self.outer_loss(logits, inner, data, key)
+    def _alignment(self, weights: Weights, inner: InnerState, data: TrainingData, key: PRNGKeyArray) -> Estimate:
+        """How far each channel's gradient lowers the states' `relevance`, to first order, over the forecast steps.
+
+        Equation 2's held-out loss rests on a head a few steps old and on a fifth of the labels, so its slope is
+        mostly noise, even where it is exact. `relevance` needs no head, and every label serves it.
+        """
+        inner_key, relevance_key, _ = jax.random.split(key, 3)
+        forecast_key, label_key = jax.random.split(inner_key)
+        classifier = _with_encoder(inner.classifier, inner.forecaster).network
+        wanted = eqx.filter_grad(relevance)(classifier, (data.fitting, data.validation), relevance_key).encoder
+        step = self.inner.weighted(weights).forecast_step
+        forecaster, forecast, slope = _aligned_steps(step, inner.forecaster, data.windows, wanted, forecast_key)
+        return slope, self.inner.after_forecasts(inner._replace(forecaster=forecaster), forecast, data, label_key)
+
+    def _reciprocal(self, weights: Weights, inner: InnerState, data: TrainingData, key: PRNGKeyArray) -> Estimate:
+        """Algorithm 1's c . (1 / a) . b, clipped. It is one number times the losses, whatever the outcome."""
+        _, (inner, record) = self.outer_loss(weights, inner, data, key)
         _, label_key, window_key = jax.random.split(key, 3)
         label_gradient = eqx.filter_grad(_held_out_loss)(inner.classifier.network, data.validation, label_key)
-
-        forecaster = inner.forecaster.network
         batch = data.windows.draw(window_key, PROBE_STAYS)
-        losses, gradient_under = eqx.filter_vjp(
-            lambda encoder: eqx.tree_at(_encoder, forecaster, encoder).losses(*batch, None),
-            forecaster.encoder,
+        losses, gradient_under = eqx.filter_vjp(lambda network: network.losses(*batch, None), inner.forecaster.network)
+        inverse = jax.tree.map(
+            lambda part: jnp.sign(part) / jnp.maximum(jnp.abs(part), 1 / _RECIPROCAL_LIMIT),
+            gradient_under(weights)[0].encoder,
         )
-        weights, to_logits = jax.vjp(jax.nn.softmax, logits)
-        if self.estimator is Estimator.ALIGNMENT:
-            distance = self.inner.forecast_step.optimiser.rate * self.updates
-            slope = -distance * _alignment(label_gradient.encoder, inner.forecaster, gradient_under, weights)
-        else:
-            slope = _reciprocal(label_gradient.encoder, gradient_under(weights)[0]) * losses
-        return to_logits(slope)[0], (inner, record)
+        return optax.tree.vdot(label_gradient.encoder, inverse) * losses, (inner, record)
+
+
+def _aligned_steps(
+    step: ForecastStep, state: TrainState, windows: Windows, wanted: Any, key: PRNGKeyArray
+) -> tuple[TrainState, Record, Weights]:
+    """Do what `step` does, and average each channel's gradient times `wanted`, as Adam scales the two.
+
+    The products come from the updates' own batches and hidden channels. There the encoder's jitter about its optimum
+    cancels from one update to the next, whereas it swamps a product that is taken once, on however large a batch.
+    """
+    arrays, fixed = eqx.partition(state, eqx.is_array)
+
+    def update(arrays: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+        state = eqx.combine(arrays, fixed)
+        draw_key, noise_key = jax.random.split(key)
+        batch = windows.draw(draw_key, step.batch)
+        losses, gradient_under = eqx.filter_vjp(lambda network: network.losses(*batch, noise_key), state.network)
+        # The gradient is linear in the weights, so its transpose gives every channel's product in one pass.
+        gradient, products_with = jax.vjp(lambda weights: gradient_under(weights)[0], step.weights)
+        state, _ = step.optimiser.descend(partial(_with_gradient, gradient), state, key, 1)
+
+        scaled = jax.tree.map(jnp.divide, wanted, state.gradient_scales().encoder)
+        (products,) = products_with(eqx.tree_at(_encoder, optax.tree.zeros_like(gradient), scaled))
+        return eqx.filter(state, eqx.is_array), (step.weights @ losses, products)
+
+    arrays, (losses, products) = jax.lax.scan(update, arrays, jax.random.split(key, step.updates))
+    return eqx.combine(arrays, fixed), {"loss": losses.mean()}, products.mean(axis=0)
+
+
+def _with_gradient(gradient: Any, network: Any, _: PRNGKeyArray) -> Array:
+    """A loss whose gradient is the one given."""
+    return optax.tree.vdot(gradient, eqx.filter(network, eqx.is_inexact_array))
 
 
 def _with_encoder(state: TrainState, source: TrainState) -> TrainState:
@@ -135,24 +192,3 @@ def _held_out_loss(classifier: Classifier, labels: Labelled, key: PRNGKeyArray) 
         return labels.evaluate(classifier)[0]
     without_dropout: Any = lambda inputs, length, _: classifier(inputs, length, None)  # noqa: E731
     return labels.batch_losses(without_dropout, key, PROBE_STAYS).sum()
-
-
-def _alignment(label_gradient: Any, forecaster: TrainState, gradient_under: Callable, weights: Weights) -> Weights:
-    """For each channel, the product of its loss's gradient with `label_gradient`, as Adam would scale the two.
-
-    The gradient is linear in the weights, so transposing it gives every channel's product in one pass, with
-    no forward mode.
-    """
-    adam = forecaster.moments[1]
-    squares = optax.tree.bias_correction(adam.nu.encoder, 0.999, adam.count)
-    scaled = jax.tree.map(lambda part, square: part / jnp.sqrt(square + 1e-12), label_gradient, squares)
-    return jax.vjp(gradient_under, weights)[1]((scaled,))[0]
-
-
-def _reciprocal(label_gradient: Any, gradient: Any) -> Array:
-    """Algorithm 1's c . (1 / a), clipped. It is one number, so it cannot tell the channels apart."""
-
-    def inverse(values: Array) -> Array:
-        return jnp.sign(values) / jnp.maximum(jnp.abs(values), 1 / _RECIPROCAL_LIMIT)
-
-    return optax.tree.vdot(label_gradient, jax.tree.map(inverse, gradient))

@@ -22,8 +22,9 @@ from icucast.training.curve import TrainingCurve
 Loss = Callable[[Any, PRNGKeyArray], Float[Array, ""]]  # of a network; the key draws the batch
 Record = dict[str, Array]
 MAX_LOSS = 1e4  # every target is standardised, so a sound loss is near 1
-# The tiny root term keeps gradients through Adam finite where a weight's own gradient is zero.
-_ADAM = optax.chain(optax.clip_by_global_norm(5.0), optax.scale_by_adam(eps_root=1e-12))
+_MEMORY = 0.999  # of Adam's mean squared gradient
+_ROOT = 1e-12  # keeps gradients through Adam finite where a weight's own gradient is zero
+_ADAM = optax.chain(optax.clip_by_global_norm(5.0), optax.scale_by_adam(b2=_MEMORY, eps_root=_ROOT))
 
 
 class TrainState(NamedTuple):
@@ -36,6 +37,12 @@ class TrainState(NamedTuple):
     @compiled
     def of(network: Any) -> "TrainState":
         return TrainState(network, _ADAM.init(eqx.filter(network, eqx.is_inexact_array)))
+
+    def gradient_scales(self) -> Any:
+        """What Adam's last update divided each weight's gradient by, in the shape of the network."""
+        adam = self.moments[1]
+        squares = optax.tree.bias_correction(adam.nu, _MEMORY, adam.count)
+        return jax.tree.map(lambda square: jnp.sqrt(square + _ROOT), squares)
 
 
 @compiled

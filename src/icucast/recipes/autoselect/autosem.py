@@ -87,7 +87,7 @@ class AutoSem(Nested):
 
     def guided(self, start: Start, inputs: FitInputs) -> Start:
         search = _Search(self.inner_loops(start.weights), inputs.training_data(), inputs.key)
-        state = InnerState(TrainState.of(start.forecaster), TrainState.of(self.initial_classifier(start, inputs)[0]))
+        state = InnerState(TrainState.of(start.forecaster), TrainState.of(self.initial_classifier(start, inputs)))
         random = np.random.default_rng(inputs.seed)
         one_hot = np.eye(len(start.weights))
 

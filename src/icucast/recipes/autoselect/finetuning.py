@@ -26,10 +26,11 @@ from icucast.training.loop import TrainState, init_state
 from icucast.training.steps import ForecastStep
 
 PRETRAINING: dict[str, Any] = {"encoders": 1, "steps": 1200, "batch": 64, "hidden": 0.3, "columns": "basic"}
+RIDGE_EPOCHS = 8
 PAPER = {
     **{"pretraining.network": "sequence", "pretraining.scaling": "z-scores", "pretraining.width": 70},
     **{"pretraining.steps": 5000, "pretraining.batch": 32, "pretraining.rate": 5e-3, "pretraining.hidden": 0},
-    **{"ridge": False, "epochs": 1e6, "patience": 10, "batch": 32, "rate": 1e-3, "decay": 0, "dropout": 0},
+    **{"ridge": False, "patience": 10, "batch": 32, "rate": 1e-3, "decay": 0, "dropout": 0},
 }
 
 
@@ -66,7 +67,7 @@ class FineTuned(NetworkPredictor):
 @dataclass(frozen=True)
 class PretrainAll(Checkpointed):
     pretraining: Pretraining = Pretraining(**PRETRAINING)
-    epochs: float = setting(8.0, 0.01, 1e6)  # of fine-tuning, at most: a few labels overfit within a few steps
+    epochs: float = setting(0.0, 0, 1e6)  # of fine-tuning, at most; 0 is 8 with the ridge head, and no limit without
     patience: int = setting(4, 1)
     rate: float = setting(3e-4, 1e-9, 1e3)
     ridge: bool = setting(True)  # fit the head in closed form before fine-tuning, and on all labels after it
@@ -81,10 +82,8 @@ class PretrainAll(Checkpointed):
         start = self.start(pretrained)
         if pretrained.weights is None:  # another run's encoder gets no new pretraining
             start = self.guided(start, inputs)
-        classifier, _ = self.initial_classifier(start, inputs)
-        stays = sum(int(bucket.used) for bucket in inputs.split.fitting.buckets)
-        steps = self.interval * ceil(self.epochs * stays / self.batch / self.interval)
-        shortened = replace(self, steps=min(steps, self.steps))
+        classifier = self.initial_classifier(start, inputs)
+        shortened = replace(self, steps=self._fine_tuning_steps(inputs.split))
         classifier, curve = shortened.trained(TrainState.of(classifier), inputs.split, inputs.key, "fine-tuning")
         weights = np.tile(start.weights, (len(cohort.outcomes), 1))
         stand_in = classifier  # scores the held-out patients, for calibration
@@ -99,6 +98,14 @@ class PretrainAll(Checkpointed):
             forecast_weights=weights if self.abilities.forecast_weights else None,
         )
 
+    def _fine_tuning_steps(self, split: LabelSplit) -> int:
+        """From a fitted head, a few labels overfit within a few steps. An untrained head needs many more."""
+        if not (self.epochs or self.ridge):
+            return self.steps
+        stays = sum(int(bucket.used) for bucket in split.fitting.buckets)
+        steps = (self.epochs or RIDGE_EPOCHS) * stays / self.batch
+        return min(self.interval * ceil(steps / self.interval), self.steps)
+
     def start(self, pretrained: Pretrained) -> Start:
         weights = pretrained.equal_weights if pretrained.weights is None else pretrained.weights
         return Start(pretrained.forecasters[0], weights)
@@ -107,14 +114,14 @@ class PretrainAll(Checkpointed):
         """Run the part of pretraining that labels guide. Here there is none."""
         return start
 
-    def initial_classifier(self, start: Start, inputs: FitInputs) -> tuple[Classifier, np.ndarray]:
-        """A classifier that has seen no held-out label, and its weights [outcome, channel]."""
+    def initial_classifier(self, start: Start, inputs: FitInputs) -> Classifier:
+        """A classifier whose head has seen no held-out label."""
         outcomes = len(inputs.cohort.outcomes)
         classifier = init_state(Classifier, start.forecaster.encoder, outcomes, self.dropout, inputs.key).network
         if not self.ridge:
-            return classifier, start.weights[None]
+            return classifier
         fitting = inputs.cohort.subset(~inputs.split.held)
-        return with_gated_head(classifier, start, fitting, inputs.scaling, inputs.seed)
+        return with_gated_head(classifier, start, fitting, inputs.scaling, inputs.seed)[0]
 
 
 @stored("warm-up")

@@ -44,7 +44,8 @@ class Nested(Guided):
 @dataclass(frozen=True)
 class AutoSelect(Nested):
     estimator: Estimator = setting(Estimator.ALIGNMENT)
-    weight_rate: float = setting(0.05, 0, 10)  # of Adam on the logits of the weights
+    weight_rate: float = setting(0.35, 0, 10)  # the root mean square of an iteration's step on the weights' logs
+    weight_limit: float = setting(4.0, 0, 1000)  # the most that the steps add up to, however many there are
     freedom: float = setting(1.5, 0, 10)  # how far the ridge head may move the log of a weight
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": Nested.presets["paper"] | {"weight_rate": 0.01}}
 
@@ -52,13 +53,10 @@ class AutoSelect(Nested):
         return super().start(pretrained)._replace(freedom=self.freedom)
 
     def guided(self, start: Start, inputs: FitInputs) -> Start:
-        classifier, by_outcome = self.initial_classifier(start, inputs)
-        weights = by_outcome.mean(axis=0)
-        loop = NestedLoop(self.inner_loops(weights), AdamW(self.weight_rate), self.estimator)
-        state = (
-            InnerState(TrainState.of(start.forecaster), TrainState.of(classifier)),
-            TrainState.of(np.log(weights, dtype=np.float32)),
-        )
+        rate = min(self.weight_rate, self.weight_limit / self.iterations)
+        loop = NestedLoop(self.inner_loops(start.weights), rate, self.estimator)
+        inner = InnerState(TrainState.of(start.forecaster), TrainState.of(self.initial_classifier(start, inputs)))
+        state = (inner, np.log(start.weights, dtype=np.float32))
         (inner, _), curve = train(loop, state, inputs.training_data(), inputs.key, self.iterations, "selection")
         freedom = start.freedom / 2  # the labels have moved the weights once already
         return Start(jax.device_get(inner.forecaster.network), curve.records["weights"][-1], freedom, (curve,))
@@ -93,7 +91,7 @@ class CoTrain(Guided):
     def guided(self, start: Start, inputs: FitInputs) -> Start:
         plain = self.forecast_step(start.weights)
         both = JointStep(plain.optimiser, jax.numpy.asarray(self.emphasis), plain.updates, plain.batch)
-        head: Classifier = eqx.tree_at(lambda it: it.encoder, self.initial_classifier(start, inputs)[0], None)
+        head: Classifier = eqx.tree_at(lambda it: it.encoder, self.initial_classifier(start, inputs), None)
         state = TrainState.of((start.forecaster, head))
         state, curve = train(both, state, inputs.training_data(), inputs.key, self.iterations, "co-training")
         return Start(jax.device_get(state.network[0]), start.weights, curves=(curve,))
