@@ -73,6 +73,8 @@ class Model(Displayed):
         Whether it is a copy that `evaluate` calibrated again, on other stays.
     cross_validated : bool or None
         Whether `train` tested its method on held-out patients. None where that was not recorded.
+    span : str
+        What its training stays lasted for, "icu" or "hospital". MIMIC is read the same way for it to score.
     """
 
     name: str
@@ -90,6 +92,7 @@ class Model(Displayed):
     min_variables: tuple[int, ...] = ()
     recalibrated: bool = False
     cross_validated: bool | None = None
+    span: str = "icu"
 
     @classmethod
     def fit(
@@ -101,7 +104,8 @@ class Model(Displayed):
         """
         examples = cohort.examples
         if not cohort.outcomes:
-            return cls(name, method, cohort.source, (), PredictionTimes.of(examples.time, cohort.step), pretrained)
+            times = PredictionTimes.of(examples.time, cohort.step)
+            return cls(name, method, cohort.source, (), times, pretrained, span=cohort.span)
         standards = [Calibration.standard(cohort, index) for index in range(len(cohort.outcomes))]
         targets = np.column_stack([standard.targets(cohort, index) for index, standard in enumerate(standards)])
         fit = method.fit(cohort.with_labels(targets.astype(np.float32)), pretrained, seed)
@@ -125,6 +129,7 @@ class Model(Displayed):
             curves=pretrained.curves + fit.curves,
             forecast_weights=fit.forecast_weights,
             outcome_times=tuple(outcome_times),
+            span=cohort.span,
         )
         return replace(model, max_silence=max_silence(cohort), min_variables=min_variables(cohort)) if kept else model
 

@@ -98,6 +98,17 @@ def test_a_hospital_admission_holds_its_wards_and_later_icu_stays(tmp_path):
     assert labels_of(icucast.prepare(folder, **rule, span="icu"), "kidney_failure") == {"3": 0}
 
 
+def test_a_run_reads_new_stays_by_the_span_that_it_was_trained_on(tmp_path):
+    icucast.prepare(simulate(60).write(tmp_path / "old"), tmp_path / "cohort", span="hospital")
+    icucast.train(tmp_path / "cohort", tmp_path / "run", method="logistic", folds=0)
+    on_a_ward = Database().stay(1, 46)
+    for item, value in ((HEART_RATE, 80), (MEAN_BP, 75), (FAHRENHEIT, 98.6)):
+        on_a_ward.chart(1, 45, item, value)
+    new = on_a_ward.lab(1, 47, CREATININE, 1).chart(1, 45, FOLEY, 90, "outputevents").write(tmp_path / "new")
+    risks = [icucast.predict(tmp_path / "run", new, hours=48, span=span)["prediction"][0] for span in (None, "icu")]
+    assert [risk is not None for risk in risks] == [True, False]
+
+
 def test_stays_that_name_no_admission_are_not_joined(one, tmp_path):
     one.stay(2).chart(2, 1, HEART_RATE, 70).stay(3).chart(3, 1, HEART_RATE, 60)
     for row in one.tables["icustays"][1:]:

@@ -68,6 +68,7 @@ class _Unjudged(NamedTuple):
     outcomes: tuple[Outcome, ...]
     step: float
     hours: float | None
+    span: str
 
     @classmethod
     def of(cls, model: Model, names: Mapping[str, str]) -> Self:
@@ -75,7 +76,7 @@ class _Unjudged(NamedTuple):
             replace(variable, quantiles=_ANY_SIZE, low=-inf, high=inf) if variable.name in names else variable
             for variable in model.variables
         )
-        return cls(variables, model.outcomes, model.step, model.hours)
+        return cls(variables, model.outcomes, model.step, model.hours, model.span)
 
 
 def read_to_evaluate(model: Model, data: Any, reading: Mapping[str, Any]) -> tuple[Cohort, dict[str, str]]:

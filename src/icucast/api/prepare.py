@@ -113,9 +113,11 @@ def _from_raw(parts: list[Any], spec: CohortSpec) -> Cohort:
     if options.tasks:
         tasks = load_tasks(options.tasks)
         options = replace(options, default_min_age=tasks.min_age, default_span=tasks.span)
+    if spec.like:
+        options = replace(options, default_span=spec.like.span)
     source, records = read_records(parts, options, spec.learned())
-    if options.default_span == "hospital" and source not in ("mimic3", "mimic4"):
-        records.audit.notes.append("The tasks' span applies only to MIMIC's tables, so the stays are this data's own.")
+    if (options.span or options.default_span) not in (None, records.span):
+        records.audit.notes.append("Only MIMIC's tables are read by hospital admission. The stays are this data's own.")
     cohort = build_cohort(records, spec, source)
     if not spec.like:
         cohort.audit.names += describe_names(cohort, spec.catalogue)

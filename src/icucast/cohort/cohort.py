@@ -195,6 +195,8 @@ class Cohort(Displayed):
         Whether labels, rules or the source set the prediction times, so that they cannot be moved.
     doubts : tuple of Doubt
         The stays whose values seem to be in another unit, which a model gives no risk.
+    span : str
+        "hospital" where a stay is a whole hospital admission, from its first ICU stay on. Otherwise "icu".
     """
 
     variables: tuple[Variable, ...]
@@ -209,6 +211,7 @@ class Cohort(Displayed):
     audit: Audit = field(default_factory=Audit)
     own_times: bool = False
     doubts: tuple[Doubt, ...] = ()
+    span: str = "icu"
 
     @property
     def summary(self) -> str:

@@ -97,6 +97,7 @@ class _Builder:
             audit=self.audit,
             own_times=own_times,
             doubts=gatherer.doubts,
+            span=records.span,
         )
 
     def _split_pressures(self) -> list[str]:

@@ -250,7 +250,7 @@ class ReadOptions:
     event: str | None = None
     # Set by the API, not by users:
     default_min_age: float | None = None  # the task file's
-    default_span: str | None = None  # the same
+    default_span: str | None = None  # the model's, or else the task file's
     until_end: bool = False  # a stay that ended before `hours` is predicted at its end, not excluded
     set_aside: tuple[str, ...] = ()  # columns of the stays or labels that validation uses, such as an existing score
     facts: tuple[str, ...] | None = None  # when scoring: the model's static variables, to read from the stays table

@@ -62,6 +62,7 @@ class Records:
     may_repeat: bool = False  # an event may have been exported more than once
     zoned: bool = False  # the times had offsets, and the starts are in UTC
     horizon: float = math.inf  # the hour at which the source's records stop
+    span: str = "icu"  # or "hospital", where a stay is a whole admission
     stay_columns: dict[str, pl.Series] = field(default_factory=dict)  # beside `stays`, such as the site; no inputs
     # Where `events` are timed by when they became visible, task rules read these: the same, timed as they happened.
     observed: pl.DataFrame | None = None

@@ -30,7 +30,8 @@ def read(path: Path, options: ReadOptions) -> Records:
     audit = Audit()
     tables = _open_tables(path, options.without, audit)
     min_age = next(age for age in (options.min_age, options.default_min_age, ADULT_AGE) if age is not None)
-    stays = read_stays(tables, min_age, options.span or options.default_span or "icu", audit)
+    span = options.span or options.default_span or "icu"
+    stays = read_stays(tables, min_age, span, audit)
     catalogue = load_catalogue(options.catalogue)
 
     # `events` are timed by when they became visible. Task rules read `observed`, timed by when they were measured.
@@ -49,7 +50,7 @@ def read(path: Path, options: ReadOptions) -> Records:
     events.append(interpret(pl.concat(held), stays["end"], catalogue, audit))
 
     table = stays.select("stay_id", patient_id="subject_id", start="start", end="end", split=None).cast(STAYS)
-    records = Records(pl.concat(events, rechunk=False), table, audit, discharge_findings(stays))
+    records = Records(pl.concat(events, rechunk=False), table, audit, discharge_findings(stays), span=span)
     records.stay_columns["unit"] = stays["first_careunit"]
     if options.tasks:
         observed.append(interpret(_as_measured(pl.concat(held)), stays["end"], catalogue, Audit()))
