@@ -1,10 +1,12 @@
 """A method on TP-AMTL's split of PhysioNet 2012, and each outcome against that method trained on it alone.
 
-    python benchmarks/tp_amtl_split.py PHYSIONET2012 --method tp-amtl
+    python benchmarks/tp_amtl_split.py PHYSIONET2012 tp-amtl tp-amtl:form=published
 
 Set A, in the order of its record ids, is cut into 2,800 stays to train on, 400 to validate and 800 to test.
 The comparison with single outcomes is on set B. Where the method has a transfer graph, the last lines say
 whether transfer follows uncertainty there. `stack` goes without the built-in model, which was trained on both sets.
+
+`--design` is for choosing settings. It leaves the 800 test stays and set B alone, and tests on the first 800.
 """
 
 import argparse
@@ -27,7 +29,13 @@ from icucast.validation.contamination import without_builtin
 from icucast.validation.folds import Candidate, run_fold
 from icucast.workers import parallel_map
 
-TRAINING, VALIDATION, GRAPHS = 2800, 400, 100
+TRAINING, VALIDATION, TEST, GRAPHS = 2800, 400, 800, 100
+
+
+def candidate_of(arm, preset=None):
+    """From such as `tp-amtl` or `tp-amtl:form=published:kl=0`."""
+    name, *settings = arm.split(":")
+    return Candidate(arm, without_builtin(configured(name, preset, dict(pair.split("=") for pair in settings))))
 
 
 def run_all(jobs):
@@ -40,12 +48,13 @@ def run_all(jobs):
     return results
 
 
-def papers_split(set_a):
+def papers_split(set_a, design=False):
     """The stays to learn from, of which the last are marked for validation, and the stays to test on."""
     place = np.argsort(np.argsort(set_a.stays.id.astype(int)))
     split = np.where(place < TRAINING, "", "validation").astype(object)
     set_a, learning = replace(set_a, stays=replace(set_a.stays, split=split)), place < TRAINING + VALIDATION
-    return set_a.subset(learning[set_a.examples.stay]), set_a.subset(~learning[set_a.examples.stay])
+    testing = place < TEST if design else ~learning
+    return set_a.subset((learning & ~testing)[set_a.examples.stay]), set_a.subset(testing[set_a.examples.stay])
 
 
 def paired(labels, ours, theirs):
@@ -56,18 +65,22 @@ def paired(labels, ours, theirs):
     return f"{draws[0][0]:.3f} against {draws[1][0]:.3f}: " + "{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**gain)
 
 
-def correlations(model, cohort):
+def graph_figures(model, cohort):
     """Spearman's, over the hours of one outcome in one stay, of its uncertainty with the amounts that it
-    sends to and receives from the other outcomes; then the means over outcomes and stays."""
-    found, others = [], ~np.eye(len(model.outcomes), dtype=bool)[:, None]
+    sends to and receives from the other outcomes; then its mean aleatoric variance. Each is a mean over
+    outcomes and stays."""
+    found, aleatoric, others = [], [], ~np.eye(len(model.outcomes), dtype=bool)[:, None]
     for _, graph in graphs(model.predictor.sampler, model.pretrained.scaling, cohort):
         series = [graph.uncertainty, (graph.sent * others).sum(axis=2), (graph.received * others).sum(axis=2)]
         found += [np.corrcoef(ranks)[0, 1:] for ranks in rankdata(series, axis=2).swapaxes(0, 1)]
-    return np.nanmean(found, axis=0)
+        aleatoric.append(graph.aleatoric.mean())
+    return [*np.nanmean(found, axis=0), np.mean(aleatoric)]
 
 
-def measure(set_a, set_b, candidate, seeds, alone=True):
-    learning, testing = papers_split(set_a)
+def measure(set_a, set_b, candidate, seeds, design):
+    """Without `set_b`, no outcome is trained alone."""
+    alone = set_b is not None
+    learning, testing = papers_split(set_a, design)
     names = [outcome.name for outcome in set_a.outcomes]
     pretrained = run_all([partial(candidate.method.pretraining.run, learning, seed) for seed in range(seeds)])
 
@@ -92,7 +105,7 @@ def measure(set_a, set_b, candidate, seeds, alone=True):
     )
     print(f"{candidate.name}: AUROC on the {len(labels)} test stays, mean and deviation over {seeds} seeds")
     for name, column in zip([*names, "mean"], [*found.T, found.mean(axis=1)], strict=True):
-        print(f"  {name}: {column.mean():.4f} ± {column.std():.4f}", flush=True)
+        print(f"  {name}: {column.mean():.4f} ± {column.std():.4f}", column.round(4), flush=True)
     if alone:
         print("Set B: trained on all outcomes against trained on one")
         joint = np.array([model.score(set_b).prediction for model in models[:seeds]])
@@ -101,28 +114,29 @@ def measure(set_a, set_b, candidate, seeds, alone=True):
             print(f"  {name}: {paired(set_b.examples.labels[:, index], joint[..., index], single)}", flush=True)
     if candidate.method.abilities.transfer_graph:
         print(f"Rank correlation of uncertainty with transfer in {GRAPHS} test stays, by seed")
-        by_seed = np.array([correlations(model, testing.subset(np.arange(GRAPHS))) for model in models[:seeds]])
-        for name, column in zip(("sent (the paper: below 0)", "received (above 0)"), by_seed.T, strict=True):
-            print(f"  {name}: {column.mean():+.2f}", column.round(2))
+        by_seed = np.array([graph_figures(model, testing.subset(np.arange(GRAPHS))) for model in models[:seeds]])
+        titles = ("sent (the paper: below 0)", "received (above 0)", "the features' mean aleatoric variance")
+        for name, column in zip(titles, by_seed.T, strict=True):
+            print(f"  {name}: {column.mean():+.2f}", column.round(2), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder that holds set-a, set-b and their outcomes")
-    parser.add_argument("--method", default="tp-amtl")
+    parser.add_argument("arms", nargs="*", default=["tp-amtl"], metavar="METHOD[:NAME=VALUE...]")
     parser.add_argument("--preset")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--design", action="store_true")
+    parser.add_argument("--step", type=float, default=1, help="in hours")
     parser.add_argument("--tasks", default="physionet-paper")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--alone", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
-    method = configured(options.method, options.preset, dict(pair.split("=") for pair in options.set))
-    set_a, set_b = (
-        icucast.prepare(options.data / part, tasks=options.tasks, variables="physionet29")
-        for part in ("set-a", "set-b")
-    )
-    assert set_a.variables == set_b.variables
-    measure(set_a, set_b, Candidate(options.method, without_builtin(method)), options.seeds, options.alone)
+    prepared = partial(icucast.prepare, tasks=options.tasks, variables="physionet29", step=options.step)
+    set_a = prepared(options.data / "set-a")
+    set_b = prepared(options.data / "set-b") if options.alone and not options.design else None
+    assert set_b is None or set_a.variables == set_b.variables
+    for arm in options.arms:
+        measure(set_a, set_b, candidate_of(arm, options.preset), options.seeds, options.design)
 
 
 if __name__ == "__main__":

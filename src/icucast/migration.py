@@ -23,6 +23,7 @@ _ADDED_FIELDS: dict[str, dict[str, Any]] = {
     "audit": {"names": {"list": []}},
     "stack": {"builtin": False},
     "stays": {"columns": {"dict": {}}},
+    "tp-amtl": {"form": "preprint", "kl": 0.0},
 }
 
 

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from wards import HOURS, quick, small_ward
 
+import icucast
 from icucast import InputError
 from icucast.cohort.cohort import Examples, Outcome
 from icucast.cohort.hourly import blocks
@@ -20,6 +21,7 @@ from icucast.recipes.registry import configured
 from icucast.recipes.state_cache import StateCache
 from icucast.recipes.tp_amtl.online import PAGE, online_samples
 from icucast.recipes.tp_amtl.sampling import Sampler
+from icucast.stats.metrics import auroc
 from icucast.training.batches import apply_to_stays
 
 
@@ -32,8 +34,13 @@ def fitted_with(method, cohort):
 
 
 @cache
-def fitted(name="tp-amtl"):
-    return fitted_with(quick(name), half())
+def fitted(name="tp-amtl", **settings):
+    return fitted_with(quick(name).changed(settings), half())
+
+
+@pytest.fixture(params=[{}, {"form": "published"}], ids=["preprint", "published"])
+def either_form(request):
+    return fitted(**request.param)
 
 
 def series(hours):
@@ -41,8 +48,8 @@ def series(hours):
     return np.random.default_rng(0).standard_normal((hours, 1, width), np.float32)
 
 
-def test_the_online_update_equals_the_full_pass_also_after_a_late_result():
-    sampler, inputs, memory = fitted().predictor.sampler, series(PAGE + 5), StateCache()
+def test_the_online_update_equals_the_full_pass_also_after_a_late_result(either_form):
+    sampler, inputs, memory = either_form.predictor.sampler, series(PAGE + 5), StateCache()
     corrected = inputs.copy()
     corrected[PAGE - 2] += 1
     for own in (inputs, corrected):
@@ -51,10 +58,24 @@ def test_the_online_update_equals_the_full_pass_also_after_a_late_result():
             np.testing.assert_allclose(online_samples(sampler, own[:hours], memory), full[:hours], atol=2e-5)
 
 
-def test_a_live_stay_gets_the_same_predictions():
+def test_a_live_stay_gets_the_same_predictions(either_form):
     [hourly] = blocks(half().subset(np.array([3])))
-    model = fitted()
+    model = either_form
     np.testing.assert_allclose(model.score_block(hourly, StateCache()), model.score_block(hourly), atol=1e-5)
+
+
+def test_the_published_form_learns_and_is_stored_whole(tmp_path):
+    model, others = fitted(form="published"), small_ward().subset(small_ward().examples.stay % 2 == 1)
+    risks = model.score(others).prediction
+    assert auroc(others.examples.labels[:, 0], risks[:, 0]) > 0.75
+    model.save(tmp_path)
+    np.testing.assert_array_equal(icucast.load(tmp_path).score(others).prediction, risks)
+
+
+def test_the_penalty_holds_the_variances_near_1():
+    free, held = (stay_transfer(fitted(kl=kl), half(), half().stays.id[0]).uncertainty["aleatoric"] for kl in (0, 1))
+    assert 0.8 < held.min() < held.max() < 1.2
+    assert free.min() < 0.8
 
 
 def test_a_longer_live_stay_compiles_nothing_and_its_memory_is_linear(caplog):
@@ -154,6 +175,7 @@ def sized(outcomes, hours):
         ("tp-amtl", (16, 384), (17, 384), {}, "17 outcomes over 384 steps"),
         ("tp-amtl", (16, 336), (16, 385), {}, "16 outcomes over 385 steps"),
         ("tp-amtl", (4, 48), (16, 336), {"width": 64, "layers": 6, "batch": 256}, "too much memory"),
+        ("tp-amtl", (4, 384), (4, 385), {"form": "published"}, "4 outcomes over 385 steps.*form=preprint"),
         ("mtl-transformer", (4, 768), (4, 769), {}, "square of a stay's steps"),
     ],
 )

@@ -20,6 +20,10 @@ class OutcomeNetwork(eqx.Module):
     def __call__(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Scores:
         """No key means no dropout and no sampling."""
 
+    def penalised(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray) -> tuple[Scores, Scores | float]:
+        """The scores in training, and a penalty that is added to the loss of each."""
+        return self(inputs, length, key), 0.0
+
     def objective(self, losses: Float[Array, " outcome"]) -> Float[Array, ""]:
         """What training minimises, given each outcome's mean loss."""
         return losses.sum()

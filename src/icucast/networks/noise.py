@@ -76,10 +76,12 @@ class NoisyNetwork(OutcomeNetwork):
     def scores(self, inputs: Inputs, length: Lengths, noise: Noise) -> Scores: ...
 
     def __call__(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Scores:
-        if key is None:
-            return self.scores(inputs, length, Noise(training=True))
-        seeds = jax.random.bits(key, (len(length) + 1,), jnp.uint32)
-        return self.scores(inputs, length, Noise(self.noise_levels, seeds[1:], seeds[0], training=True))
+        noise = Noise(training=True) if key is None else self.training_noise(len(length), key)
+        return self.scores(inputs, length, noise)
+
+    def training_noise(self, stays: int, key: PRNGKeyArray) -> Noise:
+        seeds = jax.random.bits(key, (stays + 1,), jnp.uint32)
+        return Noise(self.noise_levels, seeds[1:], seeds[0], training=True)
 
 
 def _uniform(seed: Array, *place: int | Array | np.ndarray) -> Int[Array, "..."]:

@@ -48,7 +48,7 @@ def emptied(hourly: Hourly) -> Hourly:
 class TransferGraph(NamedTuple):
     """Means over the model's samples. An hour is a step of the cohort, counted from 0."""
 
-    weights: np.ndarray  # [source, source hour, target, target hour] from 0 to 1; 0 out of reach
+    weights: np.ndarray  # [source, source hour, target, target hour] at least 0, and 0 out of reach
     linked: np.ndarray  # [source hour, target hour] which pairs of hours are in reach
     epistemic: np.ndarray  # [outcome, hour] the features' variance between dropout masks
     aleatoric: np.ndarray  # [outcome, hour] the variance of their Gaussians

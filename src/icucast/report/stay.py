@@ -125,6 +125,7 @@ def _transfer(tables: TransferTables) -> list[Panel]:
     """Figures 4 and 5 of the TP-AMTL paper: an outcome's uncertainty beside what it sends and receives."""
     names = tables.uncertainty["outcome"].unique(maintain_order=True).to_list()
     hours = hours_axis(tables.uncertainty["hour"][-1], HOURS)
+    most = max(1.0, *tables.sent["amount"], *tables.received["amount"])  # the published form's weights have no bound
     panels = []
     for name in names:
         own = tables.uncertainty.filter(outcome=name)
@@ -143,5 +144,5 @@ def _transfer(tables: TransferTables) -> list[Panel]:
         ):
             parts = frame.partition_by(other, maintain_order=True)
             series = [Line(part["hour"], part["amount"], part[other][0]) for part in parts]
-            panels.append(Panel(title, lines(series, hours, Axis(low=0, high=1), height=120)))
+            panels.append(Panel(title, lines(series, hours, Axis(low=0, high=most), height=120)))
     return panels

@@ -121,8 +121,9 @@ class Labelled(NamedTuple):
             draw_key, noise_key = jax.random.split(own_key)
             count = max(round(size * len(bucket.length) / total_rows), 1)
             rows = jax.random.randint(draw_key, (count,), 0, bucket.used)
-            scores = network(bucket.inputs[rows].swapaxes(0, 1), jnp.maximum(bucket.length[rows], 1), noise_key)
-            weighted = bucket.weight[rows].swapaxes(0, 1) * self._losses(scores, bucket.labels[rows].swapaxes(0, 1))
+            inputs, labels, weight = (own[rows].swapaxes(0, 1) for own in (bucket.inputs, bucket.labels, bucket.weight))
+            scores, penalty = network.penalised(inputs, jnp.maximum(bucket.length[rows], 1), noise_key)
+            weighted = weight * (self._losses(scores, labels) + penalty)
             losses += weighted.sum(axis=(0, 1)) * bucket.used / count
         return losses
 

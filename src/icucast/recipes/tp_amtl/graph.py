@@ -12,6 +12,7 @@ from icucast.cohort.hourly import blocks
 from icucast.cohort.scaling import Scaling
 from icucast.networks.forecaster import Inputs, Lengths
 from icucast.networks.noise import Noise
+from icucast.networks.transfer import Nodes
 from icucast.recipes.attribution import TransferGraph
 from icucast.recipes.tp_amtl.sampling import Sampler
 from icucast.training.batches import apply, padded_hours
@@ -39,13 +40,13 @@ def _graph(sampler: Sampler, inputs: Inputs, length: Lengths) -> tuple[Array, ..
     hour = jnp.arange(len(inputs))
     latent = sampler.map(lambda noise: sampler.network.latent(inputs, hour, noise))
 
-    def add(total: Array, sample: tuple[Array, Array]) -> tuple[Array, None]:
-        features, seed = sample
+    def add(total: Array, sample: tuple[Nodes, Array]) -> tuple[Array, None]:
+        nodes, seed = sample
         links = transfer.links(hour, hour, Noise(sampler.noise_levels, normal_seed=seed))
-        return total + transfer.weights(features, transfer.sources(features), links, length)[0], None
+        return total + transfer.weights(nodes, transfer.sources(nodes), links, length)[0], None
 
-    nodes = (latent.mean.shape[1], len(hour))
-    total = jax.lax.scan(add, jnp.zeros(nodes * 2), (latent.features, sampler.normal_seeds))[0]
+    shape = (latent.mean.shape[1], len(hour))
+    total = jax.lax.scan(add, jnp.zeros(shape * 2), (latent.nodes, sampler.normal_seeds))[0]
     return (
         total.transpose(2, 3, 0, 1) / len(latent.mean),
         transfer.reach.hours(hour, hour[:, None], length),

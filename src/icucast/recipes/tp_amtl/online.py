@@ -13,7 +13,8 @@ from jaxtyping import Array
 
 from icucast.networks.layers import Carry
 from icucast.networks.noise import Noise
-from icucast.networks.transfer import Latent, Sources
+from icucast.networks.transfer import Nodes, Sources
+from icucast.networks.transfer_network import Latent
 from icucast.recipes.state_cache import StateCache
 from icucast.recipes.tp_amtl.sampling import Sampler
 from icucast.training.batches import apply
@@ -46,8 +47,7 @@ def _advance(sampler: Sampler, before: StayState, inputs: np.ndarray, number: in
     for whole, part in zip(pages[page], sources, strict=True):
         whole[..., row : row + 1, :] = part
     received = sum(
-        apply(_received, sampler, latent.features, hour, pages[index], np.int32(index * PAGE))
-        for index in range(page + 1)
+        apply(_received, sampler, latent.nodes, hour, pages[index], np.int32(index * PAGE)) for index in range(page + 1)
     )
     return StayState(latent.carry, before.total + apply(_evidence, sampler, latent, received, hour), pages)
 
@@ -55,24 +55,24 @@ def _advance(sampler: Sampler, before: StayState, inputs: np.ndarray, number: in
 def _sources(sampler: Sampler, inputs: Array, hour: Array, carry: Carry) -> tuple[Latent, Sources]:
     def of_sample(noise: Noise, carry: Carry) -> tuple[Latent, Sources]:
         latent = sampler.network.latent(inputs, hour, noise, carry)
-        return latent, sampler.network.transfer.sources(latent.features)
+        return latent, sampler.network.transfer.sources(latent.nodes)
 
     return sampler.map(of_sample, carry)
 
 
-def _received(sampler: Sampler, features: Array, hour: Array, page: Sources, first: Array) -> Array:
+def _received(sampler: Sampler, nodes: Nodes, hour: Array, page: Sources, first: Array) -> Array:
     transfer = sampler.network.transfer
 
-    def of_sample(noise: Noise, features: Array, page: Sources) -> Array:
+    def of_sample(noise: Noise, nodes: Nodes, page: Sources) -> Array:
         links = transfer.links(hour, first + jnp.arange(PAGE), noise)
-        return transfer.received(features, page, links, hour + 1)
+        return transfer.received(transfer.weights(nodes, page, links, hour + 1), page)
 
-    return sampler.map(of_sample, features, page)
+    return sampler.map(of_sample, nodes, page)
 
 
 def _evidence(sampler: Sampler, latent: Latent, received: Array, hour: Array) -> Array:
     def of_sample(latent: Latent, received: Array) -> Array:
-        combined = sampler.network.transfer.combined(latent.features, received, hour, hour + 1)
+        combined = sampler.network.transfer.combined(latent.nodes.features, received, hour, hour + 1)
         return sampler.network.evidence(latent.embedded, combined)[0, 0]
 
     return jax.vmap(of_sample)(latent, received)
