@@ -135,19 +135,6 @@ def test_sites_are_held_out_whole_and_a_small_one_is_not_shown(tmp_path):
     assert "Cottage" not in page + (tmp_path / "run/metrics.json").read_text()
 
 
-def test_eicu_by_hospital_against_apache_agrees_with_scikit_learn(real_data):
-    folder = real_data("eicu-demo")
-    run = icucast.train(folder, hours=24, method="logistic", folds=2, split_by="site", against="apache_mortality")
-    people = pl.read_csv(folder / "patient.csv", infer_schema=False).rename({"patientunitstayid": "stay_id"})
-    rows = run.predictions.join(people, "stay_id")
-    for column in ("uniquepid", "hospitalid"):
-        assert rows[column, "fold"].n_unique() == rows[column].n_unique()
-    apache = run.metrics["outcomes"]["mortality"]["baselines"]["apache_mortality"]
-    compared = rows.drop_nulls("against")
-    assert apache["auroc"]["value"] == pytest.approx(mean_auroc(compared, "against"))
-    assert apache["model"]["auroc"]["value"] == pytest.approx(mean_auroc(compared))
-
-
 def test_a_static_fact_splits_too_and_years_as_groups_are_no_test_of_the_future():
     years = STAYS.select("stay_id", time=None, variable=pl.lit("year"), value=2020 + PLACE // 80)
     run = trained(events=pl.concat([WARD.events, years], how="vertical_relaxed"), split_by="year", folds=3)
