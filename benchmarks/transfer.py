@@ -19,14 +19,16 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from transfer_tasks import TASKS, eicu_at_24, of_eicu_stays, set_c
+from transfer_tasks import OVERRULING, TASKS, eicu_at_24, of_eicu_stays, set_c
 
 import icucast
+from icucast.cohort.hourly import blocks
 from icucast.cohort.kinds import BINARY
 from icucast.cohort.splits import patient_index, with_budget
 from icucast.model import Model
+from icucast.recipes.builtin.inputs import BEDSIDE, INPUTS, summary_table
 from icucast.recipes.builtin.method import FOLDER, shipped_scorer
-from icucast.recipes.builtin.scorer import Scorer
+from icucast.recipes.builtin.scorer import SEPSIS_WITH_TREND, Scorer
 from icucast.recipes.classical import Boosting
 from icucast.recipes.stack.method import Stack
 from icucast.stats.metrics import auroc, logistic_fit
@@ -76,7 +78,7 @@ class Trial:
     """One task's fits. Its columns are worked out once, and one pretraining without labels serves every draw."""
 
     def __init__(self, name, work):
-        self.task = TASKS[name]
+        self.task = (TASKS | OVERRULING)[name]
         self.folder = work / name
         self.folder.mkdir(parents=True, exist_ok=True)
         self.cohort = kept(self.folder / "cohort", self.task.cohort)
@@ -114,7 +116,7 @@ class Trial:
         cohort = self.cohort
         job = {part: vars(getattr(cohort, part)) for part in ("stays", "events", "examples")}
         job["variables"] = list(map(vars, cohort.variables))
-        job |= {"binary": cohort.outcomes[0].binary, "scored": self.scored, "draws": draws}
+        job |= {"step": cohort.step, "binary": cohort.outcomes[0].binary, "scored": self.scored, "draws": draws}
         environment = os.environ | {"PYTHONPATH": os.environ["ICUCAST_BASELINE"]}
         script = Path(__file__).with_name("transfer_release.py")
         subprocess.run([sys.executable, script], input=pickle.dumps(job), env=environment, check=True)
@@ -238,7 +240,7 @@ def show_budgets(name, trial, judge, counts):
         gains = [judge.gain(ours, draws(other, budget)) for other in (BOOSTING, RELEASE)]
         levels = [figures(method, budget) for method in (BOOSTING, RELEASE, STACK)]
         row(name, budget, counts[budget], *levels, *gains, judge.gain(ours, alone) if alone else "")
-    if counts[100] and counts[1000]:
+    if counts[100] and counts[1000] and trial.task.related:
         most = draws(BOOSTING, 1000)
         print(f"  100 labels against boosting's most: {judge.gain(draws(STACK, 100), most)}")
         print(
@@ -275,6 +277,23 @@ def fact(cohort, concept):
     return values
 
 
+def with_inputs_hidden(cohort):
+    """The AUROC for death from age and some of the inputs."""
+    scorer = shipped_scorer().for_cohort(cohort)
+    pooled = [scorer.pooling(hourly) for hourly in blocks(cohort)]
+    labels = cohort.examples.labels[np.concatenate([hourly.example for hourly in pooled]), 0]
+
+    def shown(mask):
+        tables = [summary_table(one._replace(values=np.where(mask, one.values, np.nan)), 1.0) for one in pooled]
+        return auroc(labels, scorer.of_table(np.concatenate(tables), cohort.examples.time)[:, 0])
+
+    places = np.arange(len(INPUTS))
+    orders = [np.random.default_rng(seed).permutation(places) for seed in range(10)]
+    for count in (0, 2, 3, 5, 12, len(INPUTS)):
+        print(f"  {count} inputs at random: {np.mean([shown(order < count) for order in orders]):.2f}")
+    print(f"  bedside only: {shown(places < len(BEDSIDE)):.2f}; blood tests only: {shown(places >= len(BEDSIDE)):.2f}")
+
+
 def no_labels(options):
     row("Tested on", "Stays", "Refused", "AUROC", "Slope", "Mean risk", "Observed")
     for name, task in TASKS.items():
@@ -286,6 +305,9 @@ def no_labels(options):
             if task.outcome == "sepsis":
                 no_labels_row("  up to hour 48", cohort, risk, cohort.examples.time <= 48)
                 no_labels_row("  after hour 48", cohort, risk, cohort.examples.time > 48)
+                scorer = shipped_scorer().for_cohort(cohort)
+                trend = BINARY.prediction(scorer.of(cohort)[:, scorer.names.index(SEPSIS_WITH_TREND)])
+                no_labels_row("  with the trend", cohort, trend + 0 * risk, True)
 
     cohort = set_c()
     sex = np.select([fact(cohort, "sex") == 0, fact(cohort, "sex") == 1], ["Female", "Male"], "")
@@ -299,6 +321,7 @@ def no_labels(options):
     risk = builtin_risks(cohort, "mortality")
     print("eICU, hospital death, all hospitals")
     by_sex_and_age(cohort, risk, of_eicu_stays(cohort, "sex"), of_eicu_stays(cohort, "age"))
+    with_inputs_hidden(cohort.subset(in_hospitals(cohort, "eICU", "even")))
     apache = of_eicu_stays(cohort, "apache")[cohort.examples.stay]
     plain = eicu_at_24(pl.col("mortality"), raw=False)
     plain_risk = builtin_risks(plain, "mortality")
@@ -315,6 +338,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--no-labels", action="store_true")
+    parser.add_argument("--overruling", action="store_true", help="the cases in which the built-in model may mislead")
     parser.add_argument("--pretraining", action="store_true", help="only what local pretraining adds to `stack`")
     parser.add_argument("--work", type=Path, default=Path("transfer-work"))
     parser.add_argument("--hospitals", choices=("odd", "even", "all"), default="odd")
@@ -325,7 +349,7 @@ def main():
         return no_labels(options)
     columns = ("Labels", "Draws", BOOSTING, RELEASE, STACK, "Over boosting", "Over 0.1.0", "Over no labels")
     row("Task", *(BUDGETS if options.pretraining else columns))
-    for name in options.tasks:
+    for name in OVERRULING if options.overruling else options.tasks:
         with_labels(name, options)
 
 

@@ -26,6 +26,7 @@ def main(job):
         stays=made(Stays, job["stays"]),
         events=made(Events, job["events"]),
         examples=made(Examples, job["examples"]),
+        step=job["step"],
     )
     testing = cohort.subset(job["scored"])
     pretrained = Stack().pretraining.run(cohort, 0)

@@ -29,6 +29,15 @@ def set_c():
     return icucast.prepare(unpacked("physionet2012-c"))
 
 
+def reversed_set_c():
+    cohort = set_c()
+    return cohort.with_labels(1 - cohort.examples.labels)
+
+
+def set_c_with(**reading):
+    return lambda: icucast.prepare(unpacked("physionet2012-c"), **reading)
+
+
 def sepsis_of_set_c():
     """The 2019 stays that were kept out of training because their patients are in set C."""
     everyone = icucast.prepare(unpacked("physionet2019"))
@@ -103,4 +112,11 @@ TASKS = {
     "eICU, kidney injury": Task(lambda: yaib("aki"), None, KIDNEY),
     "eICU, creatinine": Task(lambda: yaib("kidney_function"), None, KIDNEY),
     "eICU, hours left": Task(lambda: yaib("los"), None, STAY),
+}
+# Cases in which the labels may have to overrule the built-in model.
+OVERRULING = {
+    "set C, labels reversed": Task(reversed_set_c, None, ()),
+    "set C, steps of 4 h": Task(set_c_with(step="4h"), None, ()),
+    "set C, stay under 3 days": Task(set_c_with(tasks="physionet", outcome="short_stay"), None, ()),
+    "set C, surgical ICU": Task(set_c_with(tasks="physionet", outcome="recovery"), None, ()),
 }
