@@ -1,5 +1,9 @@
 """The evidence in a few lines of plain text, for the terminal."""
 
+from itertools import pairwise
+
+from icucast.cohort.silence import OBSERVED
+from icucast.ingest.examples import NOT_ENDED
 from icucast.report.cautions import general_cautions, outcome_cautions
 from icucast.report.kinds import Metrics, view_of
 from icucast.report.naming import in_words
@@ -15,7 +19,7 @@ def summary(metrics: Metrics) -> str:
     lines = [
         f"{metrics['method']['name']} at {design['times']}: {counted(cohort['stays'], 'stay')}, "
         f"{cohort['labelled_stays']:,} labelled{how}",
-        *(f"Note: {note}" for note in cohort["notes"]),
+        *(f"Note: {note}" for note in [*_left_out(cohort["flow"]), *cohort["notes"]]),
     ]
     if not metrics["outcomes"]:
         lines.append("There were no labels, so this run predicts nothing. Start from it with `train --from`.")
@@ -31,6 +35,15 @@ def summary(metrics: Metrics) -> str:
         lines += [f"  ! {caution}" for caution in outcome_cautions(name, outcome)]
     lines += [f"\n! {caution}" for caution in general_cautions(metrics)]
     return "\n".join(lines).replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
+
+
+def _left_out(flow: list[tuple[str, int]]) -> list[str]:
+    """The figures speak only of the stays that remain, and those that end early may hold most of the deaths."""
+    return [
+        f"Left out {before - after:,} of {before:,} stays, by the rule: {rule}."
+        for (_, before), (rule, after) in pairwise(flow)
+        if after < before and rule.startswith((NOT_ENDED, OBSERVED))
+    ]
 
 
 def _figures(outcome: Metrics) -> dict[str, str]:
