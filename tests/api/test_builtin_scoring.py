@@ -122,3 +122,41 @@ def test_a_recalibrated_copy_is_an_ordinary_run_of_the_checked_outcomes(tmp_path
     np.testing.assert_allclose(risks["prediction"].mean(), labels["mortality"].mean(), atol=0.01)
     with pytest.raises(icucast.InputError, match="overlap"):
         icucast.evaluate(tmp_path / "run", ward().events, labels=labels)
+
+
+def grid():
+    """Thirty stays in a wide table, with hourly vital signs and labs twice a day."""
+    random = np.random.default_rng(0)
+    stay, hour = np.divmod(np.arange(30 * 48), 48)
+    labs = {"BUN": 20, "lactate": 2, "bilirubin": 0.6}
+    columns = {name: median * random.lognormal(0, 0.1, len(stay)) for name, median in {"HR": 85, **labs}.items()}
+    columns |= {name: np.where(hour % 12 == 1, columns[name], np.nan) for name in labs}
+    return pl.DataFrame({"stay_id": stay, "time": hour + 1.0, **columns}, nan_to_null=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (pl.col("time") / 24, "--time-unit days"),
+        (pl.when(pl.col("time") < 10).then(pl.col("time") * 60).otherwise(-1), "--time-unit minutes"),
+        (pl.col("time") + 100, "counts from the admission"),
+        (pl.col("BUN").fill_null(0), "Most values of bun are 0"),
+        (pl.col("bilirubin") * 17.1, "--unit bilirubin=umol/L"),
+    ],
+)
+def test_times_and_values_that_would_give_wrong_risks_are_refused(change, message):
+    with pytest.raises(icucast.InputError, match=message):
+        icucast.predict("builtin", grid().with_columns(change), outcome="mortality")
+
+
+def test_training_drops_padding_and_asks_for_the_unit_of_a_doubtful_bilirubin():
+    padded = icucast.prepare(grid().fill_null(0))
+    assert np.array_equal(padded.events.value, icucast.prepare(grid()).events.value)
+    with pytest.raises(icucast.InputError, match="rare in mg/dL and usual in umol/L"):
+        icucast.prepare(grid().with_columns(pl.col("bilirubin") * 17.1))
+
+
+def test_the_summary_counts_the_stays_that_ended_early():
+    stays = pl.DataFrame({"stay_id": range(30), "end": [20.0] * 6 + [60.0] * 24})
+    labels = stays.select("stay_id", mortality=pl.col("stay_id") % 2)
+    assert "Left out 6 of 30 stays" in icucast.evaluate("builtin", grid(), stays=stays, labels=labels).summary

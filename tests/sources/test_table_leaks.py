@@ -26,6 +26,11 @@ def test_patients_are_tied_in_any_table(table, name):
     assert (variable_names(cohort), len(cohort.outcomes)) == ({"HR"}, 1)
 
 
+def test_an_id_padded_with_nul_is_the_same_stay():
+    stays = FOUR.select(pl.col("stay_id") + "\0\0", patient_id=pl.lit("p"))
+    assert list(prepare(FOUR, stays=stays).patients) == ["p"] * 4
+
+
 def test_patients_are_tied_through_different_ids():
     events = FOUR.with_columns(mrn=pl.Series(["m1", "m1", "m2", "m3"]))
     labels = FOUR.select("stay_id", died=1, patient_id=pl.Series(["p1", "p2", "p2", "p3"]))

@@ -69,6 +69,11 @@ def refuse_unsuited(model: Model, cohort: Cohort, reasons: np.ndarray) -> None:
         raise InputError(f"No stay can be scored: {CHILD}. Check the ages, or train a model on your own labels.")
     if ((reasons == TOO_FEW_INPUTS) | (reasons == UNMEASURED)).any():
         found = [cohort.variables[place].name for place in np.unique(cohort.events.variable)]
+        if len(found) > 1 and not (reasons == TOO_FEW_INPUTS).any():
+            raise InputError(
+                f"No stay can be scored, as {UNMEASURED}. Check that `time` counts from the admission to the ICU, or "
+                "give each stay's start with --stays."
+            )
         raise InputError(
             f"No stay can be scored: {TOO_FEW_INPUTS}. It found {', '.join(found) or 'none'}. If the data has more "
             "under other names, say which is which with --rename NAME=VARIABLE."

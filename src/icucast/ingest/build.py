@@ -21,7 +21,7 @@ from icucast.ingest.gathering import BLOCK, Block, Gatherer, last_event_times
 from icucast.ingest.horizons import needs_horizons, with_horizons
 from icucast.ingest.inference import Inference
 from icucast.ingest.naming import with_left_out
-from icucast.ingest.pace import check_not_days, check_time_unit, intervals
+from icucast.ingest.pace import check_not_days, check_time_unit, intervals, with_intervals
 from icucast.ingest.pressures import split_pressures
 from icucast.ingest.spec import HORIZON, CohortSpec, no_match, renumber, select_stays
 from icucast.ingest.tallies import AS_WRITTEN, Survey
@@ -76,12 +76,11 @@ class _Builder:
             events = self._gather(gatherer, {name for name in self.names if not wanted(name)}, last_use=True)
             if hours_assumed:
                 assumed = self.step if spec.like.hours else None
-                check_time_unit(events, variables, last_event_times(events), assumed)
+                check_time_unit(events, variables, spec.catalogue, last_event_times(events), assumed)
             gatherer.check_for_model(events, wanted)
         else:
             events = self._gather(gatherer, set(), last_use=True)
-            pace = [None if np.isnan(gap) else float(gap) for gap in intervals(events, len(variables), until)]
-            variables = tuple(replace(item, interval=gap) for item, gap in zip(variables, pace, strict=True))
+            variables = with_intervals(variables, intervals(events, len(variables), until))
             if hours_assumed:
                 check_not_days(variables, spec.catalogue, last_event_times(events))
         return Cohort(

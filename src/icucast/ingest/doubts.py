@@ -14,9 +14,11 @@ from icucast.cohort.cohort import Doubt, Events
 from icucast.cohort.hourly import ranges
 from icucast.errors import listing
 from icucast.ingest.magnitudes import MANY_STAYS, Expectations, check_median, other_unit
+from icucast.ingest.statuses import UnitError
 from icucast.ingest.values import ValueReader
 
 MANY_VALUES = 3  # fewer may be artefacts or slips of the pen
+MANY_ZEROS = 20  # in a file, of one variable
 STRAY_SHARE = 0.03  # of stays; where more seem to be in another unit, the file is at fault
 SAMPLED_STAYS = 1000  # whose median is compared with that of training
 
@@ -82,16 +84,34 @@ def check_medians(
         return
     chosen = np.arange(0, len(until), len(until) // SAMPLED_STAYS + 1)
     stay, rows = ranges(events.offsets[chosen], np.diff(events.offsets)[chosen])
-    used = (events.time[rows] <= until[chosen][stay]) & (events.value[rows] != 0)
+    visible = events.time[rows] <= until[chosen][stay]
+    used = visible & (events.value[rows] != 0)
+    zeros = np.bincount(events.variable[rows[visible & ~used]], minlength=len(readers))
     cell = events.variable[rows[used]] * np.int64(len(chosen)) + stay[used]
     logs = np.log(np.abs(events.value[rows[used]]))
     shape = len(readers), len(chosen)
     counts, sums = (np.bincount(cell, weights, shape[0] * shape[1]).reshape(shape) for weights in (None, logs))
     for place, reader in enumerate(readers):
+        if zeros[place] > max(counts[place].sum(), MANY_ZEROS):
+            _refuse_padding(reader)
         seen = counts[place] > 0
         if seen.sum() >= 5 and reader.variable.quantiles and not reader.reads_text:
             median = np.median(np.exp(sums[place, seen] / counts[place, seen]))  # of the stays' geometric means
             check_median(reader, median, assumed.get(place) if seen.sum() >= MANY_STAYS else None)
+
+
+def _refuse_padding(reader: ValueReader) -> None:
+    """Refuse a measurement that is mostly 0, if it never came near 0 in training. Doses and amounts may well be."""
+    variable = reader.variable
+    if not variable.quantiles or reader.reads_text or variable.summary == "sum" or reader.entry.needs_unit:
+        return
+    lowest, _, median, _, highest = variable.quantiles
+    if 0 < median / 10 < lowest < highest:
+        raise UnitError(
+            f"Most values of {variable.name} are 0, which it never was in training. If 0 stands for missing, empty "
+            "those cells, in every variable. Else leave it out with --drop.",
+            variable=variable.name,
+        )
 
 
 def _judged(events: Events, odd: np.ndarray, expectations: Expectations) -> Iterator[_Series]:

@@ -24,6 +24,8 @@ MAX_LEVELS = 40
 LONGEST_LEVEL = 3  # words, in a category that few stays have
 CODE_SHARE = 0.05  # of cells with leading zeros, which makes a variable's numbers codes
 CONVERTED_SHARE = 0.1  # of numbers in other units, from which one without a unit may be in any
+MANY_VALUES = 50  # of a variable, so that no one patient sets its median
+RARE_MEDIAN = 4  # times the middle of the medians that the catalogue allows
 SPIKE_SHARE = 0.02  # of values that are one sentinel above all others, which makes it one however near it is
 
 
@@ -161,7 +163,16 @@ class Inference:
                 variables[name] = self._with_likely_units(variables[name], tallies[name], numbers)
             if tallies[name].has_sentinel:
                 variables[name] = _with_sentinels(variables[name], _together(numbers))
+            variables[name] = self._without_padding(variables[name], _together(numbers))
         return variables
+
+    def _without_padding(self, variable: Variable, numbers: np.ndarray) -> Variable:
+        """Put 0 out of range where it is most of the values, and no ICU's median is near it. It then means missing."""
+        entry = self.catalogue.find(variable.concept) if variable.concept else None
+        zeros = numbers["count"][numbers["value"] == 0].sum()
+        if entry and entry.median and entry.median[0] >= 0.1 and 2 * zeros > max(numbers["count"].sum(), MANY_VALUES):
+            return replace(variable, low=max(variable.low, 0.01))
+        return variable
 
     def _with_unit(self, tally: Tally, static: bool) -> Variable:
         name = self._name(tally)
@@ -233,6 +244,11 @@ class Inference:
             expected = (reader.entry.median if many else None) or usual
             scale, offset = reader.conversion(reader.entry.fallback_unit) or SAME
             plausible = [variable.low <= value <= variable.high for value in (median, median * scale + offset)]
+            if many and real["count"].sum() >= MANY_VALUES and (unit := _likelier_unit(reader, median)):
+                raise InputError(
+                    f"{name} states no unit, and its values near {median:.3g} would be rare in {variable.unit} and "
+                    f"usual in {unit}. Say which with --unit {name}=UNIT."
+                )
             if expected[0] <= median <= expected[1] or (reader.entry.fallback_unit and any(plausible)):
                 continue
             fitting = fitting_units(reader, median, reader.entry.median or usual)
@@ -286,6 +302,19 @@ class Inference:
 
 def _together(by_spelling: dict[str, np.ndarray]) -> np.ndarray:
     return np.concatenate(list(by_spelling.values()))
+
+
+def _likelier_unit(reader: ValueReader, median: float) -> str | None:
+    """Another unit for a median that only a few ICUs have, as a bilirubin of 10 mg/dL is that of newborns."""
+    bounds = reader.entry.median
+    if bounds is None or bounds[1] > 100 * bounds[0]:  # weights and troponins differ too much between ICUs to tell
+        return None
+    centre = np.sqrt(bounds[0] * bounds[1])
+    if not RARE_MEDIAN * centre < median <= bounds[1]:
+        return None
+    return next(
+        iter(fitting_units(reader, median, (max(bounds[0], centre**2 / median / 2), RARE_MEDIAN * centre))), None
+    )
 
 
 def _with_sentinels(variable: Variable, numbers: np.ndarray) -> Variable:

@@ -152,6 +152,8 @@ def check_median(reader: ValueReader, value: float, assumed: Conversion | None) 
         ratio = max(value / median, median / value)
         scale, offset = assumed or (math.nan, math.nan)
         units = fitting_units(reader, (value - offset) / scale, (median / 1.3, median * 1.3))
+        if not units and ratio >= MANY_TIMES:  # so far off, a looser fit will do
+            units = fitting_units(reader, (value - offset) / scale, (median / 3, median * 3))
         if ratio >= _many_times(reader, value) or (units and ratio >= 1.5):
             raise other_unit(variable, units, mixed=False)
 

@@ -1,6 +1,7 @@
 """How often variables are recorded, which tells whether `time` is in hours."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,8 +9,10 @@ from icucast.catalogue.concepts import Catalogue
 from icucast.cohort.cohort import Events, Variable
 from icucast.cohort.hourly import ranges
 from icucast.errors import InputError
+from icucast.ingest.magnitudes import MANY_STAYS
 
 SAMPLED_STAYS = 200
+SLOW_LABS = ("creatinine", "bun", "bilirubin", "wbc", "platelets")
 MIN_GAPS = 5
 FASTER = 8  # times as often as in training; times in days make it 24
 SHORT_RECORD = 16  # hours; few records run for more days than this
@@ -30,16 +33,30 @@ def intervals(events: Events, variables: int, until: np.ndarray) -> np.ndarray:
     return np.array([np.median(group) if len(group) >= MIN_GAPS else np.nan for group in groups])[:variables]
 
 
-def check_time_unit(events: Events, variables: Sequence[Variable], last: np.ndarray, assumed: float | None) -> None:
+def with_intervals(variables: Sequence[Variable], gaps: np.ndarray) -> tuple[Variable, ...]:
+    pairs = zip(variables, gaps.tolist(), strict=True)
+    return tuple(replace(item, interval=None if np.isnan(gap) else gap) for item, gap in pairs)
+
+
+def check_time_unit(
+    events: Events, variables: Sequence[Variable], catalogue: Catalogue, last: np.ndarray, assumed: float | None
+) -> None:
     """Refuse times that are days or minutes, given each stay's `last` event.
 
     `assumed` is the interval of a variable whose model does not know it.
     """
     now = intervals(events, len(variables), np.full(len(last), np.inf))
     trained = np.array([item.interval or np.nan for item in variables])
-    if np.isnan(trained).all():
-        trained[:] = assumed or np.nan
+    if np.isnan(trained).all() and assumed:
+        trained[:] = assumed
         now[now > trained] = np.nan  # labs are slower than any assumption
+    elif np.isnan(trained).all():  # as in the built-in model, which learned from sites of any pace
+        # A few stays may all be fresh from surgery, with a blood gas every hour. Their creatinine comes no faster.
+        has_slow_labs = any(item.concept in SLOW_LABS and gap <= 1.1 for item, gap in zip(variables, now, strict=True))
+        if len(last) >= MANY_STAYS or has_slow_labs:
+            check_not_days(with_intervals(variables, now), catalogue, last)
+        pulse = np.array([item.concept == "heart_rate" for item in variables])
+        trained[pulse & (now > 1)] = 1
     ratios = now / trained
     if np.isnan(ratios).all():
         return
@@ -59,7 +76,7 @@ def check_time_unit(events: Events, variables: Sequence[Variable], last: np.ndar
 
 
 def check_not_days(variables: Sequence[Variable], catalogue: Catalogue, last: np.ndarray) -> None:
-    """The same in training, where only the catalogue can tell: nobody has labs hourly in records of a few hours."""
+    """The same where only the catalogue can tell: nobody has labs hourly in records of a few hours."""
     gaps = {item.concept or "": item.interval for item in variables if item.interval and item.concept}
     labs = [gap for concept, gap in gaps.items() if (entry := catalogue.find(concept)) and entry.laboratory]
     if labs and np.median(labs) <= 1.1 and min(gaps.values()) <= 0.2 and np.median(last) < SHORT_RECORD:

@@ -55,7 +55,10 @@ def read_ids(table: Table, rows: pl.DataFrame, column: str, required: bool = Tru
         exact = 2**24 if ids.dtype == pl.Float32 else 2**53
         table.refuse(rows, ids.abs() >= exact, column, "is {}, too long for a float", "Read ids as text.")
     ids = as_text(ids)
-    if (distinct := ids.unique()).str.contains(_ROUNDED).any():
+    if (distinct := ids.unique()).str.contains("\0", literal=True).any():  # fixed-width exports pad with it
+        ids = ids.str.strip_chars("\0 ")
+        distinct = ids.unique()
+    if distinct.str.contains(_ROUNDED).any():
         exact_ids = {text: plain_id(text) for text in distinct.filter(distinct.str.contains(_ROUNDED))}
         ids = ids.replace(exact_ids)
         distinct = distinct.replace(exact_ids)
