@@ -10,7 +10,7 @@ from live_stays import arriving_late, assert_agree, every_hour, one_stay, one_ti
 
 import icucast
 from icucast import limits
-from icucast.recipes.features import columns as features
+from icucast.recipes.features import encoded
 
 LACTATE = {"time": 5.5, "variable": "lactate", "value": 9.0}
 
@@ -23,9 +23,9 @@ def test_each_update_equals_predict_on_the_events_so_far():
 
 
 def test_a_new_hour_costs_one_step_and_a_late_result_redoes_from_its_own(monkeypatch):
-    follower, steps, apply = every_hour().follow(), [], features.apply
+    follower, steps, apply = every_hour().follow(), [], encoded.apply
     follower.add([row for row in one_stay() if (row["time"] or 0) <= 9], time=9)
-    monkeypatch.setattr(features, "apply", lambda *given: steps.append(1) or apply(*given))
+    monkeypatch.setattr(encoded, "apply", lambda *given: steps.append(1) or apply(*given))
     follower.add(LACTATE | {"time": 9.5})
     assert len(steps) == 1
     follower.add(LACTATE | {"time": 7.5})
