@@ -7,13 +7,12 @@ import argparse
 import gzip
 import os
 import tempfile
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from timing import icucast
+from timing import generate, icucast
 
 ROWS_PER_STAY = 730  # eICU has 147 million rows for 201,000 stays
 BLOCK_STAYS = 1000
@@ -91,11 +90,7 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.keep or Path(scratch)) / f"eicu-{arguments.rows}"
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            # In a process of its own: a child's peak memory starts from its parent's.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                pool.submit(write_database, folder, arguments.rows).result()
+        generate(folder, write_database, arguments.rows)
         cost = icucast("prepare", folder, "--hours", 24, "--out", Path(scratch) / "cohort")
     print(cost.output.partition("\n")[0])
     print(f"{arguments.rows:,} rows: {cost.seconds:.1f} s, peak {cost.gib:.2f} GiB")

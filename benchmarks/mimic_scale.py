@@ -11,12 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from timing import generate
 
 from icucast.catalogue.concepts import load_catalogue
 
@@ -102,11 +102,7 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.keep or Path(scratch)) / f"mimic-{arguments.rows}-{arguments.catalogued}"
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            # In a process of its own: a child's peak memory starts from its parent's.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                pool.submit(write_database, folder, arguments.rows, arguments.catalogued).result()
+        generate(folder, write_database, arguments.rows, arguments.catalogued)
         zcat = measure("zcat", folder / "CHARTEVENTS.csv.gz")
         prepare = measure(sys.executable, "-c", PREPARE, folder, Path(scratch) / "cohort")
     print(f"{arguments.rows:,} rows, {arguments.catalogued:.0%} of them in the catalogue")

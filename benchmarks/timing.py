@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import NamedTuple
 
 
@@ -25,6 +27,14 @@ def timed(*command, cwd=None, cache=None):
     if status:
         sys.exit(f"failed: {command}")
     return Cost(time.perf_counter() - start, usage.ru_maxrss / 2**20, output)
+
+
+def generate(folder, write, *arguments):
+    """Fill a missing folder, in a process of its own, since a child's peak memory starts from its parent's."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(write, folder, *arguments).result()
 
 
 def icucast(*words, **options):

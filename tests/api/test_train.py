@@ -172,7 +172,8 @@ def test_physionet_from_raw_files_to_risks(real_data, tmp_path):
         )
         for name in "ab"
     }
-    run = icucast.train(data / "set-a", tmp_path / "run", labels=deaths["a"].head(300), folds=0)
+    options = {"labels": deaths["a"].head(300), "folds": 0, "settings": {"pretraining.steps": 50}}
+    run = icucast.train(data / "set-a", tmp_path / "run", **options)
     found = icucast.predict(run.folder, data / "set-b").join(deaths["b"], on="stay_id")
     assert len(found) == 4000
     found = found.drop_nulls("prediction")
