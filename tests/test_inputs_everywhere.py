@@ -29,8 +29,6 @@ VARIABLES = {
     "PaO2": (100, 12, "mmHg", 6),
     "temperature": (37, 0.5, "C", 4),
     "marker": (50, 10, None, 6),
-    "sodium": (140, 4, "mmol/L", 12),
-    "potassium": (4, 0.4, "mmol/L", 12),
 }
 
 
@@ -67,7 +65,6 @@ READINGS = {
     ),
 }
 PULSE = [event("HR", 80 + hour % 5, time=hour) for hour in range(1, HOURS + 1) if hour != 14]
-PULSE += [event("sodium", 138), event("potassium", 4.2)]  # a stay with fewer variables gets no risk
 # The events, and a word of the error or of the reason for no risk.
 ERRORS = {
     "mmol/L without a unit": (PULSE + series("glucose", 7), "--unit"),

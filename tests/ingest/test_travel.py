@@ -200,13 +200,17 @@ def test_a_live_number_whose_comma_is_ambiguous_is_refused(model):
         model.follow().add({"time": 1, "variable": "marker", "value": "1,250"})
 
 
-def test_a_stay_with_hardly_any_of_the_variables_gets_no_risk(model, client):
+def test_a_stay_with_hardly_any_of_the_variables_gets_no_risk():
+    wide = icucast.simulate(120, outcomes=("mortality",), variables=24, hours=12)
+    model = icucast.train(wide.events, labels=wide.labels, hours=12, method="logistic", folds=0).model
     assert model.min_variables == (0, 0, 2, 0, 0)
-    events = NEW.filter((pl.col("stay_id") != "0") | NAME.is_in(["HR", "weight", "sex"]))
-    assert icucast.predict(model, events)["reason"].to_list() == [NEARLY_EMPTY, *[None] * 23]
-    assert model.follow().add(first_stay(events))["died"].reason == NEARLY_EMPTY
-    [served] = client.post("/predict", json={"events": first_stay(events)}).json()["predictions"]
-    assert served["reason"] == NEARLY_EMPTY
+    sparse = [{"stay_id": "new", "time": 12.0, "variable": "heart_rate", "value": 80.0}]
+    events = pl.concat([wide.events, pl.DataFrame(sparse)], how="diagonal_relaxed")
+    refused = icucast.predict(model, events).filter(reason=NEARLY_EMPTY)
+    assert refused["stay_id"].to_list() == ["new"]
+    assert model.follow().add(sparse)["mortality"].reason == NEARLY_EMPTY
+    with serving(model) as client:
+        assert client.post("/predict", json={"events": sparse}).json()["predictions"][0]["reason"] == NEARLY_EMPTY
 
 
 def test_an_extreme_patient_is_scored(model):

@@ -20,6 +20,11 @@ EVERY_HOUR = (
     "supervised",
     "tp-amtl",
 )  # the others have one time, which compiles fewer lengths
+# These differ from a method that is tested only in how they train, or in a part that another tested method has too.
+SCORED_ALIKE = (
+    *("pretrain-all", "pretrain-top", "pretrain-down", "cotrain", "autosem"),
+    *("stl-retain", "stl-ua", "mtl-retain-kendall", "amtl-lstm"),
+)
 DESCRIPTORS = ("Age", "Gender", "Height", "ICUType")
 BRIEF = {"steps": 20, "pretraining.steps": 20}
 
@@ -56,7 +61,7 @@ def physionet(real_data, tmp_path_factory):
     return cohort, copied(files[80:83], folder / "scored"), [rows_of(file) for file in files[80:83]]
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in SCORED_ALIKE])
 def test_every_interface_gives_the_same_risks(name, physionet, tmp_path):
     cohort, folder, stays = physionet
     method = quick(name)

@@ -220,7 +220,7 @@ def test_mimic_iv_pressors_troponins_and_saturations(real_data, copies):
 @pytest.mark.parametrize(
     ("name", "reading", "method"),
     [
-        ("mimic4-demo", {"without": "chartevents"}, {}),
+        ("mimic4-demo", {"without": "chartevents"}, {"settings": {"pretraining.encoders": 0}}),
         ("mimic4-demo-meds", {}, {"method": "logistic"}),
     ],
 )

@@ -22,7 +22,7 @@ SPARSE = 0.4  # of the hours before the prediction; where usual silences are lon
 STEADY = 2  # times the limit; where values often stand still for longer, as scores do, repeats are no padding
 SAMPLE = 2000  # stays from which the usual silence is learned
 BANDS = (0, 6, 12, 24, 48)  # the first hours of the bands that each have their own least number of variables
-FEW = 0.25  # of the median number of variables
+FEW = 1 / 8  # of the median number of variables
 OBSERVED = "were still being measured at the prediction time"
 # Formats whose `end` is the database's own record of the discharge. In the user's tables it may be any date.
 _TRUE_ENDS = ("physionet2019", "mimic3", "mimic4", "meds", "eicu", "clif", "omop", "yaib")
