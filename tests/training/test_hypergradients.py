@@ -15,8 +15,8 @@ from icucast.networks.forecaster import DenseForecaster
 from icucast.networks.heads import Classifier
 from icucast.networks.sequence import HORIZON, SequenceForecaster
 from icucast.training.batches import Bucket, Labelled, TrainingData, Windows, mean_auroc
-from icucast.training.hypergradients import PROBE_STAYS, Estimator, InnerLoops, InnerState, NestedLoop
-from icucast.training.loop import AdamW, TrainState
+from icucast.training.hypergradients import PROBE_STAYS, Estimator, InnerLoops, InnerState, NestedLoop, _aligned_steps
+from icucast.training.loop import AdamW, TrainState, init_state
 from icucast.training.relevance import VARIANCE_FLOOR, relevance
 from icucast.training.steps import ForecastStep, LabelStep
 
@@ -141,6 +141,17 @@ def test_a_sample_gives_the_relevance_of_all_the_stays_for_a_rare_outcome():
     parts = jax.device_put((one_hour_labels(states, labels, 3072),))
     found = jax.jit(jax.vmap(partial(relevance, InputsAsStates(), parts)))(jax.random.split(jax.random.key(0), 5))
     np.testing.assert_allclose(found, relevance_by_pairs(states, labels), rtol=0.2)
+
+
+def test_alignment_is_of_ordinary_size_for_the_papers_network():
+    """At these sizes, and in 32 bits, one form of the compiled loop gave slopes of 1e26."""
+    with jax.enable_x64(False):
+        key, inputs = jax.random.key(0), np.random.default_rng(0).random((64, 48, 119), np.float32)
+        state = init_state(SequenceForecaster, 119, 37, 70, 0.0, key)
+        windows = Windows(inputs, np.full(64, 48, np.int32), np.int32(64))
+        step = ForecastStep(AdamW(5e-3), np.full(37, 1 / 37, np.float32), 3, 32)
+        slope = eqx.filter_jit(_aligned_steps)(step, state, windows, state.network.encoder, key)[2]
+    assert 0 < np.abs(slope).max() < 1e8
 
 
 def test_the_sequence_loss_counts_only_values_measured_after_the_cut():

@@ -161,12 +161,18 @@ def _aligned_steps(
         draw_key, noise_key = jax.random.split(key)
         batch = windows.draw(draw_key, step.batch)
         losses, gradient_under = eqx.filter_vjp(lambda network: network.losses(*batch, noise_key), state.network)
+
+        def of_encoder(weights: Weights) -> tuple[Any, Any]:
+            (gradient,) = gradient_under(weights)
+            return gradient.encoder, gradient
+
         # The gradient is linear in the weights, so its transpose gives every channel's product in one pass.
-        gradient, products_with = jax.vjp(lambda weights: gradient_under(weights)[0], step.weights)
+        # Only the encoder's part is transposed: given zeros for the rest, the compiled loop has returned garbage.
+        _, products_with, gradient = jax.vjp(of_encoder, step.weights, has_aux=True)
         state, _ = step.optimiser.descend(partial(_with_gradient, gradient), state, key, 1)
 
         scaled = jax.tree.map(jnp.divide, wanted, state.gradient_scales().encoder)
-        (products,) = products_with(eqx.tree_at(_encoder, optax.tree.zeros_like(gradient), scaled))
+        (products,) = products_with(scaled)
         return eqx.filter(state, eqx.is_array), (step.weights @ losses, products)
 
     arrays, (losses, products) = jax.lax.scan(update, arrays, jax.random.split(key, step.updates))
