@@ -2,30 +2,42 @@
 
     python benchmarks/scale.py 200 4000 40000
 
-A quarter of the stays are labelled, and at least 200. Cold means no compiled code in the cache. The Python
-call follows the warm command in its process, so it pays for neither imports nor compiling.
+A quarter of the stays are labelled, and at least 200. The Python call follows the command in its process, so it pays
+for no imports.
 """
 
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from timing import icucast, timed
+from timing import timed
 
 SIMULATE = """
-import sys, pathlib, icucast
+import sys, pathlib, icucast, polars as pl
 stays, seed = map(int, sys.argv[1:])
-icucast.simulate(stays, labelled=max(stays // 4, 200), outcomes=("mortality",), seed=seed).write(pathlib.Path())
+ward = icucast.simulate(stays, labelled=max(stays // 4, 200), outcomes=("mortality",), seed=seed)
+ward.write(pathlib.Path())
+ward.stays.with_columns(site=pl.col("patient_id").rank("dense") % 5).write_csv("stays.csv")
+onset = pl.when(pl.col("mortality") == 1).then(pl.int_range(pl.len()) % 40 + 6)
+ward.labels.select("stay_id", shock_onset=onset).write_csv("onsets.csv")
 """
 LABELS = {"labels": "labels.csv", "overwrite": True}
+ROLLING = {"labels": "onsets.csv", "within": 24, "every_hour": True, "hours": 24}
 JOBS = {
-    "prepare": (["events.csv"], LABELS | {"out": "cohort"}),
-    "train": (["events.csv"], LABELS | {"out": "run"}),
-    "predict": (["run", "events.csv"], {"out": "risks.csv"}),
-    "evaluate": (["run", "other/events.csv"], LABELS | {"labels": "other/labels.csv", "out": "checked"}),
-    "explain": (["run", "events.csv"], {"stay": "s0-000007", "out": "stay.html"}),
-    "compare": (["cohort"], {"methods": "stack,boosting", "budgets": "80", "folds": 2, "out": "study"}),
+    "`prepare`": ("prepare", ["events.csv"], LABELS | {"out": "cohort"}),
+    "`train`": ("train", ["events.csv"], LABELS | {"out": "run"}),
+    "`train --split-by`": (
+        "train",
+        ["events.csv"],
+        LABELS | {"stays": "stays.csv", "split_by": "site", "out": "sites"},
+    ),
+    "`train --within 24 --every-hour`": ("train", ["events.csv"], LABELS | ROLLING | {"out": "ward"}),
+    "`predict`": ("predict", ["run", "events.csv"], {"out": "risks.csv"}),
+    "`predict builtin`": ("predict", ["builtin", "events.csv"], {"out": "risks.csv"}),
+    "`evaluate`": ("evaluate", ["run", "other/events.csv"], LABELS | {"labels": "other/labels.csv", "out": "checked"}),
+    "`evaluate` without labels": ("evaluate", ["run", "other/events.csv"], {"out": "watched", "overwrite": True}),
+    "`explain`": ("explain", ["run", "events.csv"], {"stay": "s0-000007", "out": "stay.html"}),
+    "`compare`": ("compare", ["cohort"], {"methods": "stack,boosting", "budgets": "80", "folds": 2, "out": "study"}),
 }
 COMMAND_THEN_CALL = """
 import shutil, time
@@ -39,23 +51,33 @@ print(middle - start, time.perf_counter() - middle)
 """
 
 
-def measured(verb, folder):
-    given, named = JOBS[verb]
-    words = [verb, *given, *(f"--{name}" if value is True else f"--{name}={value}" for name, value in named.items())]
-    place = {"cwd": folder, "cache": folder / f"cache-{verb}"}
-    cold = icucast(*words, **place)
-    shutil.rmtree(folder / "study", ignore_errors=True)  # or it would resume
+def measured(verb, given, named, folder):
+    """The seconds of the command and of the call, and the GiB of both."""
+    options = {"--" + name.replace("_", "-"): value for name, value in named.items()}
+    words = [verb, *given, *(flag if value is True else f"{flag}={value}" for flag, value in options.items())]
     code = COMMAND_THEN_CALL.format(words=words, verb=verb, given=given, named=named)
-    warm, call = map(float, timed(sys.executable, "-c", code, **place).output.split()[-2:])
-    return f"{cold.seconds:.1f} | {warm:.1f} | {call:.2f} | {cold.gib:.2f}"
+    cost = timed(sys.executable, "-c", code, cwd=folder, cache=folder / "cache")
+    return *map(float, cost.output.split()[-2:]), cost.gib
+
+
+def main(sizes, scratch):
+    for stays in sizes:
+        for seed, folder in enumerate([scratch / stays, scratch / stays / "other"]):
+            folder.mkdir()
+            timed(sys.executable, "-c", SIMULATE, stays, seed, cwd=folder)
+    print("| Command |", *(f"{int(stays):,} stays |" for stays in sizes), "GiB at the most |")
+    for name, job in JOBS.items():
+        costs = [measured(*job, scratch / stays) for stays in sizes]
+        print(
+            "|",
+            name,
+            "|",
+            *(f"{command:.1f} / {call:.1f} |" for command, call, _ in costs),
+            f"{costs[-1][2]:.1f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
-    print("| command | stays | cold s | warm s | Python s | GiB |\n|---|---|---|---|---|---|")
-    for stays in sys.argv[1:]:
-        with tempfile.TemporaryDirectory() as scratch:
-            for seed, folder in enumerate([Path(scratch), Path(scratch, "other")]):
-                folder.mkdir(exist_ok=True)
-                timed(sys.executable, "-c", SIMULATE, stays, seed, cwd=folder)
-            for verb in JOBS:
-                print(f"| {verb} | {stays} | {measured(verb, Path(scratch))} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        main(sys.argv[1:], Path(folder))
