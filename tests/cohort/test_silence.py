@@ -148,6 +148,11 @@ def test_sparse_records_that_stop_at_the_outcome_are_refused_until_their_end_is_
     discharges = LABELS.select("stay_id", end=500)
     with pytest.raises(icucast.InputError, match="last measurement alone predict died"):
         icucast.train(events, stays=discharges, **training)
+    days = LABELS.select(
+        "stay_id", days=pl.Series(np.random.default_rng(0).uniform(2, 3, STAYS)) - 1.9 * pl.col("died")
+    )
+    with pytest.raises(icucast.InputError, match="last measurement alone predict days"):
+        icucast.train(events, **training | {"labels": days})
     allowed = icucast.train(events, allow="silence", **training)
     assert allowed.metrics["cohort"]["stays"] == STAYS
 

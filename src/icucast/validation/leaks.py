@@ -99,7 +99,7 @@ def strongest_variables(cohort: Cohort, above: float = 0.9) -> list[Strongest]:
 
 
 def refuse_stopped_records(cohort: Cohort, allow: Collection[str] = ()) -> None:
-    """Refuse a cohort in which the rarer class of an outcome falls silent before the prediction time.
+    """Refuse a cohort in which an outcome's rarer class, or extreme values, fall silent before the prediction time.
 
     It is the last guard against records that stop at the outcome: where their timing cannot show it, the labels can.
     How often a patient is measured is a fair input. So the last silence is compared with the record's earlier gaps.
@@ -113,19 +113,27 @@ def refuse_stopped_records(cohort: Cohort, allow: Collection[str] = ()) -> None:
     gaps = mean_gaps(cohort)[cohort.examples.stay]
     for outcome, labels in zip(cohort.outcomes, cohort.examples.labels.T, strict=True):
         known = ~np.isnan(labels)
-        if not outcome.binary or len(np.unique(labels[known])) < 2:
-            continue
-        rare = labels[known] == int(labels[known].mean() <= 0.5)
-        stays = len(np.unique(cohort.examples.stay[known][rare]))
-        error = np.sqrt(1 / (12 * stays * (1 - rare.mean())))  # of an AUROC by chance
-        strength = auroc(rare, silence[known])
-        expected = max(auroc(rare, gaps[known]), 0.5)
-        if strength - expected > max(MARGIN, STANDARD_ERRORS * error):
-            raise InputError(
-                f"The hours since a stay's last measurement alone predict {outcome.name} (AUROC {strength:.2f}), so "
-                "records may stop at the outcome. Give each stay's true `end` with --stays, or earlier --hours. If "
-                f"every stay did last until its prediction time, pass --allow {SILENCE}."
-            )
+        for rare in _rare_groups(labels[known], outcome.binary):
+            stays = len(np.unique(cohort.examples.stay[known][rare]))
+            error = np.sqrt(1 / (12 * stays * (1 - rare.mean())))  # of an AUROC by chance
+            strength = auroc(rare, silence[known])
+            expected = max(auroc(rare, gaps[known]), 0.5)
+            if strength - expected > max(MARGIN, STANDARD_ERRORS * error):
+                raise InputError(
+                    f"The hours since a stay's last measurement alone predict {outcome.name} (AUROC {strength:.2f}), "
+                    "so records may stop at the outcome. Give each stay's true `end` with --stays, or earlier --hours. "
+                    f"If every stay did last until its prediction time, pass --allow {SILENCE}."
+                )
+
+
+def _rare_groups(labels: np.ndarray, binary: bool) -> list[np.ndarray]:
+    """Masks of the rarer class, or of a number's lowest and highest fifths."""
+    if len(np.unique(labels)) < 2:
+        return []
+    if binary:
+        return [labels == int(labels.mean() <= 0.5)]
+    low, high = np.quantile(labels, [0.2, 0.8])
+    return [group for group in (labels <= low, labels >= high) if not group.all()]
 
 
 def _refuse_other_outcomes(cohort: Cohort, allow: Collection[str]) -> None:
