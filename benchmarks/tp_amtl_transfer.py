@@ -31,7 +31,7 @@ from icucast.validation.folds import run_fold
 OUTCOMES = ("mortality", "shock", "fever")
 MORTALITY, SHOCK, FEVER = range(3)
 CONDITIONS = ("clean", "labels", "hours")
-ARMS = ("tp-amtl", "amtl-intratask", "td-amtl", "mtl-lstm")
+ARMS = ("tp-amtl", "tp-amtl:form=published", "amtl-intratask", "td-amtl", "mtl-lstm")
 STAYS, SCARCE, TESTED, GRAPHS = 1500, 100, 512, 40
 NOISE = 3  # on a spoiled measurement, in standard deviations of its variable
 
@@ -113,14 +113,20 @@ def fits(arms, conditions, seeds, hours, out):
     return table.filter(pl.col("seed").is_in(seeds), hours=hours).sort("seed")
 
 
-def interval(values, form="+.3f"):
-    """The mean over the seeds, with its 95% interval."""
+def bounds(values):
+    """The mean over the seeds, and the ends of its 95% interval."""
     half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return "{:{form}} ({:{form}} to {:{form}})".format(*values.mean() + half * np.array([0, -1, 1]), form=form)
+    return values.mean() + half * np.array([0, -1, 1])
+
+
+def interval(values):
+    return "{:+.3f} ({:+.3f} to {:+.3f})".format(*bounds(values))
 
 
 def ratio(after, before):
-    return f"{before.mean():.3f} to {after.mean():.3f}, by {interval(after / before - 1, '+.0%')}"
+    """By geometric means, since the weights of the published form differ severalfold between seeds."""
+    change = "{:+.0%} ({:+.0%} to {:+.0%})".format(*np.expm1(bounds(np.log(after / before))))
+    return f"{stats.gmean(before):.3f} to {stats.gmean(after):.3f}, by {change}"
 
 
 def report(table, arms, conditions):

@@ -71,6 +71,11 @@ def test_a_released_stack_does_not_claim_the_builtin_model():
     assert not model.holds_builtin
 
 
+def test_a_released_tp_amtl_does_not_claim_a_penalty_that_it_never_had():
+    settings = icucast.load(METHODS / "tp-amtl").method.settings()
+    assert (settings["form"], settings["kl"]) == ("preprint", 0)
+
+
 def test_a_released_run_still_recognises_its_training_patients():
     with pytest.raises(icucast.InputError, match="overlap with the model's training data"):
         icucast.evaluate(METHODS / "logistic", COHORT)

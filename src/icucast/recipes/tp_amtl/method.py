@@ -58,7 +58,7 @@ class TpAmtl(MultiTask):
     form: str = setting(
         "preprint", choices=("preprint", "published")
     )  # of the transfer layer; the second sees variances
-    kl: float = setting(0.0, 0, 100)  # the weight of the penalty that keeps the Gaussians from collapsing
+    kl: float = setting(0.1, 0, 100)  # the weight of the penalty that holds the features' variances near 1
     layers: int = setting(2, 1, 6)  # of each outcome's own network
     samples: int = setting(20, 4, 200)  # for each prediction
     averaged: bool = setting(True)  # divides what a target receives by its number of sources
@@ -68,7 +68,7 @@ class TpAmtl(MultiTask):
     later_hours: bool = False
     epistemic: bool = True  # dropout stays on in prediction; every variant trains with it
     aleatoric: bool = True  # features and transfer weights are drawn from Gaussians
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER | {"averaged": False, "tempered": False}}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER | {"kl": 0, "averaged": False, "tempered": False}}
 
     @property
     def abilities(self) -> Abilities:
