@@ -122,7 +122,7 @@ class NestedLoop(TrainStep):
         """How far each channel's gradient lowers the states' `relevance`, to first order, over the forecast steps.
 
         Equation 2's held-out loss rests on a head a few steps old and on a fifth of the labels, so its slope is
-        mostly noise, even where it is exact. `relevance` needs no head, and every label serves it.
+        noisy even where it is exact. `relevance` needs no head, and every label serves it.
         """
         inner_key, relevance_key, _ = jax.random.split(key, 3)
         forecast_key, label_key = jax.random.split(inner_key)
