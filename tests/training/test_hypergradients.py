@@ -15,7 +15,15 @@ from icucast.networks.forecaster import DenseForecaster
 from icucast.networks.heads import Classifier
 from icucast.networks.sequence import HORIZON, SequenceForecaster
 from icucast.training.batches import Bucket, Labelled, TrainingData, Windows, mean_auroc
-from icucast.training.hypergradients import PROBE_STAYS, Estimator, InnerLoops, InnerState, NestedLoop, _aligned_steps
+from icucast.training.hypergradients import (
+    PROBE_STAYS,
+    Estimator,
+    InnerLoops,
+    InnerState,
+    NestedLoop,
+    _aligned_steps,
+    _held_out_loss,
+)
 from icucast.training.loop import AdamW, TrainState, init_state
 from icucast.training.relevance import VARIANCE_FLOOR, relevance
 from icucast.training.steps import ForecastStep, LabelStep
@@ -103,6 +111,15 @@ def test_reciprocal_is_algorithm_1(toy):
 
     slope, a, c, b = jax.device_get(estimate_and_parts(replace(toy[0], estimator=Estimator.RECIPROCAL), *toy[1]))
     np.testing.assert_allclose(slope, c @ np.clip(1 / a, -1e3, 1e3) * b, rtol=1e-5)
+
+
+def test_many_held_out_labels_are_sampled_without_dropout(toy):
+    """The stays are all alike, so any sample has the loss of the first."""
+    _, (inner, _, key) = toy
+    classifier, stays = inner.classifier.network, 2 * PROBE_STAYS
+    labels = one_hour_labels(np.ones((stays, INPUTS)), np.ones(stays), stays)
+    score = eqx.filter_jit(classifier)(np.ones((1, 1, INPUTS)), np.ones(1), None).item()
+    assert eqx.filter_jit(_held_out_loss)(classifier, labels, key) == pytest.approx(np.logaddexp(0, -score))
 
 
 class InputsAsStates(eqx.Module):

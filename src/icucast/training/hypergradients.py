@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from icucast.networks.heads import Classifier
+from icucast.networks.forecaster import Inputs, Lengths
+from icucast.networks.heads import Classifier, OutcomeNetwork, Scores
 from icucast.stored import stored
 from icucast.training.batches import Labelled, TrainingData, Windows
 from icucast.training.loop import Record, TrainState, TrainStep
@@ -196,5 +197,11 @@ def _held_out_loss(classifier: Classifier, labels: Labelled, key: PRNGKeyArray) 
     """Without dropout, on all the labels or a large batch of them."""
     if sum(len(bucket.length) for bucket in labels.buckets) <= PROBE_STAYS:
         return labels.evaluate(classifier)[0]
-    without_dropout: Any = lambda inputs, length, _: classifier(inputs, length, None)  # noqa: E731
-    return labels.batch_losses(without_dropout, key, PROBE_STAYS).sum()
+    return labels.batch_losses(_WithoutDropout(classifier), key, PROBE_STAYS).sum()
+
+
+class _WithoutDropout(OutcomeNetwork):
+    classifier: Classifier
+
+    def __call__(self, inputs: Inputs, length: Lengths, key: PRNGKeyArray | None) -> Scores:
+        return self.classifier(inputs, length, None)
