@@ -5,13 +5,17 @@ LOWEST := $(VENV)/lowest
 LOWEST_TESTS := tests/catalogue tests/ingest tests/sources tests/stored tests/service/test_load.py \
 	tests/test_outputs.py tests/test_docs.py
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo test test-slow test-lowest lint
 
 demo: $(VENV)/.product
 	$(BIN)/icucast demo --overwrite
 
 test: $(VENV)/.tests
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m 'not slow'
+
+# The tests on real data, which ICUCAST_TEST_DATA names, and those that run whole studies or kill processes.
+test-slow: $(VENV)/.tests
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
 
 # Reading, stored runs, the service and the manual's examples, on the lowest versions that are declared.
 test-lowest: | $(BIN)/pip

@@ -1,5 +1,4 @@
-"""A study that is killed, or loses a worker, ends as an undisturbed one. These start real processes, so they
-run only with the slow tests, where ICUCAST_TEST_DATA is set."""
+"""A study that is killed, or loses a worker, ends as an undisturbed one. These start real processes."""
 
 import os
 import subprocess
@@ -17,7 +16,7 @@ from icucast.studies.executors import Local, Task
 from icucast.training import together
 from icucast.workers import cores
 
-pytestmark = pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
+pytestmark = pytest.mark.slow
 STUDY = {"methods": "logistic,boosting", "budgets": "60,120,all", "folds": 4, "settings": {"trees": 60}}
 JOBS = 4 + 2 * 3 * 4
 

@@ -1,6 +1,5 @@
 """The named studies: their designs, their cohort filters, and that each runs."""
 
-import os
 from dataclasses import replace
 
 import mimic_layout
@@ -17,7 +16,7 @@ from icucast.studies.named import NamedStudy, _best_recorded, study_names
 from icucast.studies.plan import AVERAGE
 from icucast.validation.budgets import TEST
 
-slow = pytest.mark.skipif(not os.environ.get("ICUCAST_TEST_DATA"), reason="slow: set ICUCAST_TEST_DATA")
+slow = pytest.mark.slow
 TINY = {"workers": 1, "seeds": 1, "steps": 2}
 
 
