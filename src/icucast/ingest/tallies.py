@@ -70,6 +70,10 @@ class Survey:
     until: np.ndarray  # for each row of the records' stays, its last prediction time or NaN
     naming: Naming
 
+    def name_of(self, tally: Tally) -> str:
+        """What the variable with this tally is called."""
+        return self.naming.meaning(commonest(tally.spellings))[0]
+
     def name(self, spelled: str, static: bool) -> Name:
         return Name(self.naming.identity(spelled), static)
 
